@@ -1,0 +1,11 @@
+"""The one exception that bad input raises."""
+
+
+class NbmlmError(ValueError):
+    """A fault that the user can mend. The message gives the place, the cause and the next step."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's exception, to quote in a message of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".") if lines else type(error).__name__

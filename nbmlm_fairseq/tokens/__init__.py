@@ -1,0 +1,1 @@
+"""Texts to integer ids: subwords for masked models, n-grams for document vectors."""

@@ -1,0 +1,1 @@
+"""Naive Bayes importance of each feature, and the table that stores it."""
