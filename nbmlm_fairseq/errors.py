@@ -9,3 +9,8 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's exception, to quote in a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+def check_format_version(found: object, known: int, path: object) -> None:
+    if str(found) not in map(str, range(1, known + 1)):
+        raise NbmlmError(f"{path} has format version {found}, and this release reads up to {known}. Upgrade nbmlm.")

@@ -1,0 +1,27 @@
+"""Convert a RoBERTa-family model to a fairseq checkpoint, or a checkpoint to a Transformers folder."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from nbmlm_fairseq.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a hub name, a Transformers folder, or a checkpoint")
+    add("dest", type=Path, metavar="DEST", help="a checkpoint if it ends in .pt, else a Transformers folder")
+    add("--data", type=Path, metavar="DIR", help="the data directory of a checkpoint from stock fairseq")
+    add("--tokenizer", metavar="NAME_OR_PATH", help="the tokenizer behind a fairseq-preprocess directory")
+    options.add_overwrite(parser)
+
+
+def run(args: Namespace) -> None:
+    from nbmlm_fairseq.bridge.convert import to_fairseq, to_transformers
+
+    if args.dest.suffix == ".pt":
+        to_fairseq(args.source, args.dest, args.overwrite)
+    else:
+        to_transformers(Path(args.source), args.dest, args.data, args.tokenizer, args.overwrite)
+    print(f"Wrote {args.dest}")

@@ -1,0 +1,63 @@
+"""The entry point: parses, runs a command, and turns faults into one message."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from nbmlm_fairseq import __version__
+from nbmlm_fairseq.cli import convert, inspect, preprocess, weights
+from nbmlm_fairseq.errors import NbmlmError
+
+COMMANDS = (preprocess, weights, inspect, convert)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="nbmlm", description="Adapt text models to a classification task.")
+    parser.add_argument("--version", action="version", version=f"nbmlm {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log = logging.getLogger("nbmlm_fairseq")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit
+        return 141
+    except NbmlmError as error:
+        return _fail(args.command, str(error))
+    except OSError as error:
+        return _fail(args.command, f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    except KeyboardInterrupt:
+        return _fail(args.command, "interrupted. Nothing was replaced.", 130)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _fail(command: str, message: str, status: int = 1) -> int:
+    print(f"nbmlm {command}: error: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,75 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.documents import ReadOptions
+
+if TYPE_CHECKING:
+    from nbmlm_fairseq.workflows.staging import Sources
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"give a whole number of {least} or more, not {text!r}")
+        return int(text)
+
+    return whole_number
+
+
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace the destination if it exists")
+
+
+def add_reading(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading tables (a COLUMN is a name or a 1-based number)").add_argument
+    add("--text-column", action="append", default=[], metavar="COLUMN", help="repeat it to join a title and a body")
+    add("--label-column", metavar="COLUMN")
+    add("--id-column", metavar="COLUMN", help="default: the row number, or the path inside a folder")
+    add("--encoding", metavar="NAME", help="default: UTF-8, else Windows-1252")
+    add("--header", choices=("yes", "no"), help="whether the first row holds names (default: a guess)")
+
+
+def read_options(args: Namespace) -> ReadOptions:
+    header = None if args.header is None else args.header == "yes"
+    return ReadOptions(tuple(args.text_column), args.label_column, args.id_column, args.encoding, header)
+
+
+def add_data(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add("--train", required=True, metavar="SRC", help="labelled texts: a table, class folders, or .texts and .labels")
+    add("--valid", metavar="SRC", help="default: a stratified fifth of --train, at most 10,000")
+    add("--test", metavar="SRC")
+    add("--unlabeled", nargs="+", action="extend", default=[], metavar="SRC", help="more texts; labels are ignored")
+    add("--adapt-on", metavar="SPLITS", help="some of train,valid,test,unlabeled (default: train,unlabeled)")
+    add("--seed", type=at_least(0), default=1, metavar="N", help="default: %(default)s")
+    add("--strip-html", action="store_true", help="turn tags into spaces, and decode entities")
+    add("--unescape", action="store_true", help=r"read \n, \t and \" as the characters, as Yelp's CSV needs")
+    add_reading(parser)
+
+
+def sources(args: Namespace) -> Sources:
+    from nbmlm_fairseq.workflows.staging import Sources
+
+    adapt_on = None if args.adapt_on is None else tuple(name.strip() for name in args.adapt_on.split(","))
+    cleaning = Cleaning(args.strip_html, args.unescape)
+    unlabeled = tuple(args.unlabeled)
+    return Sources(args.train, args.valid, args.test, unlabeled, adapt_on, args.seed, read_options(args), cleaning)
+
+
+def add_naive_bayes(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("Naive Bayes scores").add_argument
+    add("--min-df", type=at_least(1), metavar="M", help="tokens in fewer documents score 0 (default: 50 at 20,000)")
+    add("--raw-counts", action="store_true", help="count every occurrence, not one a document")
+    add("--no-shrink", action="store_true", help="beyond two classes, take the widest raw gap, as the authors do")
+
+
+def naive_bayes_changes(args: Namespace) -> dict[str, Any]:
+    """The fields of ``NaiveBayes`` that flags set."""
+    given = {"min_df": (args.min_df, args.min_df), "binary": (args.raw_counts, False), "shrink": (args.no_shrink, False)}
+    return {name: value for name, (flag, value) in given.items() if flag}

@@ -1,0 +1,64 @@
+"""Turn your files into a data directory for fairseq."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nbmlm_fairseq.cli import options
+from nbmlm_fairseq.cli.options import at_least
+
+if TYPE_CHECKING:
+    from nbmlm_fairseq.datadir.manifest import Manifest
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tokenizer", required=True, metavar="NAME_OR_PATH", help="a hub name, a folder, or a SentencePiece .model")
+    add("--destdir", type=Path, required=True, metavar="DIR")
+    add("--srcdict", type=Path, metavar="FILE", help="store the ids of this dict.txt, for your own fairseq model")
+    add("--workers", type=at_least(1), metavar="N", help="tokenizer threads (default: all cores)")
+    options.add_overwrite(parser)
+    options.add_data(parser)
+    add = parser.add_argument_group("texts to adapt on (labelled splits stay whole)").add_argument
+    add("--dedupe", action="store_true", help="keep the first copy of each text")
+    add("--min-chars", type=at_least(0), default=0, metavar="N", help="leave out shorter texts")
+    add("--holdout", type=at_least(0), metavar="N", help="texts for valid.bin (default: 5%%, at most 1,000)")
+    options.add_naive_bayes(parser)
+
+
+def run(args: Namespace) -> None:
+    from nbmlm_fairseq.weights.scores import NaiveBayes
+    from nbmlm_fairseq.workflows.features import SubwordFeatures
+    from nbmlm_fairseq.workflows.preprocess import preprocess
+    from nbmlm_fairseq.workflows.selection import Selection
+
+    features = partial(SubwordFeatures, args.tokenizer, args.srcdict, args.workers)
+    selection = Selection(args.dedupe, args.min_chars, args.holdout)
+    naive_bayes = NaiveBayes(**options.naive_bayes_changes(args))
+    manifest = preprocess(options.sources(args), features, args.destdir, selection, naive_bayes, args.overwrite)
+    print(f"Wrote {args.destdir}\n{_summary(manifest)}")
+
+
+def _summary(manifest: Manifest) -> str:
+    counts = manifest.counts
+    documents, adapt = counts["documents"], counts["adapt"]
+
+    def listed(parts: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
+
+    left_out = {"not in --adapt-on": adapt["unused"], "too short": adapt["short"], "duplicates": adapt["duplicate"]}
+    cut = counts["cut_classifier_documents"]
+    lines = {
+        "documents": f"{sum(documents.values()):,} ({listed(documents)}), {len(manifest.classes):,} classes",
+        "adapt on": f"{adapt['train']:,} texts, {counts['tokens']:,} tokens; {adapt['valid']:,} more held out",
+        "left out": listed(left_out),
+        "test texts": documents["test"] and ("adapted on, without labels" if manifest.test_texts_seen else "not seen"),
+        "no tokens": listed({"documents": counts["empty_documents"]}),
+        "unknown": listed({"tokens": counts["unknown_tokens"]}),
+        "classify/": cut and f"{cut:,} documents cut to the window, by {counts['cut_classifier_tokens']:,} tokens",
+        "in train too": listed({f"{split} texts": count for split, count in counts["also_in_train"].items()}),
+    }
+    return "\n".join(f"  {name:<13}{text}" for name, text in lines.items() if text)

@@ -1,0 +1,1 @@
+"""Users' files to Documents. Every command reads through ``reader.read``."""

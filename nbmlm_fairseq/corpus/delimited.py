@@ -1,0 +1,165 @@
+"""CSV and TSV, as spreadsheets and scripts really write them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from nbmlm_fairseq.corpus.columns import choose_columns, has_header, names_a_column
+from nbmlm_fairseq.corpus.documents import Document, ReadOptions
+from nbmlm_fairseq.corpus.encoding import TextFile
+from nbmlm_fairseq.errors import NbmlmError
+
+HEAD = 500  # rows that guesses are made from
+DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar"}
+_NO_DELIMITER = "\x1f"  # for a table of one column
+_STANDARD, _PLAIN, _SINGLE = "", "quotes are plain text", "single quotes"
+_QUOTINGS: dict[str, dict[str, Any]] = {
+    _STANDARD: {},
+    "spaces after separators": {"skipinitialspace": True},
+    "backslash escapes": {"escapechar": "\\"},
+    _PLAIN: {"quoting": csv.QUOTE_NONE},
+    _SINGLE: {"quotechar": "'"},
+}
+_CARRIAGE_RETURN = "\udc0d"  # no decoded text holds a lone surrogate
+
+csv.field_size_limit(2**31 - 1)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    file: TextFile
+    delimiter: str
+    quoting: str
+    skip: int  # lines above the table
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not empty, with the line on which it starts. All have the first one's width."""
+        # The csv module would end a row at a stray carriage return.
+        lines = (line.replace("\r", _CARRIAGE_RETURN) for line in islice(self.file.lines(), self.skip, None))
+        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, **_QUOTINGS[self.quoting])
+        line, width, used = self.skip + 1, 0, 0
+        try:
+            for row in reader:
+                if any(cell.strip() for cell in row):
+                    if not width:
+                        width, used = len(row), len(_without_empty_tail(row))
+                    if len(row) < used or any(row[width:]):
+                        raise csv.Error(f"{len(row)} fields, where the first row has {width}")
+                    row = [cell.replace(_CARRIAGE_RETURN, "\r") for cell in row]
+                    yield line, (row + [""] * width)[:width]
+                line = self.skip + reader.line_num + 1
+        except csv.Error as error:
+            cause = str(error) if "fields" in str(error) else "a quote is not closed where its field ends"
+            raise NbmlmError(
+                f"{self.file.name}, line {line}: {cause}. Put a text that holds the separator or a quote "
+                "between double quotes, and double the quotes inside it."
+            ) from None
+
+
+def read_delimited(
+    file: TextFile, usual_delimiter: str, options: ReadOptions, labelled: bool
+) -> tuple[str, Iterator[Document]]:
+    layout = _choose_layout(file, usual_delimiter, options)
+    head = [row for _, row in islice(layout.rows(), HEAD)]
+    header = head.pop(0) if head and has_header(head, options) else None
+    if not head:
+        return "a table", iter(())
+    columns = choose_columns(file.name, header, head, options, labelled)
+    notes = [
+        f"{DELIMITERS[layout.delimiter]}-separated" if layout.delimiter in DELIMITERS else "one column",
+        layout.quoting,
+        f"{layout.skip} lines above the table skipped" if layout.skip else "",
+        "no header" if header is None else "" if names_a_column(header, options) else "a header (see --header)",
+        columns.description,
+    ]
+    rows = enumerate(islice(layout.rows(), 0 if header is None else 1, None), 1)
+    documents = (columns.document(row, number, f"{file.name}, line {line}") for number, (line, row) in rows)
+    return ", ".join(filter(None, notes)), documents
+
+
+def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions) -> _Layout:
+    """The first reading under which the whole file is a rectangle. Failing all, the standard one's error."""
+    head = [line.replace("\r", " ") for line in islice(file.lines(), HEAD)]
+    delimiter, skip = _choose_delimiter(head, usual_delimiter, options)
+    quotings = [quoting for quoting in _QUOTINGS if quoting != _SINGLE]
+    edge = re.escape(delimiter)
+    singles, doubles = (sum(bool(re.search(rf"(^|{edge}){q}.*{q}({edge}|$)", line)) for line in head) for q in "'\"")
+    quotings.insert(0 if singles > max(doubles, len(head) / 2) else len(quotings), _SINGLE)
+
+    errors, chosen = {}, None
+    for quoting in quotings:
+        layout = _Layout(file, delimiter, quoting, skip)
+        if quoting == _PLAIN and doubles > len(head) / 2 and delimiter != "\t":
+            continue  # a quoted file with a fault is not a file without quotes
+        try:
+            count = _count(layout.rows())
+        except NbmlmError as error:
+            errors[quoting] = error
+        else:
+            chosen = layout
+            break
+    if chosen is None:
+        raise errors[_STANDARD]
+    # Two stray quotes can pass for one field of many lines. If each line is a whole row, they were stray.
+    plain = _Layout(file, delimiter, _PLAIN, skip)
+    if delimiter == "\t" and chosen != plain:
+        try:
+            return plain if _count(plain.rows()) > count else chosen
+        except NbmlmError:
+            pass
+    return chosen
+
+
+def _choose_delimiter(head: list[str], usual: str, options: ReadOptions) -> tuple[str, int]:
+    """The delimiter, and the number of lines above the table."""
+    if head and (declared := re.fullmatch(r'"?sep=([\t;,|])"?\s*', head[0])):
+        return declared[1], 1
+    order = sorted(DELIMITERS, key=lambda delimiter: delimiter != usual)
+    for skip, line in enumerate(head[:10] if options.header is not False else []):
+        for delimiter in order:
+            width = _header_width(line, delimiter, options)
+            if width > 1 and _are_titles(head[:skip], delimiter, width):
+                return delimiter, skip
+        if skip == 0 and names_a_column([line.strip().strip('"')], options):
+            return _NO_DELIMITER, 0
+    best = max(order, key=lambda delimiter: _regularity(head, delimiter))
+    return (best if _regularity(head, best) >= 0.8 else _NO_DELIMITER), 0
+
+
+def starts_with_header(head: list[str], options: ReadOptions) -> bool:
+    """Whether a file that is not named as a table begins like one."""
+    return bool(head) and any(_header_width(head[0].replace("\r", " "), d, options) > 1 for d in DELIMITERS)
+
+
+def _header_width(line: str, delimiter: str, options: ReadOptions) -> int:
+    """The number of names on a line that reads as a header, else zero."""
+    names = [cell.strip("' ") for cell in _without_empty_tail(next(csv.reader([line], delimiter=delimiter), []))]
+    return len(names) if names_a_column(names, options) and all(len(name.split()) <= 4 for name in names) else 0
+
+
+def _are_titles(lines: list[str], delimiter: str, width: int) -> bool:
+    return all(len(_without_empty_tail(row)) < width for row in csv.reader(lines, delimiter=delimiter))
+
+
+def _regularity(head: list[str], delimiter: str) -> float:
+    """The share of rows that have the commonest width, if that is two or more."""
+    best = 0.0
+    for quoting in (_STANDARD, _PLAIN) if delimiter == "\t" else (_STANDARD, _SINGLE):
+        widths = Counter(len(row) for row in csv.reader(head, delimiter=delimiter, **_QUOTINGS[quoting]) if any(row))
+        if widths and (commonest := widths.most_common(1)[0])[0] > 1:
+            best = max(best, commonest[1] / widths.total())
+    return best
+
+
+def _without_empty_tail(row: list[str]) -> list[str]:
+    return row[: max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)]
+
+
+def _count(rows: Iterable[object]) -> int:
+    return sum(1 for _ in rows)

@@ -1,0 +1,35 @@
+"""What a reader takes and gives."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Document(NamedTuple):
+    id: str
+    text: str
+    label: str | None
+    place: str  # file and line, for messages
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The flags of every command that reads a source. A column is a name or a 1-based number."""
+
+    text_columns: tuple[str, ...] = ()
+    label_column: str | None = None
+    id_column: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+
+
+def digest(text: str) -> int:
+    """64 bits that stand for a text when looking for repeats."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def quoted(text: str, most: int = 40) -> str:
+    """A user's value, short and harmless on a terminal."""
+    return repr(text if len(text) <= most else text[:most] + "...")

@@ -1,0 +1,83 @@
+"""Folders: one subfolder a class, a file a document, or a file a class."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import chain
+from pathlib import Path
+
+from nbmlm_fairseq.corpus.documents import Document, ReadOptions
+from nbmlm_fairseq.corpus.encoding import TextFile, choose_encoding
+from nbmlm_fairseq.corpus.lines import read_lines
+from nbmlm_fairseq.errors import NbmlmError
+
+log = logging.getLogger(__name__)
+
+_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
+_SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
+_FORMATS = {"", ".txt", ".md", ".html", ".csv", ".tsv", ".json", ".jsonl", ".texts", ".labels", ".gz"}
+
+
+def read_folder(
+    root: Path, options: ReadOptions, labelled: bool, not_classes: Collection[Path]
+) -> tuple[str, Iterator[Document]]:
+    entries = [Path(entry.path) for entry in _entries(root)]
+    folders = [entry for entry in entries if entry.is_dir()]
+    files = [entry for entry in entries if not entry.is_dir()]
+    if not folders and _one_file_a_class(files):
+        opened = [TextFile.open(file, str(file), options.encoding) for file in files]
+        encodings = " and ".join(sorted({file.encoding for file in opened}))
+        documents = (read_lines(file, file.path.suffix[1:], f"{file.path.name}:") for file in opened)
+        return f"{encodings}, one file a class, one document a line", chain.from_iterable(documents)
+    if not labelled:
+        return "one document a file", _read_files(root, folders or [root], options, files if folders else [])
+
+    classes = [folder for folder in folders if folder.name != "unsup" and folder.resolve() not in not_classes]
+    if not classes:
+        raise NbmlmError(f"{root} has no subfolders, so no labels. Make one a class, or name a file inside it.")
+    if len(classes) > 1 and all(folder.name.lower() in _SPLITS for folder in classes):
+        raise NbmlmError(f"{root} holds splits, not classes. Name one of them, such as {classes[-1]}.")
+    notes = ["one subfolder a class, one document a file"]
+    notes += [f"{folder.name}/ is not a class" for folder in folders if folder not in classes]
+    return ", ".join(notes), _read_files(root, classes, options, files)
+
+
+def _one_file_a_class(files: list[Path]) -> bool:
+    """As in ``rt-polarity.pos`` and ``rt-polarity.neg``."""
+    suffixes = {file.suffix.lower() for file in files}
+    named = not suffixes & _FORMATS and not any(suffix[1:].isdigit() for suffix in suffixes)
+    return len(files) > 1 and len({file.stem for file in files}) == 1 and named
+
+
+def _read_files(root: Path, folders: list[Path], options: ReadOptions, loose: list[Path]) -> Iterator[Document]:
+    encodings: Counter[str] = Counter()
+    for folder in folders:
+        for path in _files_below(folder):
+            with open(path, "rb") as file:
+                blocks = [file.read()]
+            encoding = choose_encoding(blocks.copy, path, options.encoding)
+            encodings[encoding] += 1
+            text = blocks[0].decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n")
+            id_ = os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace").replace(os.sep, "/")
+            yield Document(id_, text, id_.partition("/")[0], path)
+    if encodings:
+        log.info("%s: %s", root, ", ".join(f"{count:,} files in {name}" for name, count in encodings.items()))
+    if loose:
+        log.warning("%s: skipped %d files outside the subfolders, such as %s", root, len(loose), loose[0].name)
+
+
+def _files_below(folder: Path | str) -> Iterator[str]:
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _files_below(entry.path)
+        else:
+            yield entry.path
+
+
+def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return sorted((entry for entry in entries if not _CLUTTER.fullmatch(entry.name)), key=lambda e: e.name)

@@ -1,0 +1,1 @@
+"""The data directory: fairseq's formats in numpy, and our manifest."""

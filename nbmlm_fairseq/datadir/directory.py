@@ -1,0 +1,75 @@
+"""Reading a data directory: ours, or one made by ``fairseq-preprocess``."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nbmlm_fairseq.datadir import binarized, manifest
+from nbmlm_fairseq.datadir.dictionary import read_dictionary, read_stock_vocabulary
+from nbmlm_fairseq.datadir.manifest import Manifest
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
+from nbmlm_fairseq.weights.table import read_table
+
+DICTIONARY = "dict.txt"
+WEIGHTS = "nb_weights.tsv"
+TOKENIZER = "tokenizer"
+DOCUMENTS = "documents"
+INPUTS = "classify/input0"
+LABELS = "classify/label"
+LABEL_OFFSET = 4  # sentence_prediction stores a class as an id of the label dictionary
+
+
+class DataDirectory:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not self.path.is_dir():
+            raise NbmlmError(f"{path}: no such directory. Make it with `nbmlm preprocess`.")
+        self.manifest = Manifest.read(self.path) if (self.path / manifest.NAME).exists() else None
+
+    @property
+    def features(self) -> str:
+        return self.manifest.features if self.manifest else manifest.SUBWORDS
+
+    def require(self, features: str) -> DataDirectory:
+        if self.features != features:
+            flag = "--tokenizer" if features == manifest.SUBWORDS else "--ngrams"
+            raise NbmlmError(f"{self.path} holds {self.features}, not {features}. Preprocess with {flag}.")
+        return self
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        path = self.path / DICTIONARY
+        if self.manifest is None:
+            return read_stock_vocabulary(path)
+        symbols, _ = read_dictionary(path)
+        symbols[:4] = self.manifest.first_symbols
+        vocabulary = Vocabulary(symbols, Specials(**self.manifest.special_ids), str(path))
+        if vocabulary.hash != self.manifest.dictionary_hash:
+            raise NbmlmError(f"{path} has changed since the directory was made. Restore it, or preprocess again.")
+        return vocabulary
+
+    def items(self, name: str) -> Ragged:
+        return binarized.read_items(self.path / name)
+
+    def labelled(self, split: str) -> tuple[Ragged, np.ndarray]:
+        """A labelled split's uncut items, and their class indices."""
+        uncut = f"{DOCUMENTS}/{split}"
+        labels = self.items(f"{LABELS}/{split}")
+        items = self.items(uncut if binarized.exists(self.path / uncut) else f"{INPUTS}/{split}")
+        return items, labels.ids[labels.offsets[:-1]].astype(np.int64) - LABEL_OFFSET
+
+    def documents(self, split: str) -> Iterator[dict[str, Any]]:
+        with open(self.path / DOCUMENTS / f"{split}.jsonl", encoding="utf-8") as file:
+            yield from map(json.loads, file)
+
+    def scores(self, table: str | Path | None = None) -> np.ndarray:
+        """The Naive Bayes score of each id, from the directory's own table unless another is named."""
+        return read_table(Path(table) if table else self.path / WEIGHTS, self.vocabulary)

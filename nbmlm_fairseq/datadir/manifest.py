@@ -1,0 +1,42 @@
+"""manifest.json: what a data directory holds and how it was made."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nbmlm_fairseq.errors import NbmlmError, check_format_version
+
+FORMAT_VERSION = 1
+NAME = "manifest.json"
+SUBWORDS, NGRAMS = "subwords", "ngrams"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    features: str  # SUBWORDS or NGRAMS
+    dictionary_hash: str
+    dictionary_size: int
+    first_symbols: list[str]  # ids 0 to 3, for which dict.txt has no lines
+    special_ids: dict[str, Any]
+    classes: list[str]
+    test_texts_seen: bool
+    counts: dict[str, Any]
+    settings: dict[str, Any]
+    shards: list[str] = field(default_factory=lambda: ["."])
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
+        (folder / NAME).write_text(text + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Manifest:
+        path = folder / NAME
+        try:
+            fields = json.loads(path.read_bytes())
+            check_format_version(fields["format_version"], FORMAT_VERSION, path)
+            return cls(**{name: fields[name] for name in cls.__dataclass_fields__})
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            raise NbmlmError(f"{path} is damaged. Copy the directory again, or run `nbmlm preprocess`.") from None

@@ -1,0 +1,26 @@
+"""Loading from a hub name or a folder, with one plain message where that fails."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from nbmlm_fairseq.errors import NbmlmError, first_line
+
+
+def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> Any:
+    """``transformers.<auto_class>.from_pretrained``. Code that comes with a model is never run."""
+    path = Path(name)
+    if path.is_file():
+        raise NbmlmError(f"{name} is a file. Give the {what} as a Transformers folder or a hub name.")
+    if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
+        raise NbmlmError(f"{name}: no such folder. Give the {what} as a Transformers folder or a hub name.")
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
+    except Exception as error:  # the hub client, JSON, safetensors and the tokenizers each raise their own
+        advice = "Check the folder's files" if path.exists() else "Check the name and the network, or give a folder"
+        raise NbmlmError(f"Cannot load the {what} {name}: {first_line(error)}. {advice}.") from None

@@ -1,0 +1,58 @@
+"""Texts to words, as DV-ngrams-cosine splits them, for any script."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
+
+import numpy as np
+
+from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
+
+_PUNCTUATION = '.",()!?:;'
+_LINE_BREAK = re.compile(r"<br ?/?>")
+_WORD_BY_ITSELF = re.compile(
+    "(["
+    "\u00a1\u00ab\u00bb\u00bf\u201c-\u201e\u2026"  # inverted marks, quotes, the ellipsis
+    "\u0589\u060c\u061b\u061f\u06d4\u0964\u0965\u1362-\u1368"  # Armenian, Arabic, Indic and Ethiopic stops
+    "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese, Khmer
+    "\u3001-\u312f\u31f0-\u31ff\uff61-\uff9f"  # CJK punctuation, kana, bopomofo
+    "\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Han
+    "\uff01\uff02\uff08\uff09\uff0c\uff0e\uff1a\uff1b\uff1f"  # full-width punctuation
+    "\u2600-\u27bf\U0001f300-\U0001faff"  # emoji
+    "])"
+)
+_INVISIBLE_BREAK = re.compile("[\u200b\ufe0f\ufeff\u1361]")
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-cased words and punctuation marks. In scripts written without spaces, a character is a word."""
+    text = _LINE_BREAK.sub(" ", text.lower())
+    if not text.isascii():
+        text = _INVISIBLE_BREAK.sub(" ", unicodedata.normalize("NFC", text))
+        text = " ".join(_WORD_BY_ITSELF.split(text))
+    for mark in _PUNCTUATION:
+        text = text.replace(mark, f" {mark} ")
+    return text.split()
+
+
+class WordIndexer:
+    """Numbers words from 0, in the order in which they first appear."""
+
+    def __init__(self) -> None:
+        self._ids: defaultdict[str, int] = defaultdict(count().__next__)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    @property
+    def words(self) -> list[str]:
+        return list(self._ids)
+
+    def encode(self, texts: Iterable[str]) -> Ragged:
+        rows = [np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words)) for words in map(split_words, texts)]
+        sizes = np.fromiter(map(len, rows), np.int64, len(rows))
+        return Ragged(np.concatenate([np.empty(0, np.int32), *rows]), offsets_of(sizes))

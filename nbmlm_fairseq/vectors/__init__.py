@@ -1,0 +1,1 @@
+"""Document vectors: DV-ngrams-cosine's state, schedule, kernel and inference."""

@@ -1,0 +1,52 @@
+"""What ``preprocess`` needs from a kind of feature."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from nbmlm_fairseq.datadir import manifest
+from nbmlm_fairseq.datadir.dictionary import read_stock_vocabulary
+from nbmlm_fairseq.masking.windows import WINDOW
+from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.subwords import load_subwords, renumbering
+from nbmlm_fairseq.tokens.vocabulary import Vocabulary
+
+
+class Features(Protocol):
+    kind: str
+    window: int | None  # to which the classifier's inputs are cut
+    settings: dict[str, Any]  # for the manifest
+
+    def encode(self, texts: list[str]) -> Ragged:
+        """Provisional ids, as the texts stream by."""
+
+    def finish(self, items: Ragged, trained_on: np.ndarray, folder: Path) -> Vocabulary:
+        """Settles the vocabulary, and saves to ``folder`` what it takes to encode new texts."""
+
+    def transform(self, items: Ragged) -> Ragged:
+        """Provisional ids to stored ones."""
+
+
+class SubwordFeatures:
+    kind = manifest.SUBWORDS
+    window: int | None = WINDOW
+
+    def __init__(self, tokenizer: str, srcdict: Path | None, workers: int | None) -> None:
+        self._subwords = load_subwords(tokenizer, workers)
+        self.settings: dict[str, Any] = {"tokenizer": tokenizer, "srcdict": srcdict and str(srcdict), "window": WINDOW}
+        own = self._subwords.vocabulary
+        self._vocabulary = read_stock_vocabulary(srcdict) if srcdict else own
+        self._stored_id = renumbering(own, self._vocabulary) if srcdict else np.arange(len(own))
+
+    def encode(self, texts: list[str]) -> Ragged:
+        return self._subwords.encode(texts)
+
+    def finish(self, items: Ragged, trained_on: np.ndarray, folder: Path) -> Vocabulary:
+        self._subwords.save(folder)
+        return self._vocabulary
+
+    def transform(self, items: Ragged) -> Ragged:
+        return Ragged(self._stored_id[items.ids], items.offsets)

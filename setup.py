@@ -1,0 +1,59 @@
+"""Packaging. fairseq itself is installed apart: ``pip install --no-deps fairseq==0.12.2``."""
+
+import shutil
+from pathlib import Path
+
+from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+HERE = Path(__file__).parent
+HOOK = ("nbmlm_fairseq_hook.pth", "_nbmlm_fairseq_hook.py")
+
+
+class BuildWithHook(build_py):
+    """Puts the import hook at the top of site-packages, in wheels and editable installs alike."""
+
+    def run(self) -> None:
+        super().run()
+        # An editable wheel ignores build_lib, and takes what lies in install_lib.
+        editable = getattr(self, "editable_mode", False)
+        target = Path(self.get_finalized_command("install").install_lib if editable else self.build_lib)
+        target.mkdir(parents=True, exist_ok=True)
+        for name in HOOK:
+            shutil.copyfile(HERE / name, target / name)
+
+
+setup(
+    name="nbmlm-fairseq",
+    description="Naive Bayes guided adaptation of text models (NB-MLM, DV-ngrams-cosine) for fairseq",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.10",
+    packages=find_packages(include=["nbmlm_fairseq*"]),
+    package_data={"nbmlm_fairseq": ["config/*.yaml", "sample/*"]},
+    install_requires=[
+        "matplotlib>=3.6",
+        "numba>=0.59",
+        "numpy>=1.23",
+        "protobuf",
+        "scikit-learn>=1.3",
+        "scipy>=1.10",
+        "sentencepiece>=0.1.99",
+        "tokenizers>=0.21",
+        "torch>=2.4",
+        "tqdm",
+        "transformers>=4.48",
+        # What fairseq needs. Its own pins cannot be resolved by pip 24.1 or later.
+        "bitarray",
+        "hydra-core>=1.0.7,<1.4",
+        "omegaconf>=2.0.5,<2.4",
+        "regex",
+        "sacrebleu>=1.4.12",
+    ],
+    extras_require={
+        "fairseq": ["fairseq==0.12.2"],
+        "dev": ["build", "gensim", "hypothesis", "import-linter", "mypy", "pytest", "ruff"],
+    },
+    entry_points={"console_scripts": ["nbmlm = nbmlm_fairseq.cli.main:main"]},
+    cmdclass={"build_py": BuildWithHook},
+)
