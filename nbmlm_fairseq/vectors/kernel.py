@@ -281,7 +281,7 @@ def train_groups(
             stays = (1 - rates * column_sums(errors * similarities)) / lengths if step.cosine else lengths
             store(factors, 0, errors * (1 / lengths))
             store(factors, _BLOCK, stays)
-            store(factors, _BLOCK + LANES, rates * lengths)
+            store(factors, _BLOCK + LANES, rates)
             _move_ngrams(ngrams, rows, first, vectors, pulls, factors)
 
         loss += total(losses)

@@ -1,0 +1,56 @@
+"""The choices of DV-ngrams-cosine, and what follows from them and the corpus."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbmlm_fairseq.errors import NbmlmError
+
+SIMILARITIES = ("cosine", "dot")
+NOISE_POWER = 0.75
+
+
+@dataclass(frozen=True)
+class VectorSettings:
+    """The defaults are the paper's."""
+
+    dimensions: int = 500
+    similarity: str = "cosine"
+    alpha: float = 6.0  # the dot product has none
+    negatives: int = 5
+    subsample: bool = True
+    n_a: float = 2.0
+    n_b: float = 3.0
+    seed: int = 1
+
+    def __post_init__(self) -> None:
+        if self.similarity not in SIMILARITIES:
+            raise NbmlmError(f"There is no similarity {self.similarity!r}. Choose from {', '.join(SIMILARITIES)}.")
+        for name, least in (("dimensions", 2), ("negatives", 1), ("seed", 0)):
+            if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
+                raise NbmlmError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+        for name in ("alpha", "n_a", "n_b"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
+                raise NbmlmError(f"{name} must be above zero, not {value}. The paper uses {getattr(type(self), name)}.")
+
+    @property
+    def cosine(self) -> bool:
+        return self.similarity == "cosine"
+
+    @property
+    def scale(self) -> float:
+        """What multiplies a similarity inside the sigmoid."""
+        return float(self.alpha) if self.cosine else 1.0
+
+    def keep_probabilities(self, importance: np.ndarray) -> np.ndarray:
+        """``min(exp(h / n_a) / n_b, 1)`` for each n-gram (equation 4)."""
+        return np.exp(np.minimum(importance / self.n_a - np.log(self.n_b), 0)).astype(np.float32)
+
+
+def noise_distribution(counts: np.ndarray) -> np.ndarray:
+    """How likely each n-gram is to be a negative."""
+    weights = counts.astype(np.float64) ** NOISE_POWER
+    return weights / weights.sum()
