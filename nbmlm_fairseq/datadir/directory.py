@@ -59,6 +59,11 @@ class DataDirectory:
     def items(self, name: str) -> Ragged:
         return binarized.read_items(self.path / name)
 
+    def check_ids(self, items: Ragged, source: Path) -> None:
+        """For files that we did not write, and that may be of another dictionary."""
+        if any(chunk.ids.max(initial=0) >= len(self.vocabulary) for _, chunk in items.chunks()):
+            raise NbmlmError(f"{source} holds ids that {self.vocabulary.name} lacks. Binarize it again.")
+
     def labelled(self, split: str) -> tuple[Ragged, np.ndarray]:
         """A labelled split's uncut items, and their class indices."""
         uncut = f"{DOCUMENTS}/{split}"

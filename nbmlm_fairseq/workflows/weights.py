@@ -70,8 +70,7 @@ def make_weights(
             f"{source} has {len(labels):,} labels, but {data.path / 'train.bin'} has {len(items):,} items. "
             "Give one label for each binarized line, blank ones too, in the same order."
         )
-    if max(int(chunk.ids.max(initial=0)) for _, chunk in items.chunks()) >= len(data.vocabulary):
-        raise NbmlmError(f"{data.path / 'train.bin'} holds ids that {data.vocabulary.name} lacks. Binarize it again.")
+    data.check_ids(items, data.path / "train.bin")
     with new_file(out, overwrite) as temporary:
         write_weights(temporary, items, labels, data.vocabulary, replace(settings, **changes))
     return out

@@ -1,0 +1,1 @@
+"""Between fairseq and the rest: repairs, datasets, checkpoints, conversion."""

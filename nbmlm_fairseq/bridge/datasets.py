@@ -1,0 +1,85 @@
+"""Masked samples, as fairseq's loop takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from fairseq.data import FairseqDataset
+from fairseq.data.token_block_utils_fast import _get_slice_indices_fast
+
+from nbmlm_fairseq.masking.masker import Masker, sample_generator
+from nbmlm_fairseq.masking.schemes import Scheme
+from nbmlm_fairseq.masking.windows import Windows, document_spans
+from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
+
+
+def spans_of(items: Ragged, break_mode: str, window: int) -> np.ndarray:
+    """Where each sample starts and stops in ``items.ids``: the blocks of stock ``masked_lm``."""
+    if break_mode == "eos":
+        return document_spans(items.offsets)
+    return _get_slice_indices_fast(items.sizes, break_mode, window - 1, 1).reshape(-1, 2)  # one place is for <s>
+
+
+class Masked(NamedTuple):
+    index: int
+    ids: np.ndarray
+    inputs: np.ndarray
+    targets: np.ndarray  # positions
+
+
+class MaskedDataset(FairseqDataset):
+    """A sample's window and mask depend on (seed, epoch, index) alone. With ``fixed``, not on the epoch."""
+
+    can_reuse_epoch_itr_across_epochs = False  # each epoch deals new batches
+
+    def __init__(
+        self, parts: Sequence[Windows], scheme: Scheme, masker: Masker, pad: int, seed: int, fixed: bool = False
+    ) -> None:
+        self.parts, self.scheme, self.masker, self.pad, self.seed, self.fixed = parts, scheme, masker, pad, seed, fixed
+        self.sizes = np.concatenate([part.sizes for part in parts])
+        self._firsts = offsets_of(np.array([len(part) for part in parts]))
+        self.epoch = 1
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = 1 if self.fixed else epoch
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> Masked:
+        generator = sample_generator(self.seed, self.epoch, index)
+        part = self._firsts.searchsorted(index, "right") - 1
+        ids = self.parts[part].sample(index - self._firsts[part], generator)
+        return Masked(index, ids, *self.masker(ids, self.scheme(ids), generator))
+
+    def collater(self, samples: list[Masked]) -> dict[str, Any]:
+        if not samples:  # a rank with no batch left
+            return {}
+        lengths = [len(sample.ids) for sample in samples]
+        inputs, targets = np.full((2, len(samples), max(lengths)), self.pad, np.int64)
+        for row, sample in enumerate(samples):
+            inputs[row, : len(sample.ids)] = sample.inputs
+            targets[row, sample.targets] = sample.ids[sample.targets]
+        return {
+            "id": torch.tensor([sample.index for sample in samples]),
+            "net_input": {"src_tokens": torch.from_numpy(inputs), "src_lengths": torch.tensor(lengths)},
+            "target": torch.from_numpy(targets),
+            "nsentences": len(samples),
+            "ntokens": sum(lengths),
+        }
+
+    def size(self, index: int) -> int:
+        return self.sizes[index]
+
+    num_tokens = size
+
+    def num_tokens_vec(self, indices: np.ndarray) -> np.ndarray:
+        return self.sizes[indices]
+
+    def ordered_indices(self) -> np.ndarray:
+        """By length, so that batches hold little padding. fairseq then shuffles the batches."""
+        order = np.random.default_rng([self.seed % 2**32, self.epoch]).permutation(len(self))
+        return order[np.argsort(self.sizes[order], kind="stable")]

@@ -1,0 +1,68 @@
+"""Every change that we make to fairseq 0.12.2, each with its reason. The import hook is the only other one."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
+from fairseq.modules.transformer_layer import TransformerEncoderLayer
+
+from nbmlm_fairseq.bridge.checkpoints import allow_fairseq_classes
+from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
+
+_stock_copy = PathManager.copy
+
+
+def apply() -> None:
+    allow_fairseq_classes()  # torch now loads with weights_only, which refuses a Namespace
+    distributed_utils._broadcast_object_slow = _broadcast_object  # ... and what ranks send each other on resume
+    PathManager.copy = staticmethod(_copy_whole)
+    # Stock --sample-break-mode eos uses np.compat, which NumPy 2 removed.
+    if not hasattr(np, "compat"):
+        vars(np)["compat"] = SimpleNamespace(long=int)
+
+
+def _broadcast_object(obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
+    box = [obj]
+    torch.distributed.broadcast_object_list(box, src_rank, group, dist_device)
+    return box[0]
+
+
+def _copy_whole(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+    """A kill during the stock copy corrupts checkpoint_last.pt. A link also spares the time and the disk."""
+    if "://" in src_path + dst_path or not overwrite:
+        return _stock_copy(src_path, dst_path, overwrite)
+    temporary = Path(f"{dst_path}.tmp")
+    temporary.unlink(missing_ok=True)
+    try:
+        os.link(src_path, temporary)
+    except OSError:
+        shutil.copyfile(src_path, temporary)
+    os.replace(temporary, dst_path)
+    return True
+
+
+class _LayerWithoutCopies(TransformerEncoderLayer):
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name in UNUSED_COPIES:
+            state_dict.pop(prefix + name, None)
+        torch.nn.Module._load_from_state_dict(self, state_dict, prefix, *args)
+
+
+def drop_unused_copies(model: torch.nn.Module) -> None:
+    """Each stock layer holds its weights twice. The copies get no gradient, which breaks pytorch_ddp, and go stale.
+
+    Stock fairseq fills them in on load, so it still reads our checkpoints.
+    """
+    for layer in model.modules():
+        if type(layer) is TransformerEncoderLayer:
+            layer.__class__ = _LayerWithoutCopies
+            for name in UNUSED_COPIES:
+                delattr(layer, name)

@@ -1,0 +1,88 @@
+"""What a task needs to know of the run around it, which fairseq does not tell it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+from nbmlm_fairseq.errors import NbmlmError
+
+log = logging.getLogger(__name__)
+
+_LAST = "checkpoint_last.pt"
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Ends fairseq's command with the message alone, and no traceback."""
+    try:
+        yield
+    except NbmlmError as error:
+        raise SystemExit(f"nbmlm: error: {error}") from None
+
+
+def whole_config(task_config: Any) -> Any:
+    """fairseq's whole config, which its loop goes on reading. None if the task was made without one."""
+    root = getattr(task_config, "_parent", None)
+    return root if root is not None and "checkpoint" in root and "optimization" in root else None
+
+
+def starting_checkpoint(root: Any) -> tuple[Checkpoint | None, bool]:
+    """The checkpoint that fairseq is about to load, and whether its optimiser's state will be loaded too."""
+    config = root.checkpoint
+    suffix = config.checkpoint_suffix or ""
+    last = Path(config.save_dir, f"checkpoint_last{suffix}.pt")
+    if config.restore_file != _LAST:
+        if config.finetune_from_model:
+            raise NbmlmError("--restore-file and --finetune-from-model exclude each other. Keep one.")
+        path = config.restore_file.replace(".pt", f"{suffix}.pt")  # were it missing, fairseq would only log that
+    elif last.exists():
+        path = last
+    elif config.continue_once:
+        path = config.continue_once
+    else:
+        return Checkpoint(config.finetune_from_model) if config.finetune_from_model else None, False
+    return Checkpoint(path), not config.reset_optimizer
+
+
+def use_full_precision_on_cpu(root: Any) -> None:
+    """Lets one config serve both: on a CPU, fp16 is slow and fairseq's loss scaling fails."""
+    if root.common.fp16 and (root.common.cpu or not torch.cuda.is_available()):
+        log.warning("There is no GPU in use, so training is in fp32, not fp16")
+        root.common.fp16 = root.common.memory_efficient_fp16 = False
+
+
+def fit_schedule(root: Any, batches: Callable[[int], int], warmup_fraction: float) -> None:
+    """Lets a polynomial decay span ``--max-epoch`` epochs. ``batches`` counts those of an epoch."""
+    scheduler, optimization = root.lr_scheduler, root.optimization
+    if getattr(scheduler, "_name", None) != "polynomial_decay":
+        if warmup_fraction:
+            raise NbmlmError("--warmup-fraction needs --lr-scheduler polynomial_decay. Else use --warmup-updates.")
+        return
+    if not scheduler.total_num_update:
+        if not optimization.max_epoch:
+            raise NbmlmError("The rate cannot decay over a run without an end. Set --max-update or --max-epoch.")
+        total = 0
+        for epoch in range(1, optimization.max_epoch + 1):
+            accumulated = optimization.update_freq[min(epoch, len(optimization.update_freq)) - 1]
+            total += -(-batches(epoch) // (accumulated * root.distributed_training.distributed_world_size))
+        scheduler.total_num_update = total
+    if not scheduler.warmup_updates:
+        scheduler.warmup_updates = round(warmup_fraction * scheduler.total_num_update)
+    updates = int(scheduler.total_num_update)
+    log.info("The rate warms up for %d updates, and ends its decay at %d", scheduler.warmup_updates, updates)
+    if scheduler.warmup_updates >= updates:
+        log.warning("The run ends before its warm-up does. Lower --warmup-updates")
+
+
+def log_effective_batch(root: Any) -> None:
+    size, unit = (root.dataset.batch_size, "samples") if root.dataset.batch_size else (root.dataset.max_tokens, "tokens")
+    accumulated, processes = root.optimization.update_freq[0], root.distributed_training.distributed_world_size
+    factors = f"{size} a batch x {accumulated} accumulated x {processes} processes"
+    log.info("An update takes up to %s %s: %s", f"{size * accumulated * processes:,}", unit, factors)

@@ -1,0 +1,72 @@
+# @package _global_
+# Domain adaptation: "DAPT" in Arefyev, Kharchev and Shelmanov (2021), one pass over Amazon reviews.
+# The short run is optimization.max_update=4000 lr_scheduler.warmup_updates=300.
+
+hydra:
+  run:
+    dir: .  # relative paths keep their meaning, and a requeued job finds its checkpoints
+  output_subdir: null
+
+common:
+  fp16: true  # switched off where there is no GPU
+  log_format: simple
+  log_interval: 10
+
+checkpoint:
+  save_dir: checkpoints/dapt
+  save_interval_updates: 500
+  keep_interval_updates: 1
+  no_epoch_checkpoints: true
+
+distributed_training:
+  distributed_world_size: 1
+
+dataset:
+  batch_size: 16
+
+optimization:
+  update_freq: [64]  # 1,024 samples an update; divide it by the number of GPUs
+  lr: [2.0e-4]
+  max_epoch: 0
+  max_update: 20000
+
+# Hydra lets you override only the fields that are listed below.
+task:
+  _name: nb_masked_lm
+  data: ???
+  masking: nb
+  nb_temperature: 0.1
+  nb_weights: null
+  long_documents: first
+  warmup_fraction: 0.0
+  require_pretrained: true
+  sample_break_mode: eos
+  tokens_per_sample: 512
+  mask_prob: 0.15
+  leave_unmasked_prob: 0.1
+  random_token_prob: 0.1
+  freq_weighted_replacement: false
+  mask_whole_words: false
+
+model:
+  _name: roberta_base
+  hf_model: null  # with _name=hf_encoder
+  max_positions: null  # the checkpoint's
+  dropout: 0.1
+  attention_dropout: 0.1
+
+criterion:
+  _name: masked_lm
+
+optimizer:
+  _name: adam
+  adam_betas: (0.9, 0.98)
+  adam_eps: 1.0e-6
+  weight_decay: 0.01
+
+lr_scheduler:
+  _name: polynomial_decay
+  warmup_updates: 1500  # 0 leaves it to task.warmup_fraction
+  total_num_update: ${optimization.max_update}  # 0 follows optimization.max_epoch
+  end_learning_rate: 0.0
+  power: 1.0

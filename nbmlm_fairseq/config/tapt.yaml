@@ -1,0 +1,71 @@
+# @package _global_
+# Task adaptation: "all-TAPT" on IMDB in Arefyev, Kharchev and Shelmanov (2021).
+# The short run is optimization.max_epoch=20. Yelp takes 24 epochs, or 6.
+# On the train split alone, or with only the unlabelled texts added, the paper uses task.nb_temperature=0.8.
+
+hydra:
+  run:
+    dir: .  # relative paths keep their meaning, and a requeued job finds its checkpoints
+  output_subdir: null
+
+common:
+  fp16: true  # switched off where there is no GPU
+  log_format: simple
+  log_interval: 10
+
+checkpoint:
+  save_dir: checkpoints/tapt
+  no_epoch_checkpoints: true
+
+distributed_training:
+  distributed_world_size: 1
+
+dataset:
+  batch_size: 16
+
+optimization:
+  update_freq: [64]  # 1,024 samples an update; divide it by the number of GPUs
+  lr: [1.0e-4]
+  max_epoch: 100
+  max_update: 0
+
+# Hydra lets you override only the fields that are listed below.
+task:
+  _name: nb_masked_lm
+  data: ???
+  masking: nb
+  nb_temperature: 0.4
+  nb_weights: null
+  long_documents: first
+  warmup_fraction: 0.06
+  require_pretrained: true
+  sample_break_mode: eos
+  tokens_per_sample: 512
+  mask_prob: 0.15
+  leave_unmasked_prob: 0.1
+  random_token_prob: 0.1
+  freq_weighted_replacement: false
+  mask_whole_words: false
+
+model:
+  _name: roberta_base
+  hf_model: null  # with _name=hf_encoder
+  max_positions: null  # the checkpoint's
+  dropout: 0.1
+  attention_dropout: 0.1
+
+criterion:
+  _name: masked_lm
+
+optimizer:
+  _name: adam
+  adam_betas: (0.9, 0.98)
+  adam_eps: 1.0e-6
+  weight_decay: 0.01
+
+lr_scheduler:
+  _name: polynomial_decay
+  warmup_updates: 0  # 0 leaves it to task.warmup_fraction
+  total_num_update: ${optimization.max_update}  # 0 follows optimization.max_epoch
+  end_learning_rate: 0.0
+  power: 1.0

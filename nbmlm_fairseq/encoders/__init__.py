@@ -1,0 +1,1 @@
+"""The transformers: their forward pass, and the layout of their weights."""

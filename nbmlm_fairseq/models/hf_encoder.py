@@ -1,0 +1,69 @@
+"""``--arch hf_encoder``: a masked language model from Transformers."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any, Optional
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import BaseFairseqModel, register_model
+
+from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.tokens.subwords import load_subwords
+from nbmlm_fairseq.tokens.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class HfEncoderConfig(FairseqDataclass):
+    hf_model: Optional[str] = field(default=None, metadata={"help": "a hub name or a Transformers folder"})
+    dropout: Optional[float] = field(default=None, metadata={"help": "default: the model's own"})
+    attention_dropout: Optional[float] = field(default=None, metadata={"help": "default: the model's own"})
+    max_positions: Optional[int] = field(default=None, metadata={"help": "default: the model's own"})
+
+
+@register_model("hf_encoder", dataclass=HfEncoderConfig)
+class HfEncoder(BaseFairseqModel):
+    def __init__(self, model: Any, pad: int, max_positions: Optional[int]) -> None:
+        super().__init__()
+        self.model, self.pad = model, pad
+        self._max_positions = min(filter(None, (max_positions, pretrained.max_positions(model.config))))
+
+    @classmethod
+    def build_model(cls, cfg: HfEncoderConfig, task: Any) -> "HfEncoder":
+        if not hasattr(task, "inherited"):
+            raise SystemExit("nbmlm: error: --arch hf_encoder needs --task nb_masked_lm.")
+        saved = task.inherited and task.inherited.encoder_config
+        if saved:  # a checkpoint is about to be loaded, so nothing need be downloaded
+            config = pretrained.config_from_dict(saved)
+        elif cfg.hf_model:
+            config = pretrained.load_config(cfg.hf_model)
+            _check_dictionary(cfg.hf_model, config.vocab_size, task.vocabulary)
+        else:
+            raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
+        pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
+        model = pretrained.new_masked_model(config) if saved else pretrained.load_masked_model(str(cfg.hf_model), config)
+        return cls(model, task.vocabulary.specials.pad, cfg.max_positions)
+
+    def forward(
+        self, src_tokens: torch.Tensor, masked_tokens: Optional[torch.Tensor] = None, **_: Any
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
+        hidden = self.model.base_model(input_ids=src_tokens, attention_mask=src_tokens.ne(self.pad).long())[0]
+        return pretrained.logits(self.model, hidden if masked_tokens is None else hidden[masked_tokens]), {}
+
+    def max_positions(self) -> int:
+        return self._max_positions
+
+
+def _check_dictionary(name: str, rows: int, vocabulary: Vocabulary) -> None:
+    what = f"The model {name}"
+    try:
+        own = load_subwords(name).vocabulary
+    except NbmlmError:  # a folder with weights alone
+        vocabulary.check(what, None, rows)
+    else:
+        vocabulary.check(what, own.hash, len(own))
+    if rows < len(vocabulary):
+        raise NbmlmError(f"{what} has {rows:,} embeddings for {len(vocabulary):,} tokens. Resize them, and save it.")
