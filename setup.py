@@ -32,8 +32,9 @@ setup(
     packages=find_packages(include=["nbmlm_fairseq*"]),
     package_data={"nbmlm_fairseq": ["config/*.yaml", "sample/*"]},
     install_requires=[
+        "joblib",
         "matplotlib>=3.6",
-        "numba>=0.59",
+        "numba>=0.61",
         "numpy>=1.23",
         "protobuf",
         "scikit-learn>=1.3",

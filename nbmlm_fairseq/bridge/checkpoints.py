@@ -49,6 +49,7 @@ class Notes:
     dictionary_size: int
     classes: list[str] = field(default_factory=list)
     test_texts_seen: bool = False
+    cleaning: dict[str, bool] = field(default_factory=dict)  # what preprocess did to each text
     symbols: list[str] | None = None
     special_ids: dict[str, Any] | None = None
     encoder_config: dict[str, Any] | None = None  # of a Transformers encoder, or the settings of document vectors

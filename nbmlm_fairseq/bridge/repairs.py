@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -27,6 +28,9 @@ def apply() -> None:
     # Stock --sample-break-mode eos uses np.compat, which NumPy 2 removed.
     if not hasattr(np, "compat"):
         vars(np)["compat"] = SimpleNamespace(long=int)
+    # Hydra and torch warn at length of how fairseq calls them, which no user can change.
+    warnings.filterwarnings("ignore", r"'pin_memory' argument is set|`torch\.cuda\.amp\.autocast")
+    warnings.filterwarnings("ignore", r"(?s).*(hydra\.cc/docs|hydra\.experimental|strict flag)")
 
 
 def _broadcast_object(obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:

@@ -65,6 +65,7 @@ def fit_schedule(root: Any, batches: Callable[[int], int], warmup_fraction: floa
         if warmup_fraction:
             raise NbmlmError("--warmup-fraction needs --lr-scheduler polynomial_decay. Else use --warmup-updates.")
         return
+    scheduler.total_num_update = scheduler.total_num_update or optimization.max_update
     if not scheduler.total_num_update:
         if not optimization.max_epoch:
             raise NbmlmError("The rate cannot decay over a run without an end. Set --max-update or --max-epoch.")

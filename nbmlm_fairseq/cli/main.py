@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 
 from nbmlm_fairseq import __version__
-from nbmlm_fairseq.cli import convert, inspect, preprocess, weights
+from nbmlm_fairseq.cli import convert, embed, inspect, preprocess, weights
 from nbmlm_fairseq.errors import NbmlmError
 
-COMMANDS = (preprocess, weights, inspect, convert)
+COMMANDS = (preprocess, weights, inspect, convert, embed)
 
 
 class _Formatter(logging.Formatter):

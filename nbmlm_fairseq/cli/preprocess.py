@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.options import at_least
+from nbmlm_fairseq.errors import NbmlmError
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.datadir.manifest import Manifest
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--tokenizer", metavar="NAME_OR_PATH", help="for NB-MLM: a hub name, a folder, or a SentencePiece .model")
+    add("--ngrams", type=at_least(1), metavar="N", help="for document vectors: the longest n-gram; the paper uses 3")
     add = parser.add_argument
-    add("--tokenizer", required=True, metavar="NAME_OR_PATH", help="a hub name, a folder, or a SentencePiece .model")
     add("--destdir", type=Path, required=True, metavar="DIR")
+    add("--min-count", type=at_least(1), metavar="N", help="leave out rarer n-grams (default: 1 to 4, by corpus size)")
     add("--srcdict", type=Path, metavar="FILE", help="store the ids of this dict.txt, for your own fairseq model")
     add("--workers", type=at_least(1), metavar="N", help="tokenizer threads (default: all cores)")
     options.add_overwrite(parser)
@@ -25,19 +31,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("texts to adapt on (labelled splits stay whole)").add_argument
     add("--dedupe", action="store_true", help="keep the first copy of each text")
     add("--min-chars", type=at_least(0), default=0, metavar="N", help="leave out shorter texts")
-    add("--holdout", type=at_least(0), metavar="N", help="texts for valid.bin (default: 5%%, at most 1,000)")
+    add("--holdout", type=at_least(0), metavar="N", help="texts for valid.bin (default: 5%%, at most 1,000; 0 with --ngrams)")
     options.add_naive_bayes(parser)
 
 
 def run(args: Namespace) -> None:
-    from nbmlm_fairseq.weights.scores import NaiveBayes
-    from nbmlm_fairseq.workflows.features import SubwordFeatures
+    from nbmlm_fairseq.weights.scores import SUBSAMPLING, NaiveBayes
+    from nbmlm_fairseq.workflows.features import Features, NgramFeatures, SubwordFeatures
     from nbmlm_fairseq.workflows.preprocess import preprocess
     from nbmlm_fairseq.workflows.selection import Selection
 
-    features = partial(SubwordFeatures, args.tokenizer, args.srcdict, args.workers)
-    selection = Selection(args.dedupe, args.min_chars, args.holdout)
-    naive_bayes = NaiveBayes(**options.naive_bayes_changes(args))
+    if args.srcdict if args.ngrams else args.min_count:
+        raise NbmlmError("--min-count goes with --ngrams, and --srcdict with --tokenizer. Leave the other out.")
+    features: Callable[[], Features]
+    if args.ngrams:
+        features, defaults, holdout = partial(NgramFeatures, args.ngrams, args.min_count), SUBSAMPLING, args.holdout or 0
+    else:
+        features = partial(SubwordFeatures, args.tokenizer, args.srcdict, args.workers)
+        defaults, holdout = NaiveBayes(), args.holdout
+    selection = Selection(args.dedupe, args.min_chars, holdout)
+    naive_bayes = replace(defaults, **options.naive_bayes_changes(args))
     manifest = preprocess(options.sources(args), features, args.destdir, selection, naive_bayes, args.overwrite)
     print(f"Wrote {args.destdir}\n{_summary(manifest)}")
 
@@ -53,7 +66,8 @@ def _summary(manifest: Manifest) -> str:
     cut = counts["cut_classifier_documents"]
     lines = {
         "documents": f"{sum(documents.values()):,} ({listed(documents)}), {len(manifest.classes):,} classes",
-        "adapt on": f"{adapt['train']:,} texts, {counts['tokens']:,} tokens; {adapt['valid']:,} more held out",
+        "adapt on": f"{adapt['train']:,} texts, {counts['tokens']:,} {manifest.features}",
+        "held out": listed({"texts": adapt["valid"]}),
         "left out": listed(left_out),
         "test texts": documents["test"] and ("adapted on, without labels" if manifest.test_texts_seen else "not seen"),
         "no tokens": listed({"documents": counts["empty_documents"]}),

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_BATCH_CHARACTERS = 1 << 20
 
 
 class Document(NamedTuple):
@@ -33,3 +36,15 @@ def digest(text: str) -> int:
 def quoted(text: str, most: int = 40) -> str:
     """A user's value, short and harmless on a terminal."""
     return repr(text if len(text) <= most else text[:most] + "...")
+
+
+def in_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    batch, size = [], 0
+    for document in documents:
+        batch.append(document)
+        size += len(document.text) + 100
+        if size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from argparse import ArgumentParser
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import count, takewhile
@@ -15,11 +16,10 @@ from fairseq.tasks import FairseqTask, register_task
 from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES
 from fairseq.tasks.masked_lm import MaskedLMConfig, MaskedLMTask
 
-from nbmlm_fairseq.bridge import run
+from nbmlm_fairseq.bridge import repairs, run
 from nbmlm_fairseq.bridge.checkpoints import Notes, files_of
 from nbmlm_fairseq.bridge.datasets import MaskedDataset, spans_of
 from nbmlm_fairseq.bridge.dictionary import VocabularyDictionary
-from nbmlm_fairseq.bridge.repairs import drop_unused_copies
 from nbmlm_fairseq.bridge.starting import check_start
 from nbmlm_fairseq.datadir import binarized
 from nbmlm_fairseq.datadir.dictionary import read_dictionary
@@ -82,6 +82,11 @@ class NbMaskedLMTask(MaskedLMTask):
         self.encoder_config: Optional[dict[str, Any]] = None
 
     @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        parser.set_defaults(total_num_update=0)  # left out, it would end in a Hydra traceback; we fill it in
+
+    @classmethod
     @run.plain_errors()
     def setup_task(cls, cfg: NbMaskedLMConfig, **_: Any) -> "NbMaskedLMTask":
         return cls(cfg)
@@ -91,7 +96,7 @@ class NbMaskedLMTask(MaskedLMTask):
         if self.root is not None and not from_checkpoint:
             self._prepare_training(cfg)
         model = super().build_model(cfg, from_checkpoint)
-        drop_unused_copies(model)
+        repairs.drop_unused_copies(model)
         if isinstance(model, HfEncoder):
             self.encoder_config = json.loads(model.model.config.to_json_string(use_diff=False))
         if self.cfg.tokens_per_sample > (model.max_positions() or np.inf):
@@ -198,6 +203,7 @@ class NbMaskedLMTask(MaskedLMTask):
             Notes.of_subwords(self.vocabulary, tokenizer),
             classes=manifest.classes if manifest else [],
             test_texts_seen=any(source and source.test_texts_seen for source in (manifest, inherited)),
+            cleaning=manifest.settings["cleaning"] if manifest else {},
             encoder_config=self.encoder_config,
         ).to_task_state()
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numba import njit
 
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS
 from nbmlm_fairseq.tokens.words import WordIndexer
 
-SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # fairseq's; they hold ids 0 to 3 and are never emitted
-RESERVED = len(SPECIALS)
+FILE_NAME = "ngrams.npz"
+RESERVED = len(FAIRSEQ_SPECIALS)  # these ids are never emitted
 _COUNTED_AT_ONCE = 1 << 23
 
 
@@ -71,26 +74,22 @@ class NgramVocabulary:
 
     def spellings(self) -> list[str]:
         """Every id's words, joined by spaces."""
-        spelled = [*SPECIALS, *self.words]
+        spelled = [*FAIRSEQ_SPECIALS, *self.words]
         for prefix, last in zip((self.keys >> 32).tolist(), (self.keys & 0xFFFFFFFF).tolist(), strict=True):
             spelled.append(f"{spelled[prefix]} {spelled[last]}")
         return spelled
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            "order": np.array([self.order], np.int64),
-            "min_count": np.array([self.min_count], np.int64),
-            "counts": self.counts,
-            "words": np.frombuffer(bytearray(" ".join(self.words), "utf-8", "surrogatepass"), np.uint8),
-            "keys": self.keys,
-            "unigrams": self.unigrams,
-        }
+    def save(self, path: Path) -> None:
+        words = np.frombuffer(" ".join(self.words).encode("utf-8", "surrogatepass"), np.uint8)
+        np.savez(path, order=self.order, min_count=self.min_count, counts=self.counts, words=words, keys=self.keys)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> NgramVocabulary:
-        words = arrays["words"].tobytes().decode("utf-8", "surrogatepass").split(" ")
-        order, min_count = arrays["order"].item(), arrays["min_count"].item()
-        return cls(order, min_count, arrays["counts"], words, arrays["keys"], arrays["unigrams"])
+    def load(cls, file: Path | IO[bytes]) -> NgramVocabulary:
+        """It can ``encode``. To ``transform`` takes the indexer, which is not saved."""
+        with np.load(file) as arrays:
+            words = arrays["words"].tobytes().decode("utf-8", "surrogatepass").split(" ")
+            order, min_count = arrays["order"].item(), arrays["min_count"].item()
+            return cls(order, min_count, arrays["counts"], words, arrays["keys"], np.empty(0, np.int32))
 
     @cached_property
     def _word_ids(self) -> dict[str, int]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from nbmlm_fairseq.errors import NbmlmError
 
-SIMILARITIES = ("cosine", "dot")
 NOISE_POWER = 0.75
 
 
@@ -21,14 +20,15 @@ class VectorSettings:
     similarity: str = "cosine"
     alpha: float = 6.0  # the dot product has none
     negatives: int = 5
-    subsample: bool = True
+    subsampling: str = "nb"
     n_a: float = 2.0
     n_b: float = 3.0
     seed: int = 1
 
     def __post_init__(self) -> None:
-        if self.similarity not in SIMILARITIES:
-            raise NbmlmError(f"There is no similarity {self.similarity!r}. Choose from {', '.join(SIMILARITIES)}.")
+        for name, choices in (("similarity", ("cosine", "dot")), ("subsampling", ("nb", "none"))):
+            if (value := getattr(self, name)) not in choices:
+                raise NbmlmError(f"There is no {name} {value!r}. Choose {' or '.join(choices)}.")
         for name, least in (("dimensions", 2), ("negatives", 1), ("seed", 0)):
             if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
                 raise NbmlmError(f"{name} must be a whole number of {least} or more, not {value!r}.")
@@ -45,8 +45,10 @@ class VectorSettings:
         """What multiplies a similarity inside the sigmoid."""
         return float(self.alpha) if self.cosine else 1.0
 
-    def keep_probabilities(self, importance: np.ndarray) -> np.ndarray:
-        """``min(exp(h / n_a) / n_b, 1)`` for each n-gram (equation 4)."""
+    def keep_probabilities(self, importance: np.ndarray | None, size: int) -> np.ndarray:
+        """``min(exp(h / n_a) / n_b, 1)`` for each of ``size`` n-grams (equation 4). Without importance, 1."""
+        if importance is None:
+            return np.ones(size, np.float32)
         return np.exp(np.minimum(importance / self.n_a - np.log(self.n_b), 0)).astype(np.float32)
 
 

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import logging
+import os
 from dataclasses import dataclass
 
 import numpy as np
 
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ngrams import RESERVED
+from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.vectors import kernel
 from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.simd import LANES
+
+log = logging.getLogger(__name__)
 
 _DOT_START = 0.1  # the length of a row before training; under the cosine it is 1
 
@@ -40,6 +46,22 @@ class Tables:
         kernel.randomize(self.documents, settings.dimensions, length, seeds[0])
         kernel.randomize(self.ngrams.view(np.uint16)[RESERVED:], settings.dimensions, length, seeds[1])
         return self
+
+
+def in_gigabytes(size: int) -> str:
+    return f"{size / 1e9:.2f} GB"
+
+
+def announce_memory(items: Ragged, ngrams: int, dimensions: int) -> None:
+    """Says what training will take, before it takes it, and refuses what the machine cannot hold."""
+    needed = Tables.bytes_needed(len(items), ngrams, dimensions) + 4 * len(items.ids) + 64 * ngrams
+    what = f"{len(items):,} texts and {ngrams - RESERVED:,} n-grams at {dimensions} dimensions"
+    log.info("%s need %s of memory", what, in_gigabytes(needed))
+    if hasattr(os, "sysconf") and needed > (total := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise NbmlmError(
+            f"{what} need {in_gigabytes(needed)} of memory, and this machine has {in_gigabytes(total)}. "
+            "Lower the dimensions, or raise the minimum count."
+        )
 
 
 def _aligned(shape: tuple[int, int], dtype: type) -> np.ndarray:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass
-
 import numpy as np
+from joblib import cpu_count
 
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -16,6 +14,7 @@ from nbmlm_fairseq.vectors.threads import in_threads
 
 PIECE = 256  # n-grams of one document that make one gradient step
 PART = 2_000_000  # n-grams between two changes of the rate: one fairseq update
+SMALL_RUN = 20_000_000  # positives: a few seconds on one thread, which repeats exactly
 RATES = {"cosine": (1.2, 0.4), "dot": (1.0, 0.5)}  # for documents and n-grams, chosen on IMDB's dev split
 AGE0 = 0.5
 AGE_POWER = 1.0
@@ -32,7 +31,7 @@ class Trainer:
     def __init__(
         self, items: Ragged, keep: np.ndarray, settings: VectorSettings, epochs: int | None = None, threads: int = 0
     ) -> None:
-        self.settings, self.threads = settings, threads
+        self.settings, self.documents = settings, len(items)
         self.counts = np.zeros(len(keep), np.int64)
         for _, chunk in items.chunks(1 << 23):
             self.counts += np.bincount(chunk.ids, minlength=len(keep))
@@ -40,8 +39,14 @@ class Trainer:
             raise NbmlmError("The texts hold no n-grams to train on. Add texts, or lower the minimum count.")
         self.corpus = _corpus(items, self.counts, keep, settings.negatives)
         self.epochs = epochs or default_epochs(items, keep)
+        self.positives = float(self.counts @ keep)  # an epoch
+        self.threads = threads or (1 if self.epochs * self.positives < SMALL_RUN else cpu_count())
         self.parts = -(-len(items.ids) // PART)
         self._groups: tuple[int, list[np.ndarray]] | None = None
+
+    def describe(self) -> str:
+        pairs = f"{self.positives:,.0f} positive pairs"
+        return f"{self.epochs} epochs, each of {pairs} in {self.parts} updates; threads: {self.threads}"
 
     def step(self, tables: Tables, epoch: int, part: int) -> tuple[float, int]:
         """Trains on one part of an epoch, both counted from 0. Returns the loss and the number of positives."""

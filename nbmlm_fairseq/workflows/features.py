@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,7 +13,10 @@ from nbmlm_fairseq.datadir.dictionary import read_stock_vocabulary
 from nbmlm_fairseq.masking.windows import WINDOW
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords, renumbering
-from nbmlm_fairseq.tokens.vocabulary import Vocabulary
+from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
+from nbmlm_fairseq.tokens.words import WordIndexer
+
+log = logging.getLogger(__name__)
 
 
 class Features(Protocol):
@@ -50,3 +54,30 @@ class SubwordFeatures:
 
     def transform(self, items: Ragged) -> Ragged:
         return Ragged(self._stored_id[items.ids], items.offsets)
+
+
+class NgramFeatures:
+    kind = manifest.NGRAMS
+    window: int | None = None
+
+    def __init__(self, order: int, min_count: int | None) -> None:
+        self.settings: dict[str, Any] = {"ngrams": order, "min_count": min_count}
+        self._indexer = WordIndexer()
+
+    def encode(self, texts: list[str]) -> Ragged:
+        return self._indexer.encode(texts)
+
+    def finish(self, items: Ragged, trained_on: np.ndarray, folder: Path) -> Vocabulary:
+        from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary  # imports numba
+
+        texts = items if trained_on.all() else items.take(np.flatnonzero(trained_on))
+        order, min_count = self.settings["ngrams"], self.settings["min_count"]
+        ngrams = self._ngrams = NgramVocabulary.build(texts, self._indexer.words, order, min_count)
+        self.settings["min_count"] = ngrams.min_count
+        log.info("Kept %s n-grams, with --min-count %d", f"{len(ngrams) - RESERVED:,}", ngrams.min_count)
+        folder.mkdir()
+        ngrams.save(folder / FILE_NAME)
+        return Vocabulary(ngrams.spellings(), Specials(), "the n-grams")
+
+    def transform(self, items: Ragged) -> Ragged:
+        return self._ngrams.transform(items)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import logging
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, digest
+from nbmlm_fairseq.corpus.documents import Document, ReadOptions, digest, in_batches
 from nbmlm_fairseq.corpus.labels import Classes
 from nbmlm_fairseq.corpus.reader import locate, read
 from nbmlm_fairseq.corpus.splits import draw_dev
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 SPLITS = ("train", "valid", "test", "unlabeled")
 TRAIN, VALID, TEST, UNLABELED = range(4)
-BATCH_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def stage(sources: Sources, encode: Callable[[list[str]], Ragged], folder: Path)
             prefix = f"{number - len(sources.by_split()) + len(sources.unlabeled) + 1}:" if several else ""
             documents = read(source, sources.options, labelled=split != UNLABELED, not_classes=sources.unlabeled)
             with progress(f"Tokenizing {SPLITS[split]}", "documents") as bar:
-                for batch in _batches(documents):
+                for batch in in_batches(documents):
                     texts = [sources.cleaning(document.text) for document in batch]
                     for document, text in zip(batch, texts, strict=True):
                         ids.write(json.dumps(prefix + document.id) + "\n")
@@ -119,15 +118,3 @@ def _class_index(classes: Classes, split: int, document: Document) -> int:
     if document.label is None:
         return -1
     return classes.add(document.label) if split == TRAIN else classes.find(document.label, document.place)
-
-
-def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
-    batch, size = [], 0
-    for document in documents:
-        batch.append(document)
-        size += len(document.text) + 100
-        if size >= BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := "$(BIN)/python" -m pip install --disable-pip-version-check --quiet --constraint constraints.txt
+export PATH := $(BIN):$(PATH)
+
+.PHONY: install demo lint test
+
+install: .venv/installed
+
+# torch comes first and alone, so that nothing else picks its build. fairseq's own pins cannot be resolved.
+.venv/installed: setup.py constraints.txt _nbmlm_fairseq_hook.py
+	@echo "Setting up .venv. This takes a few minutes, once."
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	$(PIP) torch wheel
+	$(PIP) --editable '.[dev]'
+	$(PIP) --no-deps fairseq==0.12.2
+	touch $@
+
+demo: install
+	@train_scripts/demo.sh "$$DATA" $(OPTIONS)
+
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+test: lint
+	"$(BIN)/pytest"

@@ -1,0 +1,37 @@
+"""What the estimators take: lists, arrays or pandas columns. It is checked here, once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nbmlm_fairseq.errors import NbmlmError
+
+
+def as_texts(texts: Any, name: str) -> list[str]:
+    if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
+        raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. For one text, pass [text].")
+    if getattr(texts, "ndim", 1) != 1:
+        if texts.shape[1:] != (1,):
+            raise NbmlmError(f"{name} has the shape {texts.shape}. Pass the one column that holds the texts.")
+        texts = np.asarray(texts)[:, 0]
+    listed = list(texts)
+    for row, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise NbmlmError(f"{name}, row {row}: {text!r:.40} is not a text. Fill in missing ones with ''.")
+    return listed
+
+
+def as_class_indices(labels: Any, rows: int) -> np.ndarray:
+    values = np.asarray(labels, dtype=object)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise NbmlmError(f"There are {rows:,} texts, but y has the shape {values.shape}. Give one label for each text.")
+    spelled = [str(value) for value in values.ravel()]
+    for row, value in enumerate(values.ravel()):
+        if not isinstance(value, str) and spelled[row] in ("None", "nan", "<NA>"):
+            raise NbmlmError(f"y, row {row}: no label. Pass texts without labels as unlabeled=.")
+    classes, indices = np.unique(spelled, return_inverse=True)
+    if len(classes) < 2:
+        raise NbmlmError("y has one class only. Give two or more, or pass no y.")
+    return indices
