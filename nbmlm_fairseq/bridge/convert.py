@@ -41,7 +41,9 @@ def to_fairseq(source: str, dest: Path, overwrite: bool = False) -> None:
         vocabulary = subwords.vocabulary
         if len(vocabulary) > config.vocab_size or vocabulary.specials.pad != config.pad_token_id:
             raise NbmlmError(f"The tokenizer of {source} does not fit its model. Save the two together again.")
-        weights = roberta.to_fairseq(pretrained.load_masked_model(source, config).state_dict(), config.num_hidden_layers)
+        weights = roberta.to_fairseq(
+            pretrained.load_masked_model(source, config).state_dict(), config.num_hidden_layers
+        )
         for name in (roberta.TOKENS, roberta.OUTPUT, roberta.OUTPUT_BIAS):  # some models have spare rows
             weights[name] = weights[name][: len(vocabulary)]
         shape = roberta.shape(weights, {"encoder_attention_heads": config.num_attention_heads}, config.pad_token_id)

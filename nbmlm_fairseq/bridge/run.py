@@ -83,7 +83,9 @@ def fit_schedule(root: Any, batches: Callable[[int], int], warmup_fraction: floa
 
 
 def log_effective_batch(root: Any) -> None:
-    size, unit = (root.dataset.batch_size, "samples") if root.dataset.batch_size else (root.dataset.max_tokens, "tokens")
+    size, unit = (
+        (root.dataset.batch_size, "samples") if root.dataset.batch_size else (root.dataset.max_tokens, "tokens")
+    )
     accumulated, processes = root.optimization.update_freq[0], root.distributed_training.distributed_world_size
     factors = f"{size} a batch x {accumulated} accumulated x {processes} processes"
     log.info("An update takes up to %s %s: %s", f"{size * accumulated * processes:,}", unit, factors)

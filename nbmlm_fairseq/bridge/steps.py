@@ -51,7 +51,7 @@ def use_one_cpu_process(root: Any) -> None:
     root.common.cpu = True
     for precision in ("fp16", "memory_efficient_fp16", "bf16", "memory_efficient_bf16", "amp"):
         root.common[precision] = False
-    root.optimizer = OmegaConf.create({"_name": "sgd", "lr": [1.0]})
+    root.optimizer = OmegaConf.create({"_name": "sgd", "lr": [1.0], "momentum": 0.0, "weight_decay": 0.0})
     root.lr_scheduler = OmegaConf.create({"_name": "fixed", "lr": [1.0]})
     if root.checkpoint.best_checkpoint_metric == "accuracy":
         root.checkpoint.maximize_best_checkpoint_metric = True

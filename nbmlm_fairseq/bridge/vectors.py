@@ -32,10 +32,14 @@ def check_same_run(checkpoint: Checkpoint, settings: VectorSettings, documents: 
     """A row of the tables belongs to one text and one objective, so training can go on only with the same ones."""
     saved = vector_notes(checkpoint)[1]
     shaping = ("dimensions", "similarity", "alpha", "negatives")
-    changes = [f"--{name} {getattr(saved, name)}" for name in shaping if getattr(saved, name) != getattr(settings, name)]
+    changes = [
+        f"--{name} {getattr(saved, name)}" for name in shaping if getattr(saved, name) != getattr(settings, name)
+    ]
     if len(checkpoint.weights["documents"]) != documents:
         changes.append(f"{len(checkpoint.weights['documents']):,} texts")
     if not np.allclose(checkpoint.weights["keep"].numpy(), keep):
         changes.append("other sub-sampling")
     if changes:
-        raise NbmlmError(f"{checkpoint.path} was trained with {' and '.join(changes)}. Use the same, or a new --save-dir.")
+        raise NbmlmError(
+            f"{checkpoint.path} was trained with {' and '.join(changes)}. Use the same, or a new --save-dir."
+        )

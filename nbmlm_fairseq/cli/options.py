@@ -71,5 +71,9 @@ def add_naive_bayes(parser: ArgumentParser) -> None:
 
 def naive_bayes_changes(args: Namespace) -> dict[str, Any]:
     """The fields of ``NaiveBayes`` that flags set."""
-    given = {"min_df": (args.min_df, args.min_df), "binary": (args.raw_counts, False), "shrink": (args.no_shrink, False)}
+    given = {
+        "min_df": (args.min_df, args.min_df),
+        "binary": (args.raw_counts, False),
+        "shrink": (args.no_shrink, False),
+    }
     return {name: value for name, (flag, value) in given.items() if flag}

@@ -31,7 +31,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("texts to adapt on (labelled splits stay whole)").add_argument
     add("--dedupe", action="store_true", help="keep the first copy of each text")
     add("--min-chars", type=at_least(0), default=0, metavar="N", help="leave out shorter texts")
-    add("--holdout", type=at_least(0), metavar="N", help="texts for valid.bin (default: 5%%, at most 1,000; 0 with --ngrams)")
+    add(
+        "--holdout",
+        type=at_least(0),
+        metavar="N",
+        help="texts for valid.bin (default: 5%%, at most 1,000; 0 with --ngrams)",
+    )
     options.add_naive_bayes(parser)
 
 
@@ -45,7 +50,11 @@ def run(args: Namespace) -> None:
         raise NbmlmError("--min-count goes with --ngrams, and --srcdict with --tokenizer. Leave the other out.")
     features: Callable[[], Features]
     if args.ngrams:
-        features, defaults, holdout = partial(NgramFeatures, args.ngrams, args.min_count), SUBSAMPLING, args.holdout or 0
+        features, defaults, holdout = (
+            partial(NgramFeatures, args.ngrams, args.min_count),
+            SUBSAMPLING,
+            args.holdout or 0,
+        )
     else:
         features = partial(SubwordFeatures, args.tokenizer, args.srcdict, args.workers)
         defaults, holdout = NaiveBayes(), args.holdout

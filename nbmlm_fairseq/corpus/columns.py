@@ -62,9 +62,7 @@ def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:
     )
 
 
-def choose_columns(
-    name: str, header: Row | None, rows: Sequence[Row], options: ReadOptions, labelled: bool
-) -> Columns:
+def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: ReadOptions, labelled: bool) -> Columns:
     """Flags come first, then the usual names, then a guess from ``rows``, which the description owns up to."""
     table = _Table(name, header, list(zip(*rows, strict=True)))
     id_ = table.find(options.id_column, "--id-column") if options.id_column else None

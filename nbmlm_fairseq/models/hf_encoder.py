@@ -44,7 +44,9 @@ class HfEncoder(BaseFairseqModel):
         else:
             raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
         pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
-        model = pretrained.new_masked_model(config) if saved else pretrained.load_masked_model(str(cfg.hf_model), config)
+        model = (
+            pretrained.new_masked_model(config) if saved else pretrained.load_masked_model(str(cfg.hf_model), config)
+        )
         return cls(model, task.vocabulary.specials.pad, cfg.max_positions)
 
     def forward(

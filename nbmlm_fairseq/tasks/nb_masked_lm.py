@@ -184,7 +184,9 @@ class NbMaskedLMTask(MaskedLMTask):
     ) -> np.ndarray:
         """The stock one drops samples that are longer than --max-tokens."""
         if max_positions and (longest := dataset.sizes.max()) > max_positions:
-            raise NbmlmError(f"A sample has {longest} tokens. Raise --max-tokens to that, or lower --tokens-per-sample.")
+            raise NbmlmError(
+                f"A sample has {longest} tokens. Raise --max-tokens to that, or lower --tokens-per-sample."
+            )
         return indices
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:

@@ -53,6 +53,8 @@ class WordIndexer:
         return list(self._ids)
 
     def encode(self, texts: Iterable[str]) -> Ragged:
-        rows = [np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words)) for words in map(split_words, texts)]
+        rows = [
+            np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words)) for words in map(split_words, texts)
+        ]
         sizes = np.fromiter(map(len, rows), np.int64, len(rows))
         return Ragged(np.concatenate([np.empty(0, np.int32), *rows]), offsets_of(sizes))

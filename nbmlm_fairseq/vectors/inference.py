@@ -58,7 +58,13 @@ class Embedder:
         """One row a document. A document with no known n-gram gets zeros."""
         vectors = np.zeros((len(items), len(self.frozen.mean)), np.float32)
         ids = np.require(items.ids, np.int32, "CW")
-        self.steps = sum(in_threads(lambda rows: _infer(self.frozen, ids, items.offsets[rows.start :], vectors[rows]), len(items), self.threads)) / max(1, len(items))
+        self.steps = sum(
+            in_threads(
+                lambda rows: _infer(self.frozen, ids, items.offsets[rows.start :], vectors[rows]),
+                len(items),
+                self.threads,
+            )
+        ) / max(1, len(items))
         return np.ascontiguousarray(vectors[:, : self.dimensions])
 
 
@@ -144,7 +150,9 @@ def _bag(frozen: Frozen, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _descent(frozen: Frozen, rows: np.ndarray, weights: np.ndarray, scales: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+def _descent(
+    frozen: Frozen, rows: np.ndarray, weights: np.ndarray, scales: np.ndarray, vector: np.ndarray, out: np.ndarray
+) -> None:
     """Minus the gradient of the loss a positive, over alpha. Under the cosine, its part along the sphere."""
     alpha, width = frozen.alpha, len(vector)
     _project(frozen.covariance, np.arange(width), vector, out)

@@ -36,7 +36,9 @@ class Selection:
             raise NbmlmError("No text is left to adapt on. Check --text-column, --adapt-on and --min-chars.")
         holdout = min(1000, max(1, len(rows) // 20)) if self.holdout is None else self.holdout
         if holdout >= len(rows):
-            raise NbmlmError(f"Holding out {holdout:,} of {len(rows):,} texts leaves none to train on. Lower --holdout.")
+            raise NbmlmError(
+                f"Holding out {holdout:,} of {len(rows):,} texts leaves none to train on. Lower --holdout."
+            )
         # As in the paper, spare the task's own texts where there are enough others.
         unlabeled = rows[staged.splits[rows] == UNLABELED]
         pool = unlabeled if len(unlabeled) >= 2 * holdout else rows

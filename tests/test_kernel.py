@@ -1,0 +1,125 @@
+"""The kernels against autograd on the plain objective."""
+
+import numpy as np
+import pytest
+import torch
+
+from nbmlm_fairseq.tokens.ngrams import RESERVED
+from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.vectors import kernel, objective
+from nbmlm_fairseq.vectors.inference import Embedder
+from nbmlm_fairseq.vectors.settings import VectorSettings
+from nbmlm_fairseq.vectors.tables import Tables
+from nbmlm_fairseq.vectors.training import Trainer
+
+SIZE, DIMENSIONS = 300, 40
+BOTH = pytest.mark.parametrize("similarity", ["cosine", "dot"])
+
+
+def setting(documents, similarity, keep=1.0, longest=100):
+    generator = np.random.default_rng(0)
+    chances = 1 / np.arange(1, SIZE - RESERVED + 1)
+    sizes = generator.integers(20, longest, documents)
+    items = Ragged.from_rows([RESERVED + generator.choice(len(chances), n, p=chances / chances.sum()) for n in sizes])
+    settings = VectorSettings(DIMENSIONS, similarity)
+    trainer = Trainer(items, (keep * np.ones(SIZE)).astype(np.float32), settings, epochs=20, threads=1)
+    tables = Tables.zeros(documents, SIZE, DIMENSIONS).randomize(VectorSettings(DIMENSIONS))
+    tables.documents[:] /= np.linalg.norm(tables.documents, axis=1, keepdims=True)
+    tables.ngrams[RESERVED:] /= np.linalg.norm(tables.ngrams[RESERVED:].astype(np.float32), axis=1, keepdims=True)
+    return items, trainer, tables, np.stack([np.bincount(item, minlength=SIZE) for item in items])
+
+
+def descent(documents, ngrams, positives, negatives, settings):
+    """The loss, and minus its gradients."""
+    tables = [torch.tensor(table.astype(np.float64), requires_grad=True) for table in (documents, ngrams)]
+    loss = objective.loss(*tables, torch.tensor(positives), torch.tensor(negatives), settings.alpha, settings.cosine)
+    return loss.item(), *(-gradient.numpy() for gradient in torch.autograd.grad(loss, tables))
+
+
+def paper_negatives(positives, counts):
+    return 5 * positives.sum(axis=1, keepdims=True) * counts**0.75 / (counts**0.75).sum()
+
+
+def stepped(tables, trainer, groups, document_rate, ngram_rate, epoch=0):
+    """The loss, the positives, and how far each table moves."""
+    documents, ngrams, settings = tables.documents.copy(), tables.ngrams.copy(), trainer.settings
+    step = kernel.Step(settings.cosine, settings.scale, document_rate, ngram_rate, 0.0, epoch, 1)
+    result = kernel.train_groups(documents, ngrams.view(np.uint16), trainer.corpus, groups, step)
+    return *result, documents - tables.documents, ngrams.astype(np.float32) - tables.ngrams
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@BOTH
+def test_one_step_is_the_gradient_of_its_pairs(similarity):
+    _, trainer, tables, positives = setting(kernel.GROUP, similarity)
+    repeats, corpus = positives.sum(axis=0), trainer.corpus
+    negatives = (repeats - positives) * corpus.shares[:, None] * corpus.ngram_facts[:, 0]
+    loss, documents, ngrams = descent(tables.documents, tables.ngrams, positives, negatives, trainer.settings)
+    found = stepped(tables, trainer, np.arange(kernel.GROUP)[None], 1e-5, 0.05)
+    assert found[:2] == (pytest.approx(loss, rel=1e-3), positives.sum())
+    assert relative_error(found[2], 1e-5 * documents) < 0.005
+    damping = np.sqrt(1 + (repeats - 1) * repeats)[:, None]  # for a row that comes up many times in one step
+    assert relative_error(found[3], 0.05 * ngrams / damping) < 0.01
+
+
+@BOTH
+def test_the_expected_step_is_the_gradient_of_the_papers_objective(similarity):
+    """With sub-sampling, documents in several pieces, and negatives in proportion to count^0.75."""
+    keep = np.random.default_rng(1).uniform(0.3, 1, SIZE)
+    _, trainer, tables, counts = setting(120, similarity, keep, longest=600)
+    positives = counts * keep
+    negatives = paper_negatives(positives, counts.sum(axis=0))
+    loss, expected, _ = descent(tables.documents, tables.ngrams, positives, negatives, trainer.settings)
+    draws = [stepped(tables, trainer, trainer._groups_of(epoch)[0], 1e-6, 0.0, epoch) for epoch in range(300)]
+    mean_loss, mean_positives, moved, _ = (np.mean(values, axis=0) for values in zip(*draws, strict=True))
+    assert mean_positives == pytest.approx(positives.sum(), rel=0.02) and mean_loss == pytest.approx(loss, rel=0.02)
+    assert relative_error(moved, 1e-6 * expected) < 0.05
+
+
+def test_keep_probabilities_are_equation_4():
+    scores = np.array([0, 1, 2, 3, 5000])
+    np.testing.assert_allclose(VectorSettings().keep_probabilities(scores, 5), [*np.exp([0, 0.5, 1]) / 3, 1, 1], 1e-6)
+
+
+@BOTH
+def test_an_inferred_vector_is_the_minimum_of_the_objective(similarity):
+    keep = np.random.default_rng(1).uniform(0.3, 1, SIZE)
+    items, trainer, tables, counts = setting(200, similarity, keep)
+    for epoch in range(trainer.epochs):
+        trainer.step(tables, epoch, 0)
+    inferred = Embedder(tables.ngrams, trainer.counts, trainer.corpus.keep, trainer.settings)(items)
+
+    ngrams, positives = torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64)), torch.tensor(counts * keep)
+    negatives = torch.tensor(paper_negatives(counts * keep, trainer.counts))
+    best = torch.tensor(tables.documents[:, :DIMENSIONS].astype(np.float64), requires_grad=True)
+    optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss(vectors):
+        return objective.loss(vectors, ngrams, positives, negatives, cosine=similarity == "cosine")
+
+    def closure():
+        optimizer.zero_grad()
+        (value := loss(best)).backward()
+        return value
+
+    optimizer.step(closure)
+    assert loss(torch.tensor(inferred).double()) < 1.02 * loss(best)
+    assert torch.cosine_similarity(torch.tensor(inferred), best).mean() > 0.98
+
+
+def test_rows_beyond_cell_two_to_the_31_are_reached():
+    """The table is 4 GB of untouched zeros, which take no memory."""
+    settings, size = VectorSettings(4096), 2**19 + 8
+    items = Ragged.from_rows([[size - 1 - i] * 3 + [RESERVED] for i in range(kernel.GROUP)])
+    trainer = Trainer(items, np.ones(size, np.float32), settings, epochs=1, threads=1)
+    tables = Tables.zeros(len(items), size, settings.dimensions)
+    generator = np.random.default_rng(0)
+    tables.documents[:] = generator.normal(size=tables.documents.shape) / 64
+    tables.ngrams[-8:] = tables.ngrams[RESERVED] = generator.normal(size=4096) / 64
+    before = tables.ngrams[-8:].copy()
+    trainer.step(tables, 0, 0)
+    assert tables.ngrams.size > 2**31
+    assert (tables.ngrams[-8:] != before).any(axis=1).tolist() == [False] * 2 + [True] * 6

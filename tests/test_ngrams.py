@@ -1,0 +1,65 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import MultinomialNB
+
+from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.tokens import ngrams
+from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
+from nbmlm_fairseq.tokens.words import WordIndexer, split_words
+
+
+def counter(order):
+    return CountVectorizer(tokenizer=split_words, token_pattern=None, lowercase=False, ngram_range=(1, order))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('It\'s "GOOD",<br />really\x85(so-so)!', 'it\'s " good " , really ( so-so ) !'),
+        ("这部电影很好。OK", "这 部 电 影 很 好 。 ok"),
+        ("Очень хорошо! बहुत अच्छा।", "очень хорошо ! बहुत अच्छा ।"),
+    ],
+)
+def test_words(text, words):
+    assert split_words(text) == words.split()
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(st.lists(st.text("ab c.好", max_size=30), min_size=1, max_size=8), st.integers(1, 4), st.integers(1, 3))
+def test_counts_and_documents_equal_scikit_learns(texts, order, min_count):
+    texts = [*texts, "a a a"]
+    analyze = counter(order).build_analyzer()
+    counts = {gram: n for gram, n in Counter(g for text in texts for g in analyze(text)).items() if n >= min_count}
+    indexer = WordIndexer()
+    words = indexer.encode(texts)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ngrams, "_COUNTED_AT_ONCE", 7)  # so that tallies are merged
+        vocabulary = NgramVocabulary.build(words, indexer.words, order, min_count)
+    spelled = vocabulary.spellings()
+    assert dict(zip(spelled[RESERVED:], vocabulary.counts[RESERVED:], strict=True)) == counts
+    for items in (vocabulary.transform(words), vocabulary.encode(texts)):
+        for text, item in zip(texts, items, strict=True):
+            assert sorted(spelled[i] for i in item) == sorted(gram for gram in analyze(text) if gram in counts)
+
+
+def test_the_directory_holds_the_ngrams_and_scores_of_the_train_split_alone(ngram_data, texts):
+    from fairseq.data import Dictionary
+
+    data = DataDirectory(ngram_data)
+    records = list(data.documents("train"))
+    train = [texts[int(record["id"]) - 1] for record in records]
+    vectorizer = counter(3)
+    counts = vectorizer.fit_transform(train)
+    kept = np.asarray(counts.sum(axis=0))[0] >= 2
+    expected = MultinomialNB(alpha=1).fit(counts[:, kept], [record["label"] for record in records]).feature_log_prob_
+    dictionary = Dictionary.load(str(ngram_data / "dict.txt"))
+    ids = [dictionary.index(gram) for gram in vectorizer.get_feature_names_out()[kept]]
+    assert sorted(ids) == list(range(RESERVED, len(dictionary)))
+    np.testing.assert_allclose(data.scores()[ids], abs(expected[1] - expected[0]), atol=1e-7)
+    saved = NgramVocabulary.load(ngram_data / "tokenizer/ngrams.npz")
+    np.testing.assert_array_equal(saved.encode(train).ids, data.items("train").ids)

@@ -1,0 +1,83 @@
+"""Installing, importing, and the repairs that no training test reaches."""
+
+import os
+import shutil
+import site
+import sys
+
+import pytest
+from helpers import ROOT, SAMPLE, masked_lm_options, run
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq needs no hook there")
+def test_fairseq_imports_with_the_hook_alone():
+    assert "mutable default" in run(sys.executable, "-c", "import fairseq", ok=False, NBMLM_NO_HOOK="1")
+    heavy = "import sys; print({'nbmlm_fairseq', 'numpy', 'torch', 'dataclasses'} & set(sys.modules))"
+    assert run(sys.executable, "-c", heavy, cwd="/").strip() == "set()"
+
+
+def test_a_wheel_gives_a_working_fairseq_train(bert_data, tiny_model, tmp_path):
+    """In a new environment that borrows this one's libraries, but not its .pth files."""
+    ignored = shutil.ignore_patterns(".*", "build", "demo", "data", "checkpoints", "*.pt", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tmp_path / "source")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    python, libraries = tmp_path / "env/bin/python", next((tmp_path / "env/lib").glob("python*/site-packages"))
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
+    (libraries / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    (libraries / "fairseq").symlink_to(os.path.join(site.getsitepackages()[0], "fairseq"))
+    options = masked_lm_options(bert_data, "--arch", "hf_encoder", "--hf-model", tiny_model("bert"), "--max-update", 1)
+    options[options.index("--user-dir") + 1] = "nbmlm_fairseq"
+    run(python, shutil.which("fairseq-train", path=os.path.dirname(sys.executable)), *options, cwd=tmp_path)
+    assert (tmp_path / "checkpoints/checkpoint_last.pt").exists()
+    assert (libraries / "nbmlm_fairseq/config/tapt.yaml").exists()
+
+
+def test_vectors_and_preprocessing_import_neither_torch_nor_fairseq(tmp_path):
+    code = f"""
+import sys
+from nbmlm_fairseq import DocumentVectorizer
+from nbmlm_fairseq.cli.main import main
+DocumentVectorizer(16, epochs=1).fit_transform(["a b", "b c"], [0, 1])
+main(["preprocess", "--train", {str(SAMPLE)!r}, "--ngrams", "2", "--destdir", {str(tmp_path)!r}])
+assert not {{"torch", "fairseq", "transformers"}} & set(sys.modules)
+"""
+    assert "Wrote" in run(sys.executable, "-c", code)
+
+
+def test_the_user_directory_can_be_loaded_twice():
+    code = """
+from argparse import Namespace
+from fairseq import criterions, models, tasks, utils
+for name in ("nbmlm_fairseq", "./nbmlm_fairseq/"):
+    utils.import_user_module(Namespace(user_dir=name))
+import nbmlm_fairseq.tasks
+assert {"nb_masked_lm", "dv_ngrams_cosine"} <= set(tasks.TASK_REGISTRY)
+assert {"hf_encoder", "dv_ngrams"} <= set(models.ARCH_MODEL_REGISTRY)
+print("dv_ngrams_cosine" in criterions.CRITERION_REGISTRY)
+"""
+    assert "True" in run(sys.executable, "-c", code, cwd=ROOT)
+
+
+def test_a_copy_that_is_cut_short_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    from fairseq.file_io import PathManager
+
+    import nbmlm_fairseq.tasks  # noqa: F401
+
+    def no_links(*_):
+        raise OSError
+
+    def killed(_, target):
+        with open(target, "w") as file:
+            file.write("ne")
+        raise KeyboardInterrupt
+
+    new, last = tmp_path / "new.pt", tmp_path / "last.pt"
+    new.write_text("new")
+    last.write_text("old")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "link", no_links)
+        patch.setattr(shutil, "copyfile", killed)
+        PathManager.copy(str(new), str(last), overwrite=True)
+    assert last.read_text() == "old"
+    assert PathManager.copy(str(new), str(last), overwrite=True) and last.read_text() == "new"
