@@ -72,7 +72,7 @@ def run(*command, cwd=None, ok=True, **environment):
         list(map(str, command)), cwd=cwd, env=ENVIRONMENT | environment, text=True, capture_output=True, timeout=400
     )
     output = done.stdout + done.stderr
-    assert (done.returncode == 0) == ok, output[-5000:]
+    assert (done.returncode == 0) == ok, output[-9000:]
     return output
 
 

@@ -124,6 +124,15 @@ def test_one_token_documents_and_unknown_ones_give_a_finite_loss(tiny_model, tmp
         assert size == targets and loss.isfinite() and np.isfinite(float(meters["loss"].avg))
 
 
+def test_every_parameter_of_roberta_gets_a_gradient(roberta_data, roberta_checkpoint, tmp_path):
+    """Else pytorch_ddp fails. Stock layers hold unused copies of their weights."""
+    options = [*ROBERTA, "--finetune-from-model", roberta_checkpoint, "--save-dir", tmp_path]
+    task, config = task_from(masked_lm_options(roberta_data, *options))
+    model = task.build_model(config.model)
+    model(torch.tensor([[0, 9, 2]]))[0].sum().backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+
 def test_the_schedule_spans_the_epochs(roberta_data, roberta_checkpoint, tmp_path):
     options = ["--finetune-from-model", roberta_checkpoint, "--save-dir", tmp_path, "--fp16", "--cpu"]
     options += ["--lr-scheduler", "polynomial_decay", "--max-epoch", 20, "--update-freq", 3, "--warmup-fraction", 0.06]

@@ -28,7 +28,7 @@ def test_a_run_stopped_mid_epoch_ends_with_the_weights_of_an_unbroken_one(robert
 
 
 def test_two_processes_train_and_resume(roberta_data, roberta_checkpoint, tmp_path):
-    """With pytorch_ddp, which fails on the unused copies in stock layers. One rank runs out of batches first."""
+    """One rank runs out of batches first."""
     launch = [
         "torchrun",
         "--standalone",
@@ -88,11 +88,7 @@ def test_an_unchanged_stock_directory_from_a_stock_checkpoint(stock_data, tmp_pa
 
     before = snapshot()
     small = "--arch roberta_base --encoder-layers 1 --encoder-embed-dim 16 --encoder-attention-heads 2 --max-update 2"
-    stock = [
-        o
-        for o in masked_lm_options(stock_data, *small.split(), "--task", "masked_lm")
-        if o not in ("--user-dir", str(PACKAGE))
-    ]
+    stock = masked_lm_options(stock_data, *small.split(), "--task", "masked_lm", "--sample-break-mode", "eos")
     run("fairseq-train", *stock, "--save-dir", tmp_path / "stock")
     start = tmp_path / "stock/checkpoint_last.pt"
     assert (

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
-from fairseq.modules.transformer_layer import TransformerEncoderLayer
+from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 
 from nbmlm_fairseq.bridge.checkpoints import allow_fairseq_classes
 from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
@@ -53,7 +53,7 @@ def _copy_whole(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
     return True
 
 
-class _LayerWithoutCopies(TransformerEncoderLayer):
+class _LayerWithoutCopies(TransformerEncoderLayerBase):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name in UNUSED_COPIES:
             state_dict.pop(prefix + name, None)
@@ -66,7 +66,7 @@ def drop_unused_copies(model: torch.nn.Module) -> None:
     Stock fairseq fills them in on load, so it still reads our checkpoints.
     """
     for layer in model.modules():
-        if type(layer) is TransformerEncoderLayer:
+        if type(layer) is TransformerEncoderLayerBase:
             layer.__class__ = _LayerWithoutCopies
             for name in UNUSED_COPIES:
                 delattr(layer, name)

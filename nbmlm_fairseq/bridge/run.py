@@ -51,11 +51,15 @@ def starting_checkpoint(root: Any) -> tuple[Checkpoint | None, bool]:
     return Checkpoint(path), not config.reset_optimizer
 
 
-def use_full_precision_on_cpu(root: Any) -> None:
-    """Lets one config serve both: on a CPU, fp16 is slow and fairseq's loss scaling fails."""
-    if root.common.fp16 and (root.common.cpu or not torch.cuda.is_available()):
+def adapt_to_cpu(root: Any) -> None:
+    """Lets one config serve with and without a GPU."""
+    if torch.cuda.is_available() and not root.common.cpu:
+        return
+    if root.common.fp16:
         log.warning("There is no GPU in use, so training is in fp32, not fp16")
         root.common.fp16 = root.common.memory_efficient_fp16 = False
+    if str(root.distributed_training.ddp_backend) in ("pytorch_ddp", "c10d"):
+        root.distributed_training.ddp_backend = "legacy_ddp"  # fairseq gives the other one a GPU's number
 
 
 def fit_schedule(root: Any, batches: Callable[[int], int], warmup_fraction: float) -> None:

@@ -9,7 +9,7 @@ import tempfile
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -84,8 +84,8 @@ def _rereadable(path: Path, stack: ExitStack) -> Path:
     if path.is_file() and not standard_input:
         return path
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "piped"
-    with open(copy, "wb") as target:
-        shutil.copyfileobj(sys.stdin.buffer if standard_input else stack.enter_context(open(path, "rb")), target)
+    with open(copy, "wb") as target, nullcontext(sys.stdin.buffer) if standard_input else open(path, "rb") as pipe:
+        shutil.copyfileobj(pipe, target)
     return copy
 
 

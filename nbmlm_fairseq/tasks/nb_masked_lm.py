@@ -131,7 +131,7 @@ class NbMaskedLMTask(MaskedLMTask):
             )
         elif not is_hf:
             log.warning("Training from random weights. To adapt a pretrained model, give --finetune-from-model")
-        run.use_full_precision_on_cpu(root)
+        run.adapt_to_cpu(root)
         run.fit_schedule(root, lambda epoch: batches((epoch - 1) % len(self.shards)), self.cfg.warmup_fraction)
         run.log_effective_batch(root)
 

@@ -47,7 +47,9 @@ class NgramVocabulary:
         seen = np.zeros(len(words), np.int64)
         for _, chunk in texts.chunks():
             seen += np.bincount(chunk.ids, minlength=len(words))
-        kept = _frequent(seen, min_count)
+        # Ties go by spelling, so that ids owe nothing to the order in which the indexer met any text.
+        by_spelling = np.array(sorted(np.flatnonzero(seen >= min_count).tolist(), key=words.__getitem__), np.int64)
+        kept = by_spelling[_frequent(seen[by_spelling], min_count)]
         if not len(kept):
             advice = "Lower the minimum count, or add texts." if seen.any() else "The texts are empty."
             raise NbmlmError(f"No word reaches a count of {min_count} in {len(texts):,} texts. {advice}")
