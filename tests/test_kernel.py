@@ -92,8 +92,8 @@ def test_an_inferred_vector_is_the_minimum_of_the_objective(similarity):
         trainer.step(tables, epoch, 0)
     inferred = Embedder(tables.ngrams, trainer.counts, trainer.corpus.keep, trainer.settings)(items)
 
-    ngrams, positives = torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64)), torch.tensor(counts * keep)
-    negatives = torch.tensor(paper_negatives(counts * keep, trainer.counts))
+    ngrams, positives = torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64)), torch.tensor(counts * keep**2)
+    negatives = torch.tensor(paper_negatives(counts * keep**2, trainer.counts))
     best = torch.tensor(tables.documents[:, :DIMENSIONS].astype(np.float64), requires_grad=True)
     optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
 

@@ -25,7 +25,9 @@ def test_a_wheel_gives_a_working_fairseq_train(bert_data, tiny_model, tmp_path):
     python, libraries = tmp_path / "env/bin/python", next((tmp_path / "env/lib").glob("python*/site-packages"))
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
     (libraries / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    shutil.copytree(f"{site.getsitepackages()[0]}/fairseq", libraries / "fairseq")  # it looks for the name beside itself
+    shutil.copytree(
+        f"{site.getsitepackages()[0]}/fairseq", libraries / "fairseq"
+    )  # it looks for the name beside itself
     options = masked_lm_options(bert_data, "--arch", "hf_encoder", "--hf-model", tiny_model("bert"), "--max-update", 1)
     options[options.index("--user-dir") + 1] = "nbmlm_fairseq"
     run(python, shutil.which("fairseq-train", path=os.path.dirname(sys.executable)), *options, cwd=tmp_path)

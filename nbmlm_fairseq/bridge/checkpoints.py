@@ -37,7 +37,7 @@ def allow_fairseq_classes() -> None:
         for module in ("fairseq.meters", "fairseq.logging.meters")
         for name in ("Average", "Time", "Stopwatch")
     ]
-    torch.serialization.add_safe_globals([Namespace, *meters])  # type: ignore[list-item]
+    torch.serialization.add_safe_globals([Namespace, *meters])
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def spans_of(items: Ragged, break_mode: str, window: int) -> np.ndarray:
 
 
 class Masked(NamedTuple):
-    index: int
+    number: int
     ids: np.ndarray
     inputs: np.ndarray
     targets: np.ndarray  # positions
@@ -51,7 +51,7 @@ class MaskedDataset(FairseqDataset):
 
     def __getitem__(self, index: int) -> Masked:
         generator = sample_generator(self.seed, self.epoch, index)
-        part = self._firsts.searchsorted(index, "right") - 1
+        part = int(self._firsts.searchsorted(index, "right")) - 1
         ids = self.parts[part].sample(index - self._firsts[part], generator)
         return Masked(index, ids, *self.masker(ids, self.scheme(ids), generator))
 
@@ -64,7 +64,7 @@ class MaskedDataset(FairseqDataset):
             inputs[row, : len(sample.ids)] = sample.inputs
             targets[row, sample.targets] = sample.ids[sample.targets]
         return {
-            "id": torch.tensor([sample.index for sample in samples]),
+            "id": torch.tensor([sample.number for sample in samples]),
             "net_input": {"src_tokens": torch.from_numpy(inputs), "src_lengths": torch.tensor(lengths)},
             "target": torch.from_numpy(targets),
             "nsentences": len(samples),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import log_softmax
@@ -11,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 C_GRID = tuple(10 ** (power / 2) for power in range(-4, 7))  # the paper's 0.01 to 1,000
-_PATIENCE = 1
+Candidate = TypeVar("Candidate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,27 +32,45 @@ class LinearHead:
         return -float(self.log_probabilities(features)[np.arange(len(labels)), labels].mean())
 
 
-def fit_head(features: np.ndarray, labels: np.ndarray, dev_features: np.ndarray, dev_labels: np.ndarray) -> LinearHead:
-    """Raises C until dev's log loss has passed its minimum. That loss is far less noisy than accuracy.
+def heads(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None, grid: Sequence[float] = C_GRID
+) -> Iterator[LinearHead]:
+    """A head for each C in turn, each fit starting from the last. Every class index must occur in ``labels``.
 
-    Every class index must occur in ``labels``. Features are centred and brought to a mean length of 1, so that the
-    grid suits any of them.
+    Features are centred and brought to a mean length of 1, so that the grid suits any of them.
     """
     centre = features.mean(axis=0)
     features = features - centre
     length = float(np.linalg.norm(features)) / len(features) ** 0.5 or 1.0
     features /= length
     model = LogisticRegression(warm_start=True, max_iter=300, tol=1e-5)
-    heads, losses = [], []
-    for c in C_GRID:
+    for c in grid:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            model.set_params(C=c).fit(features, labels)
-        weights, bias = model.coef_.T / length, model.intercept_
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            model.set_params(C=c).fit(features, labels, weights)
+        matrix, bias = model.coef_.T / length, model.intercept_.copy()
         if len(bias) == 1:
-            weights, bias = np.hstack([0 * weights, weights]), np.append(0, bias)
-        heads.append(LinearHead(weights, bias - centre @ weights, c))
-        losses.append(heads[-1].loss(dev_features, dev_labels))
-        if len(losses) - 1 - np.argmin(losses) >= _PATIENCE:
+            matrix, bias = np.hstack([0 * matrix, matrix]), np.append(0, bias)
+        yield LinearHead(matrix, bias - centre @ matrix, c)
+
+
+def until_worse(candidates: Iterable[Candidate], loss: Callable[[Candidate], float]) -> Candidate:
+    """The last candidate before the loss first rises."""
+    remaining = iter(candidates)
+    best = next(remaining)
+    least = loss(best)
+    for candidate in remaining:
+        if (value := loss(candidate)) >= least:
             break
-    return heads[int(np.argmin(losses))]
+        best, least = candidate, value
+    return best
+
+
+def fit_head(features: np.ndarray, labels: np.ndarray, dev_features: np.ndarray, dev_labels: np.ndarray) -> LinearHead:
+    """Chooses C by dev's log loss, which is far less noisy than its accuracy."""
+    return until_worse(heads(features, labels), lambda head: head.loss(dev_features, dev_labels))
+
+
+def refit_head(head: LinearHead, features: np.ndarray, labels: np.ndarray) -> LinearHead:
+    return next(heads(features, labels, grid=[head.c]))

@@ -45,7 +45,7 @@ def _names(layers: int) -> Iterator[tuple[str, str]]:
 
 def current_names(weights: Weights) -> dict[str, torch.Tensor]:
     """A fairseq checkpoint's weights as fairseq 0.12 names them, whichever release saved them."""
-    renamed = {}
+    renamed: dict[str, torch.Tensor] = {}
     for name, tensor in weights.items():
         name = re.sub(r"^decoder\.", "encoder.", name).replace(".emb_layer_norm.", ".layernorm_embedding.")
         if fused := re.fullmatch(r"(.*\.self_attn\.)in_proj_(weight|bias)", name):

@@ -121,6 +121,7 @@ class DvNgramsCosineTask(FairseqTask):
     def begin_epoch(self, epoch: int, model: DvNgrams) -> None:
         self.epoch = epoch
 
+    @run.plain_errors()
     def train_step(self, sample: dict[str, int], model: DvNgrams, *_: Any, **__: Any) -> _Output:
         loss, positives = self.trainer.step(model.tables, self.epoch - 1, sample["part"])
         if sample["part"] == self.trainer.parts - 1:

@@ -22,8 +22,11 @@ _COUNTED_AT_ONCE = 1 << 23
 
 
 def default_min_count(words: int) -> int:
-    """The least count kept in a corpus of that many words: the paper's 4 for IMDB, less where evidence is scarce."""
-    return 1 if words < 50_000 else 2 if words < 3_000_000 else 3 if words < 10_000_000 else 4
+    """The least count kept in a corpus of that many words: the paper's 4 for IMDB, less where evidence is scarce.
+
+    It is 1 for a toy corpus alone: an n-gram of one text points at that text, and no new text gets such help.
+    """
+    return 1 if words < 1000 else 2 if words < 3_000_000 else 3 if words < 10_000_000 else 4
 
 
 @dataclass(frozen=True, eq=False)

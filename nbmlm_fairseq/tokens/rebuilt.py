@@ -16,7 +16,7 @@ def from_dictionary(vocabulary: Vocabulary) -> Tokenizer:
 
 
 def from_sentencepiece(serialized: bytes, vocabulary: Vocabulary) -> Tokenizer:
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     proto = ModelProto.FromString(serialized)
     symbols, unk, fallback = vocabulary.symbols, vocabulary.specials.unk, proto.trainer_spec.byte_fallback

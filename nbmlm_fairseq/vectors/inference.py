@@ -17,6 +17,8 @@ from nbmlm_fairseq.vectors.settings import VectorSettings, noise_distribution
 from nbmlm_fairseq.vectors.simd import LANES, load, store, total, zeros
 from nbmlm_fairseq.vectors.threads import in_threads
 
+EMPHASIS = 2  # an n-gram weighs keep ** EMPHASIS. 1 would mirror training; 2 was better on every dev set tried
+_TOLERANCE, _MOST_STEPS = 2e-3, 50
 _ROWS = 4  # taken at a time, to keep the multipliers busy
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _NODE_WEIGHTS = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
@@ -27,15 +29,13 @@ class Frozen(NamedTuple):
 
     ngrams: np.ndarray  # float16 viewed as uint16
     scales: np.ndarray  # by n-gram: what brings its row to unit length, or 1 for the dot product
-    keep: np.ndarray
+    weights: np.ndarray  # by n-gram
     mean: np.ndarray  # of the negatives' rows
     covariance: np.ndarray  # float16 viewed as uint16, in units of ``spread``
     spread: float
     cosine: bool
     alpha: float
     negatives: float
-    tolerance: float
-    most_steps: int
 
 
 class Embedder:
@@ -49,22 +49,19 @@ class Embedder:
         spread = float(np.abs(covariance).max()) or 1.0
         halves = (covariance / spread).astype(np.float16).view(np.uint16)
         halves.flags.writeable = False
-        weights = np.where(counts > 0, keep, 0).astype(np.float32)
-        self.frozen = Frozen(
-            table, scales, weights, mean, halves, spread, settings.cosine, settings.scale, settings.negatives, 2e-3, 50
-        )
+        weights = np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32)
+        objective = settings.cosine, settings.scale, float(settings.negatives)
+        self.frozen = Frozen(table, scales, weights, mean, halves, spread, *objective)
 
     def __call__(self, items: Ragged) -> np.ndarray:
         """One row a document. A document with no known n-gram gets zeros."""
         vectors = np.zeros((len(items), len(self.frozen.mean)), np.float32)
-        ids = np.require(items.ids, np.int32, "CW")
-        self.steps = sum(
-            in_threads(
-                lambda rows: _infer(self.frozen, ids, items.offsets[rows.start :], vectors[rows]),
-                len(items),
-                self.threads,
-            )
-        ) / max(1, len(items))
+        ids = np.require(items.ids, np.int32, ["C", "W"])
+
+        def infer(rows: slice) -> None:
+            _infer(self.frozen, ids, items.offsets[rows.start :], vectors[rows])
+
+        in_threads(infer, len(items), self.threads)
         return np.ascontiguousarray(vectors[:, : self.dimensions])
 
 
@@ -144,7 +141,7 @@ def _bag(frozen: Frozen, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for ngram in np.sort(ids):
         size += size == 0 or rows[size - 1] != ngram
         rows[size - 1] = ngram
-        weights[size - 1] += frozen.keep[ngram]
+        weights[size - 1] += frozen.weights[ngram]
     size = -(-size // LANES) * LANES
     return rows[:size], weights[:size] / max(weights.sum(), np.float32(1e-30))
 
@@ -176,10 +173,9 @@ def _descent(
 
 
 @compiled
-def _infer(frozen: Frozen, ids: np.ndarray, offsets: np.ndarray, vectors: np.ndarray) -> int:
+def _infer(frozen: Frozen, ids: np.ndarray, offsets: np.ndarray, vectors: np.ndarray) -> None:
     """Gradient descent with Barzilai and Borwein's step sizes, from the mean row less the mean negative."""
     width = vectors.shape[1]
-    steps = 0
     vector, descent, previous, change = aligned(width), aligned(width), aligned(width), aligned(width)
     for document in range(len(vectors)):
         rows, weights = _bag(frozen, ids[offsets[document] : offsets[document + 1]])
@@ -189,12 +185,11 @@ def _infer(frozen: Frozen, ids: np.ndarray, offsets: np.ndarray, vectors: np.nda
         _mix(vector, -1.0, frozen.mean, 0.0, frozen.mean)
         _combine(frozen.ngrams, rows, weights * scales, vector)
         rate = 1 / (frozen.alpha * frozen.negatives * (_dot(frozen.mean, frozen.mean) + frozen.spread))
-        for step in range(frozen.most_steps + 1):
+        for step in range(_MOST_STEPS + 1):
             if frozen.cosine:
                 _mix(vector, 1 / np.sqrt(_dot(vector, vector) + 1e-30), vector, 0.0, vector)
             _descent(frozen, rows, weights, scales, vector, descent)
-            steps += 1
-            if step == frozen.most_steps or _dot(descent, descent) <= frozen.tolerance**2:
+            if step == _MOST_STEPS or _dot(descent, descent) <= _TOLERANCE**2:
                 break
             if step:
                 _mix(change, 1.0, previous, -1.0, descent)
@@ -203,4 +198,3 @@ def _infer(frozen: Frozen, ids: np.ndarray, offsets: np.ndarray, vectors: np.nda
             descent, previous = previous, descent
         for j in range(width):
             vectors[document, j] = vector[j]
-    return steps

@@ -67,7 +67,7 @@ class Step(NamedTuple):
 
 
 @inlined
-def uniform(seed: int, position: int) -> float:
+def uniform(seed: int, position: int) -> np.floating:
     """A number in [0, 1) that depends on the arguments alone: SplitMix64."""
     x = np.uint64(seed) + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)

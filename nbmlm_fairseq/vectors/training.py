@@ -15,14 +15,12 @@ from nbmlm_fairseq.vectors.threads import in_threads
 PIECE = 256  # n-grams of one document that make one gradient step
 PART = 2_000_000  # n-grams between two changes of the rate: one fairseq update
 SMALL_RUN = 20_000_000  # positives: a few seconds on one thread, which repeats exactly
-RATES = {"cosine": (1.2, 0.4), "dot": (1.0, 0.5)}  # for documents and n-grams, chosen on IMDB's dev split
-AGE0 = 0.5
-AGE_POWER = 1.0
-INIT = 1.0
+RATES = {"cosine": (0.4, 0.6), "dot": (1.0, 0.5)}  # for documents and n-grams, chosen on IMDB's dev split
 
 
-def default_epochs(items: Ragged, keep: np.ndarray) -> int:
-    return 40
+def default_epochs(positives: float) -> int:
+    """For that many positives an epoch. Dev scores level off by 50 epochs, and sooner where an epoch is long."""
+    return int(np.clip(round(1.3e9 / positives), 10, 50))
 
 
 class Trainer:
@@ -38,8 +36,8 @@ class Trainer:
         if not self.counts.any():
             raise NbmlmError("The texts hold no n-grams to train on. Add texts, or lower the minimum count.")
         self.corpus = _corpus(items, self.counts, keep, settings.negatives)
-        self.epochs = epochs or default_epochs(items, keep)
         self.positives = float(self.counts @ keep)  # an epoch
+        self.epochs = epochs or default_epochs(self.positives)
         self.threads = threads or (1 if self.epochs * self.positives < SMALL_RUN else cpu_count())
         self.parts = -(-len(items.ids) // PART)
         self._groups: tuple[int, list[np.ndarray]] | None = None
@@ -58,7 +56,7 @@ class Trainer:
             self.settings.scale,
             document_rate * decay,
             ngram_rate * decay,
-            AGE0 + done**AGE_POWER,
+            0.5 + done,
             epoch,
             self.settings.seed,
         )
@@ -68,7 +66,10 @@ class Trainer:
             len(groups),
             self.threads,
         )
-        return sum(loss for loss, _ in results), sum(positives for _, positives in results)
+        loss = sum(loss for loss, _ in results)
+        if not np.isfinite(loss):
+            raise NbmlmError(f"Training diverged in epoch {epoch + 1}. Use the cosine, or fewer negatives.")
+        return loss, sum(positives for _, positives in results)
 
     def _groups_of(self, epoch: int) -> list[np.ndarray]:
         if self._groups is None or self._groups[0] != epoch:
