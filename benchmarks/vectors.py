@@ -37,13 +37,22 @@ def run(name):
         folder = imdb_directory("imdb-ngrams", "--ngrams", 3)
     shutil.rmtree(CACHE / "checkpoints/dv", ignore_errors=True)
     training = measure(ROOT / "train_scripts/dv.sh", folder, *RUNS[name])
-    embed = read_vector_model(Checkpoint(CACHE / "checkpoints/dv/checkpoint_last.pt")).embed_items
+    checkpoint = Checkpoint(CACHE / "checkpoints/dv/checkpoint_last.pt")
+    embed = read_vector_model(checkpoint).embed_items
     splits = map(DataDirectory(folder).labelled, ("train", "valid", "test"))
     train, dev, test = ((embed(items), labels) for items, labels in splits)
     head = fit_head(*train, *dev)
     refitted = refit_head(head, *map(np.concatenate, zip(train, dev, strict=True)))
+    reused = {}
+    if name != "unseen":  # the rows that training left, in place of inferred vectors
+        table, data = checkpoint.weights["documents"].numpy(), DataDirectory(folder)
+        rows = [
+            table[[record["adapt_item"] for record in data.documents(split)]] for split in ("train", "valid", "test")
+        ]
+        predicted = fit_head(rows[0], train[1], rows[1], dev[1]).predict(rows[2])
+        reused["test, 20,000 labels, trained vectors"] = round(100 * np.mean(predicted == test[1]), 2)
     shutil.rmtree(CACHE / "checkpoints/dv")
-    return {
+    return reused | {
         "epochs": int(re.search(r"(\d+) epochs, each", training.output)[1]),
         "seconds": round(training.seconds),
         "gigabytes": round(training.gigabytes, 2),

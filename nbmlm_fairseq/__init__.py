@@ -3,20 +3,22 @@
 The names in ``__all__`` are the public Python API. Every submodule is internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from nbmlm_fairseq.errors import NbmlmError
 
 if TYPE_CHECKING:
+    from nbmlm_fairseq.api.classifier import TextClassifier
     from nbmlm_fairseq.api.vectorizer import DocumentVectorizer
 
 __version__ = "0.1.0"
-__all__ = ["DocumentVectorizer", "NbmlmError"]
+__all__ = ["DocumentVectorizer", "NbmlmError", "TextClassifier"]
+_MODULES = {"DocumentVectorizer": "vectorizer", "TextClassifier": "classifier"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "DocumentVectorizer":  # on demand, as numba and scikit-learn take seconds to import
-        from nbmlm_fairseq.api.vectorizer import DocumentVectorizer
-
-        return DocumentVectorizer
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Imports the estimators on demand, as numba and scikit-learn take seconds."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.api.{_MODULES[name]}"), name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,28 +33,32 @@ def new_file(path: Path, overwrite: bool = True) -> Iterator[Path]:
         os.replace(scratch / target.name, target)
 
 
+def check_folder(path: Path, overwrite: bool, marker: str) -> None:
+    """Only a folder that holds the file ``marker`` is ever replaced, so a slip cannot wipe unrelated files."""
+    if path.exists() and not _is_empty_folder(path) and not (path / marker).is_file():
+        raise NbmlmError(
+            f"{path} exists and was not made by this command (it has no {marker}), so even --overwrite "
+            "will not replace it. Choose another destination."
+        )
+    check_destination(path, overwrite)
+
+
+def check_outside(sources: Iterable[str | Path], folder: Path) -> None:
+    for source in sources:
+        if folder.resolve() in Path(source).resolve().parents:
+            raise NbmlmError(f"{source} lies inside {folder}, which would be replaced. Choose another destination.")
+
+
 @contextmanager
 def new_folder(path: Path, overwrite: bool, marker: str) -> Iterator[Path]:
-    """Yields an empty folder that becomes ``path`` if the block succeeds.
-
-    Only a folder that holds the file ``marker`` is ever replaced, so a slip cannot wipe unrelated files.
-    """
-
-    def check() -> None:
-        if path.exists() and not _is_empty_folder(path) and not (path / marker).is_file():
-            raise NbmlmError(
-                f"{path} exists and was not made by this command (it has no {marker}), so even --overwrite "
-                "will not replace it. Choose another destination."
-            )
-        check_destination(path, overwrite)
-
-    check()
+    """Yields an empty folder that becomes ``path`` if the block succeeds."""
+    check_folder(path, overwrite, marker)
     target = path.resolve()
     with _scratch_beside(target) as scratch:
         new, old = scratch / "new", scratch / "old"
         new.mkdir()
         yield new
-        check()  # another run may have finished meanwhile
+        check_folder(path, overwrite, marker)  # another run may have finished meanwhile
         try:
             if target.exists():
                 target.rename(old)

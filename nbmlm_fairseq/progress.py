@@ -20,3 +20,9 @@ def progress(what: str, unit: str, total: int | None = None) -> tqdm:
         leave=not terminal,
         disable=not logging.getLogger("nbmlm_fairseq").isEnabledFor(logging.INFO),
     )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"

@@ -23,7 +23,7 @@ launch() {
   case ${1-=} in
     *.pt) [[ $1 == *=* && ! -e $1 ]] || { start=("$(setting checkpoint.finetune_from_model "$1")"); shift; } ;;
     *=* | -*) ;;
-    *) start=(model._name=hf_encoder "$(setting model.hf_model "$1")"); shift ;;
+    *) start=("$(setting model.hf_model "$1")"); shift ;;
   esac
   # Hydra warns at length of how fairseq calls it, before our code can quiet it.
   PYTHONWARNINGS=${PYTHONWARNINGS:-ignore::UserWarning} exec fairseq-hydra-train --config-dir "$HOME_DIR/nbmlm_fairseq/config" --config-name "$config" \

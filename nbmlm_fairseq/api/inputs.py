@@ -23,15 +23,20 @@ def as_texts(texts: Any, name: str) -> list[str]:
     return listed
 
 
-def as_class_indices(labels: Any, rows: int) -> np.ndarray:
+def as_labels(labels: Any, rows: int) -> list[Any]:
+    """As plain Python values."""
     values = np.asarray(labels, dtype=object)
     if values.shape not in ((rows,), (rows, 1)):
         raise NbmlmError(f"There are {rows:,} texts, but y has the shape {values.shape}. Give one label for each text.")
-    spelled = [str(value) for value in values.ravel()]
-    for row, value in enumerate(values.ravel()):
-        if not isinstance(value, str) and spelled[row] in ("None", "nan", "<NA>"):
-            raise NbmlmError(f"y, row {row}: no label. Pass texts without labels as unlabeled=.")
-    classes, indices = np.unique(spelled, return_inverse=True)
+    plain = [value.item() if isinstance(value, np.generic) else value for value in values.ravel()]
+    for row, value in enumerate(plain):
+        if not isinstance(value, str | int | float) or value != value or not str(value).strip():
+            raise NbmlmError(f"y, row {row}: no label, but {value!r:.40}. Pass texts without labels as unlabeled=.")
+    return plain
+
+
+def as_class_indices(labels: Any, rows: int) -> np.ndarray:
+    classes, indices = np.unique(list(map(str, as_labels(labels, rows))), return_inverse=True)
     if len(classes) < 2:
         raise NbmlmError("y has one class only. Give two or more, or pass no y.")
     return indices

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nbmlm_fairseq.datadir.manifest import SUBWORDS
+from nbmlm_fairseq.datadir.manifest import SUBWORDS, Manifest
 from nbmlm_fairseq.encoders import roberta
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
@@ -53,12 +53,23 @@ class Notes:
     symbols: list[str] | None = None
     special_ids: dict[str, Any] | None = None
     encoder_config: dict[str, Any] | None = None  # of a Transformers encoder, or the settings of document vectors
+    classifier_window: int | None = None  # set by fine-tuning alone
     tokenizer: dict[str, bytes] = field(default_factory=dict)  # the files of tokenizer/
 
     @classmethod
-    def of_subwords(cls, vocabulary: Vocabulary, tokenizer: dict[str, bytes]) -> Notes:
-        ids = {"symbols": list(vocabulary.symbols), "special_ids": vocabulary.specials.to_dict()}
-        return cls(SUBWORDS, vocabulary.hash, len(vocabulary), tokenizer=tokenizer, **ids)  # type: ignore[arg-type]
+    def of_subwords(
+        cls, vocabulary: Vocabulary, tokenizer: dict[str, bytes], manifest: Manifest | None = None
+    ) -> Notes:
+        return cls(
+            SUBWORDS,
+            vocabulary.hash,
+            len(vocabulary),
+            manifest.classes if manifest else [],
+            cleaning=manifest.settings["cleaning"] if manifest else {},
+            symbols=list(vocabulary.symbols),
+            special_ids=vocabulary.specials.to_dict(),
+            tokenizer=tokenizer,
+        )
 
     def to_task_state(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "tokenizer"}

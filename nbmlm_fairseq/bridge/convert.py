@@ -1,4 +1,4 @@
-"""Masked language models between fairseq's checkpoints and Transformers' folders."""
+"""Models between fairseq's checkpoints and Transformers' folders."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.encoders import pretrained, roberta
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.files import new_file, new_folder
+from nbmlm_fairseq.files import check_outside, new_file, new_folder
 from nbmlm_fairseq.tokens.rebuilt import from_dictionary
 from nbmlm_fairseq.tokens.subwords import Subwords, load_subwords, renumbering, wrap_for_transformers
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
@@ -41,9 +41,7 @@ def to_fairseq(source: str, dest: Path, overwrite: bool = False) -> None:
         vocabulary = subwords.vocabulary
         if len(vocabulary) > config.vocab_size or vocabulary.specials.pad != config.pad_token_id:
             raise NbmlmError(f"The tokenizer of {source} does not fit its model. Save the two together again.")
-        weights = roberta.to_fairseq(
-            pretrained.load_masked_model(source, config).state_dict(), config.num_hidden_layers
-        )
+        weights = roberta.to_fairseq(pretrained.load_model(source, config).state_dict(), config.num_hidden_layers)
         for name in (roberta.TOKENS, roberta.OUTPUT, roberta.OUTPUT_BIAS):  # some models have spare rows
             weights[name] = weights[name][: len(vocabulary)]
         shape = roberta.shape(weights, {"encoder_attention_heads": config.num_attention_heads}, config.pad_token_id)
@@ -61,24 +59,35 @@ def to_fairseq(source: str, dest: Path, overwrite: bool = False) -> None:
 
 
 def to_transformers(
-    source: Path, dest: Path, data: Path | None = None, tokenizer: str | None = None, overwrite: bool = False
-) -> None:
-    if dest.resolve() in source.resolve().parents:
-        raise NbmlmError(f"{source} lies inside {dest}, which would be replaced. Choose another destination.")
+    source: Path,
+    dest: Path,
+    data: Path | None = None,
+    tokenizer: str | None = None,
+    overwrite: bool = False,
+    classifier_only: bool = False,
+) -> Notes:
+    """A fine-tuned checkpoint becomes a classifier, and any other a masked language model."""
+    check_outside([source], dest)
     with new_folder(dest, overwrite, "config.json") as folder:
         checkpoint = Checkpoint(source)
         notes = _notes(checkpoint, data)
+        classifier = bool(notes.classifier_window or roberta.heads(checkpoint.weights))
+        if classifier_only and not classifier:
+            raise NbmlmError(f"{source} is not a classifier. Fine-tune it first, with `nbmlm fit` or nb_classify.")
         stored = notes.vocabulary(str(source))
         subwords = _subwords(notes, stored, tokenizer)
         if notes.encoder_config:
-            model = pretrained.new_masked_model(pretrained.config_from_dict(notes.encoder_config))
+            if subwords:
+                stored.check(f"The tokenizer {tokenizer}", subwords.vocabulary.hash, len(subwords.vocabulary))
+            model = pretrained.new_model(pretrained.config_from_dict(notes.encoder_config), classifier)
             model.load_state_dict({name.removeprefix("model."): w for name, w in checkpoint.weights.items()})
         else:
-            model = _roberta(checkpoint, stored, subwords.vocabulary if subwords else stored)
+            model = _roberta(checkpoint, stored, subwords.vocabulary if subwords else stored, notes.classes)
         exported = subwords.for_transformers() if subwords else wrap_for_transformers(from_dictionary(stored), stored)
-        exported.model_max_length = pretrained.max_positions(model.config)
+        exported.model_max_length = notes.classifier_window or pretrained.max_positions(model.config)
         model.save_pretrained(folder)
         exported.save_pretrained(folder)
+    return notes
 
 
 def _notes(checkpoint: Checkpoint, data: Path | None) -> Notes:
@@ -91,7 +100,7 @@ def _notes(checkpoint: Checkpoint, data: Path | None) -> Notes:
         return notes
     directory = DataDirectory(data).require(SUBWORDS)
     checkpoint.check_dictionary(directory.vocabulary)
-    return notes or Notes.of_subwords(directory.vocabulary, files_of(data / TOKENIZER))
+    return notes or Notes.of_subwords(directory.vocabulary, files_of(data / TOKENIZER), directory.manifest)
 
 
 def _subwords(notes: Notes, stored: Vocabulary, name: str | None) -> Subwords | None:
@@ -106,7 +115,7 @@ def _subwords(notes: Notes, stored: Vocabulary, name: str | None) -> Subwords | 
     return None
 
 
-def _roberta(checkpoint: Checkpoint, stored: Vocabulary, wanted: Vocabulary) -> Any:
+def _roberta(checkpoint: Checkpoint, stored: Vocabulary, wanted: Vocabulary, classes: list[str]) -> Any:
     """``stored`` gives the checkpoint's ids, and ``wanted`` those of the exported tokenizer."""
     from transformers import RobertaConfig
 
@@ -116,8 +125,11 @@ def _roberta(checkpoint: Checkpoint, stored: Vocabulary, wanted: Vocabulary) -> 
             f"{checkpoint.path} is not a standard RoBERTa (post-norm, GELU, learned positions), so Transformers "
             "has no model for it. Use it through fairseq."
         )
-    if any(name.startswith("classification_heads.") for name in weights):
-        log.warning("%s has a classification head. Only the masked language model is exported", checkpoint.path)
+    heads = roberta.heads(weights)
+    if len(heads) > 1 or (heads and options.get("pooler_activation_fn", "tanh") != "tanh"):
+        raise NbmlmError(
+            f"Transformers' RoBERTa has one head, with tanh, and {checkpoint.path} differs. Use it through fairseq."
+        )
     shape = roberta.shape(weights, options, stored.specials.pad)
     tied = torch.equal(weights[roberta.TOKENS], weights[roberta.OUTPUT])
     specials = wanted.specials
@@ -142,6 +154,11 @@ def _roberta(checkpoint: Checkpoint, stored: Vocabulary, wanted: Vocabulary) -> 
         pad_token_id=specials.pad,
         eos_token_id=specials.eos,
     )
-    model = pretrained.new_masked_model(config)
-    model.load_state_dict(roberta.to_transformers(weights, shape["encoder_layers"]))
+    if heads:
+        size = len(weights[f"classification_heads.{heads[0]}.out_proj.bias"])
+        if classes and len(classes) != size:
+            raise NbmlmError(f"{checkpoint.path} has {size} classes, and the data has {len(classes)}. Check --data.")
+        pretrained.set_classes(config, classes or list(map(str, range(size))))
+    model = pretrained.new_model(config, bool(heads))
+    model.load_state_dict(roberta.to_transformers(weights, shape["encoder_layers"], *heads))
     return model

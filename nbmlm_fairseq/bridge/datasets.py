@@ -1,4 +1,4 @@
-"""Masked samples, as fairseq's loop takes them."""
+"""Masked and labelled samples, as fairseq's loop takes them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from fairseq.data.token_block_utils_fast import _get_slice_indices_fast
 
 from nbmlm_fairseq.masking.masker import Masker, sample_generator
 from nbmlm_fairseq.masking.schemes import Scheme
-from nbmlm_fairseq.masking.windows import Windows, document_spans
+from nbmlm_fairseq.masking.windows import Windows, document_spans, first_window, padded
 from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
+from nbmlm_fairseq.tokens.vocabulary import Specials
 
 
 def spans_of(items: Ragged, break_mode: str, window: int) -> np.ndarray:
@@ -30,46 +31,17 @@ class Masked(NamedTuple):
     targets: np.ndarray  # positions
 
 
-class MaskedDataset(FairseqDataset):
-    """A sample's window and mask depend on (seed, epoch, index) alone. With ``fixed``, not on the epoch."""
-
+class ByLength(FairseqDataset):
     can_reuse_epoch_itr_across_epochs = False  # each epoch deals new batches
 
-    def __init__(
-        self, parts: Sequence[Windows], scheme: Scheme, masker: Masker, pad: int, seed: int, fixed: bool = False
-    ) -> None:
-        self.parts, self.scheme, self.masker, self.pad, self.seed, self.fixed = parts, scheme, masker, pad, seed, fixed
-        self.sizes = np.concatenate([part.sizes for part in parts])
-        self._firsts = offsets_of(np.array([len(part) for part in parts]))
-        self.epoch = 1
+    def __init__(self, sizes: np.ndarray, pad: int, seed: int) -> None:
+        self.sizes, self.pad, self.seed, self.epoch = sizes, pad, seed, 1
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch = 1 if self.fixed else epoch
+        self.epoch = epoch
 
     def __len__(self) -> int:
         return len(self.sizes)
-
-    def __getitem__(self, index: int) -> Masked:
-        generator = sample_generator(self.seed, self.epoch, index)
-        part = int(self._firsts.searchsorted(index, "right")) - 1
-        ids = self.parts[part].sample(index - self._firsts[part], generator)
-        return Masked(index, ids, *self.masker(ids, self.scheme(ids), generator))
-
-    def collater(self, samples: list[Masked]) -> dict[str, Any]:
-        if not samples:  # a rank with no batch left
-            return {}
-        lengths = [len(sample.ids) for sample in samples]
-        inputs, targets = np.full((2, len(samples), max(lengths)), self.pad, np.int64)
-        for row, sample in enumerate(samples):
-            inputs[row, : len(sample.ids)] = sample.inputs
-            targets[row, sample.targets] = sample.ids[sample.targets]
-        return {
-            "id": torch.tensor([sample.number for sample in samples]),
-            "net_input": {"src_tokens": torch.from_numpy(inputs), "src_lengths": torch.tensor(lengths)},
-            "target": torch.from_numpy(targets),
-            "nsentences": len(samples),
-            "ntokens": sum(lengths),
-        }
 
     def size(self, index: int) -> int:
         return self.sizes[index]
@@ -83,3 +55,59 @@ class MaskedDataset(FairseqDataset):
         """By length, so that batches hold little padding. fairseq then shuffles the batches."""
         order = np.random.default_rng([self.seed % 2**32, self.epoch]).permutation(len(self))
         return order[np.argsort(self.sizes[order], kind="stable")]
+
+    def _batch(self, numbers: list[int], inputs: list[np.ndarray], targets: np.ndarray) -> dict[str, Any]:
+        lengths = list(map(len, inputs))
+        return {
+            "id": torch.tensor(numbers),
+            "net_input": {
+                "src_tokens": torch.from_numpy(padded(inputs, self.pad)),
+                "src_lengths": torch.tensor(lengths),
+            },
+            "target": torch.from_numpy(targets),
+            "nsentences": len(inputs),
+            "ntokens": sum(lengths),
+        }
+
+
+class MaskedDataset(ByLength):
+    """A sample's window and mask depend on (seed, epoch, index) alone. With ``fixed``, not on the epoch."""
+
+    def __init__(
+        self, parts: Sequence[Windows], scheme: Scheme, masker: Masker, pad: int, seed: int, fixed: bool = False
+    ) -> None:
+        super().__init__(np.concatenate([part.sizes for part in parts]), pad, seed)
+        self.parts, self.scheme, self.masker, self.fixed = parts, scheme, masker, fixed
+        self._firsts = offsets_of(np.array([len(part) for part in parts]))
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = 1 if self.fixed else epoch
+
+    def __getitem__(self, index: int) -> Masked:
+        generator = sample_generator(self.seed, self.epoch, index)
+        part = int(self._firsts.searchsorted(index, "right")) - 1
+        ids = self.parts[part].sample(index - self._firsts[part], generator)
+        return Masked(index, ids, *self.masker(ids, self.scheme(ids), generator))
+
+    def collater(self, samples: list[Masked]) -> dict[str, Any]:
+        if not samples:  # a rank with no batch left
+            return {}
+        targets = np.full((len(samples), max(len(sample.ids) for sample in samples)), self.pad, np.int64)
+        for row, sample in enumerate(samples):
+            targets[row, sample.targets] = sample.ids[sample.targets]
+        return self._batch([sample.number for sample in samples], [sample.inputs for sample in samples], targets)
+
+
+class LabelledDataset(ByLength):
+    """Every document, empty ones too, cut to its first window."""
+
+    def __init__(self, items: Ragged, labels: np.ndarray, specials: Specials, window: int, seed: int) -> None:
+        super().__init__(np.minimum(items.sizes + 1, window), specials.pad, seed)
+        self.items, self.labels, self.specials, self.window = items, labels, specials, window
+
+    def __getitem__(self, index: int) -> int:
+        return int(index)
+
+    def collater(self, samples: list[int]) -> dict[str, Any]:
+        inputs = [first_window(self.items[row], self.specials, self.window) for row in samples]
+        return self._batch(samples, inputs, self.labels[samples]) if samples else {}

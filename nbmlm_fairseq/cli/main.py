@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 
 from nbmlm_fairseq import __version__
-from nbmlm_fairseq.cli import convert, embed, inspect, preprocess, weights
+from nbmlm_fairseq.cli import convert, embed, evaluate, fit, inspect, predict, preprocess, weights
 from nbmlm_fairseq.errors import NbmlmError
 
-COMMANDS = (preprocess, weights, inspect, convert, embed)
+COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert)
 
 
 class _Formatter(logging.Formatter):

@@ -50,7 +50,7 @@ task:
 
 model:
   _name: roberta_base
-  hf_model: null  # with _name=hf_encoder
+  hf_model: null  # setting it, or starting from a checkpoint of one, makes this an hf_encoder
   max_positions: null  # the checkpoint's
   dropout: 0.1
   attention_dropout: 0.1

@@ -36,7 +36,7 @@ class Columns:
 
 def names_a_column(row: Row, options: ReadOptions) -> bool:
     """Whether a cell is a usual column name, or one that a flag asks for."""
-    flags = (*options.text_columns, options.label_column, options.id_column)
+    flags = (*options.text_columns, *options.trained_columns, options.label_column, options.id_column)
     names = {*TEXT_NAMES, *LABEL_NAMES, *(fold(flag) for flag in flags if flag and not flag.isdecimal())}
     return any(fold(cell) in names for cell in row)
 
@@ -66,7 +66,10 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: 
     """Flags come first, then the usual names, then a guess from ``rows``, which the description owns up to."""
     table = _Table(name, header, list(zip(*rows, strict=True)))
     id_ = table.find(options.id_column, "--id-column") if options.id_column else None
-    text = [table.find(flag, "--text-column") for flag in options.text_columns]
+    as_trained = header and set(map(fold, options.trained_columns)) <= set(map(fold, header))
+    text = [
+        table.find(flag, "--text-column") for flag in options.text_columns or options.trained_columns * bool(as_trained)
+    ]
     label = None
     if labelled and options.label_column:
         label = table.find(options.label_column, "--label-column")

@@ -26,6 +26,7 @@ class ReadOptions:
     id_column: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    trained_columns: tuple[str, ...] = ()  # a model's text columns: used where the header names them all
 
 
 def digest(text: str) -> int:

@@ -38,6 +38,12 @@ class DataDirectory:
     def features(self) -> str:
         return self.manifest.features if self.manifest else manifest.SUBWORDS
 
+    @property
+    def window(self) -> int:
+        """To which the classifier's inputs were cut."""
+        assert self.manifest
+        return self.manifest.settings["window"]
+
     def require(self, features: str) -> DataDirectory:
         if self.features != features:
             flag = "--tokenizer" if features == manifest.SUBWORDS else "--ngrams"

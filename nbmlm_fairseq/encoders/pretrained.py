@@ -1,8 +1,9 @@
-"""Masked language models from Transformers, with the vocabulary projection at the targets only."""
+"""Models from Transformers. A masked one computes the vocabulary projection at the targets only."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,18 +55,33 @@ def set_dropout(config: Any, dropout: float | None, attention_dropout: float | N
             setattr(config, key, rate)
 
 
-def load_masked_model(name: str, config: Any) -> Any:
-    model, report = from_pretrained("AutoModelForMaskedLM", name, "model", config=config, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):
+def set_classes(config: Any, classes: Sequence[str]) -> None:
+    config.id2label, config.label2id = dict(enumerate(classes)), {name: i for i, name in enumerate(classes)}
+    config.problem_type = "single_label_classification"
+
+
+def _auto_class(classifier: bool) -> str:
+    return "AutoModelForSequenceClassification" if classifier else "AutoModelForMaskedLM"
+
+
+def load_model(name: str, config: Any, classifier: bool = False) -> Any:
+    options = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": classifier}
+    model, report = from_pretrained(_auto_class(classifier), name, "model", **options)
+    if missing := sorted(key for key in report["missing_keys"] if not (classifier and is_head(model, key))):
         log.warning("%s has no weights for %s; they start at random", name, ", ".join(missing[:8]))
     return model.float()
 
 
-def new_masked_model(config: Any) -> Any:
+def new_model(config: Any, classifier: bool = False) -> Any:
     """With random weights, for a checkpoint to fill."""
     import transformers
 
-    return transformers.AutoModelForMaskedLM.from_config(config).float()
+    return getattr(transformers, _auto_class(classifier)).from_config(config).float()
+
+
+def is_head(model: Any, name: str) -> bool:
+    """Whether a weight belongs to one task, so that a model for another task lacks it."""
+    return not name.startswith(f"{model.base_model_prefix}.") or ".pooler." in name
 
 
 def max_positions(config: Any) -> int:

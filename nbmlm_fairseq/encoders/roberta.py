@@ -84,6 +84,17 @@ def to_fairseq(weights: Weights, layers: int) -> dict[str, torch.Tensor]:
     return converted
 
 
-def to_transformers(weights: Weights, layers: int) -> dict[str, torch.Tensor]:
-    converted = {theirs: weights[ours].float() for ours, theirs in _names(layers)}
+def heads(weights: Weights) -> list[str]:
+    """The names of the classification heads."""
+    return [
+        found[1] for name in weights if (found := re.fullmatch(r"classification_heads\.(.*)\.out_proj\.bias", name))
+    ]
+
+
+def to_transformers(weights: Weights, layers: int, head: str | None = None) -> dict[str, torch.Tensor]:
+    """For the masked language model, or for the classifier with that head."""
+    converted = {theirs: weights[ours] for ours, theirs in _names(layers) if not (head and "lm_head" in theirs)}
+    if head:
+        prefix = f"classification_heads.{head}."
+        converted |= {name.replace(prefix, "classifier."): w for name, w in weights.items() if name.startswith(prefix)}
     return converted | {_TYPES: torch.zeros(1, weights[TOKENS].shape[1])}

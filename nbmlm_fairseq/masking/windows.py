@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nbmlm_fairseq.errors import NbmlmError
@@ -70,3 +72,15 @@ class Windows:
 
 def document_spans(offsets: np.ndarray) -> np.ndarray:
     return np.stack([offsets[:-1], offsets[1:]], axis=1)
+
+
+def first_window(item: np.ndarray, specials: Specials, window: int) -> np.ndarray:
+    """A stored document as a classifier's input."""
+    return np.concatenate([[specials.bos], item[:-1][: window - 2], [specials.eos]])
+
+
+def padded(samples: Sequence[np.ndarray], pad: int) -> np.ndarray:
+    batch = np.full((len(samples), max(map(len, samples))), pad, np.int64)
+    for row, sample in enumerate(samples):
+        batch[row, : len(sample)] = sample
+    return batch

@@ -1,4 +1,4 @@
-"""``--arch hf_encoder``: a masked language model from Transformers."""
+"""``--arch hf_encoder``: a masked language model or a classifier from Transformers."""
 
 import logging
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class HfEncoder(BaseFairseqModel):
     @classmethod
     def build_model(cls, cfg: HfEncoderConfig, task: Any) -> "HfEncoder":
         if not hasattr(task, "inherited"):
-            raise SystemExit("nbmlm: error: --arch hf_encoder needs --task nb_masked_lm.")
+            raise SystemExit("nbmlm: error: --arch hf_encoder needs --task nb_masked_lm or nb_classify.")
         saved = task.inherited and task.inherited.encoder_config
         if saved:  # a checkpoint is about to be loaded, so nothing need be downloaded
             config = pretrained.config_from_dict(saved)
@@ -44,16 +44,35 @@ class HfEncoder(BaseFairseqModel):
         else:
             raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
         pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
-        model = (
-            pretrained.new_masked_model(config) if saved else pretrained.load_masked_model(str(cfg.hf_model), config)
-        )
+        if classifier := bool(task.head_classes):
+            pretrained.set_classes(config, task.head_classes)
+        if saved:
+            model = pretrained.new_model(config, classifier)
+        else:
+            model = pretrained.load_model(str(cfg.hf_model), config, classifier)
         return cls(model, task.vocabulary.specials.pad, cfg.max_positions)
 
     def forward(
-        self, src_tokens: torch.Tensor, masked_tokens: Optional[torch.Tensor] = None, **_: Any
+        self,
+        src_tokens: torch.Tensor,
+        masked_tokens: Optional[torch.Tensor] = None,
+        classification_head_name: Optional[str] = None,
+        **_: Any,
     ) -> tuple[torch.Tensor, dict[str, Any]]:
-        hidden = self.model.base_model(input_ids=src_tokens, attention_mask=src_tokens.ne(self.pad).long())[0]
+        inputs = {"input_ids": src_tokens, "attention_mask": src_tokens.ne(self.pad).long()}
+        if classification_head_name:
+            return self.model(**inputs).logits, {}
+        hidden = self.model.base_model(**inputs)[0]
         return pretrained.logits(self.model, hidden if masked_tokens is None else hidden[masked_tokens]), {}
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, torch.Tensor], name: str) -> None:
+        """Lets a classifier start from a masked model: another task's head is dropped, and ours starts fresh."""
+        own = self.state_dict()
+        for key in [key for key in {*own, *state_dict} if pretrained.is_head(self.model, key.removeprefix("model."))]:
+            if key not in own:
+                del state_dict[key]
+            elif key not in state_dict or state_dict[key].shape != own[key].shape:
+                state_dict[key] = own[key]
 
     def max_positions(self) -> int:
         return self._max_positions

@@ -74,8 +74,18 @@ class NgramVocabulary:
     def encode(self, texts: Iterable[str]) -> Ragged:
         """The known n-grams of new texts."""
         indexer = WordIndexer()
-        rows = indexer.encode(texts)
-        return self._ngrams(rows, np.array([self._word_ids.get(word, 0) for word in indexer.words], np.int32))
+        return self.encode_words(indexer.encode(texts), indexer.words)
+
+    def encode_words(self, texts: Ragged, words: Sequence[str]) -> Ragged:
+        """The known n-grams of rows of ids that index ``words``."""
+        return self._ngrams(texts, np.array([self._word_ids.get(word, 0) for word in words], np.int32))
+
+    def orders(self) -> np.ndarray:
+        """By id: its number of words."""
+        orders = np.ones(len(self), np.int64)
+        for _ in range(1, self.order):
+            orders[RESERVED + len(self.words) :] = orders[self.keys >> 32] + 1
+        return orders
 
     def spellings(self) -> list[str]:
         """Every id's words, joined by spaces."""

@@ -30,6 +30,11 @@ class Ragged:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
+        sizes = np.concatenate([part.sizes for part in parts])
+        return cls(np.concatenate([part.ids for part in parts]), offsets_of(sizes))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

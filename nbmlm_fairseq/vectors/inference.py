@@ -38,14 +38,28 @@ class Frozen(NamedTuple):
     negatives: float
 
 
+class Moments(NamedTuple):
+    scales: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
 class Embedder:
     def __init__(
-        self, ngrams: np.ndarray, counts: np.ndarray, keep: np.ndarray, settings: VectorSettings, threads: int = 0
+        self,
+        ngrams: np.ndarray,
+        counts: np.ndarray,
+        keep: np.ndarray,
+        settings: VectorSettings,
+        threads: int = 0,
+        moments: Moments | None = None,
     ) -> None:
         self.dimensions, self.threads = settings.dimensions, threads
         table = ngrams.view(np.uint16)
         table.flags.writeable = False  # as a mapped file is, so that numba compiles one kernel
-        scales, mean, covariance = _moments(table, noise_distribution(counts), settings.cosine)
+        scales, mean, covariance = self.moments = moments or _moments(
+            table, noise_distribution(counts), settings.cosine
+        )
         spread = float(np.abs(covariance).max()) or 1.0
         halves = (covariance / spread).astype(np.float16).view(np.uint16)
         halves.flags.writeable = False
@@ -65,7 +79,7 @@ class Embedder:
         return np.ascontiguousarray(vectors[:, : self.dimensions])
 
 
-def _moments(table: np.ndarray, noise: np.ndarray, cosine: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _moments(table: np.ndarray, noise: np.ndarray, cosine: bool) -> Moments:
     size, width = table.shape
     scales, roots = np.ones(size, np.float32), np.sqrt(noise).astype(np.float32)
     mean, second, block = np.zeros(width), np.zeros((width, width)), np.empty((4096, width), np.float32)
@@ -75,7 +89,7 @@ def _moments(table: np.ndarray, noise: np.ndarray, cosine: bool) -> tuple[np.nda
         _weigh_rows(table[rows], roots[rows], cosine, scales[rows], weighted)
         mean += roots[rows] @ weighted
         second += weighted.T @ weighted
-    return scales, mean.astype(np.float32), second - np.outer(mean, mean)
+    return Moments(scales, mean.astype(np.float32), (second - np.outer(mean, mean)).astype(np.float32))
 
 
 @compiled

@@ -19,8 +19,7 @@ from nbmlm_fairseq.datadir import directory, manifest
 from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items
 from nbmlm_fairseq.datadir.dictionary import write_dictionary
 from nbmlm_fairseq.datadir.directory import DICTIONARY, DOCUMENTS, INPUTS, LABEL_OFFSET, LABELS
-from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.files import new_folder
+from nbmlm_fairseq.files import check_outside, new_folder
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS, Specials, Vocabulary
@@ -41,9 +40,7 @@ def preprocess(
     naive_bayes: NaiveBayes,
     overwrite: bool = False,
 ) -> manifest.Manifest:
-    for _, source in sources.by_split():
-        if destdir.resolve() in Path(source).resolve().parents:
-            raise NbmlmError(f"{source} lies inside {destdir}, which would be replaced. Choose another --destdir.")
+    check_outside([source for _, source in sources.by_split()], destdir)
     with new_folder(destdir, overwrite, manifest.NAME) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         features = make_features()
         staged = stage(sources, features.encode, Path(scratch))

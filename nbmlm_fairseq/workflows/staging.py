@@ -89,7 +89,7 @@ def stage(sources: Sources, encode: Callable[[list[str]], Ragged], folder: Path)
                     for document, text in zip(batch, texts, strict=True):
                         ids.write(json.dumps(prefix + document.id) + "\n")
                         splits.append(split)
-                        labels.append(_class_index(classes, split, document))
+                        labels.append(class_index(classes, split, document))
                         digests.append(digest(text))
                         characters.append(len(text))
                     items.add(encode(texts))
@@ -114,7 +114,7 @@ def stage(sources: Sources, encode: Callable[[list[str]], Ragged], folder: Path)
     return staged
 
 
-def _class_index(classes: Classes, split: int, document: Document) -> int:
+def class_index(classes: Classes, split: int, document: Document) -> int:
     if document.label is None:
         return -1
     return classes.add(document.label) if split == TRAIN else classes.find(document.label, document.place)

@@ -1,0 +1,104 @@
+"""``nbmlm fit`` and ``nbmlm predict`` as a scikit-learn classifier."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from nbmlm_fairseq.api.inputs import as_labels, as_texts
+from nbmlm_fairseq.classifiers.examples import Examples, Texts
+from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.corpus.labels import Classes, clean_label
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.workflows.fit import FitSettings, fit
+from nbmlm_fairseq.workflows.predict import open_classifier
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):
+    """Classifies texts. It tunes itself on held-out documents, then fits on all labels.
+
+    Args:
+        method: "bon", "dv", "nb-mlm", or several joined by "+".
+        encoder: For "nb-mlm": a hub name, a folder or a fairseq checkpoint. None is RoBERTa-base.
+        metric: What to tune for: "accuracy" or "macro-f1".
+        class_weights: "none", "balanced", or "auto", which is balanced for macro-F1.
+        minutes: A budget, to which the schedules are cut.
+        threads: For training. 0 uses every core, except on a small corpus. 1 repeats exactly.
+        random_state: The seed.
+
+    Attributes:
+        classes_: The labels, in the order of ``predict_proba``'s columns.
+        dev_scores_: For the majority class, each part and the whole: accuracy, macro_f1 and recall by class.
+    """
+
+    def __init__(
+        self,
+        method: str = FitSettings.method,
+        *,
+        encoder: str | None = None,
+        metric: str = FitSettings.metric,
+        class_weights: str = FitSettings.class_weights,
+        minutes: float | None = None,
+        threads: int = 0,
+        random_state: int = FitSettings.seed,
+    ) -> None:
+        self.method, self.encoder, self.metric, self.class_weights = method, encoder, metric, class_weights
+        self.minutes, self.threads, self.random_state = minutes, threads, random_state
+
+    def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
+        """``unlabeled`` are more texts to adapt on. ``valid`` is a dev split of your own, as (texts, labels)."""
+        started, encoder = time.monotonic(), str(self.encoder) if self.encoder else None
+        settings = FitSettings(
+            self.method, encoder, self.metric, self.class_weights, self.minutes, self.threads, self.random_state
+        )
+        if valid is not None and len(valid) != 2:
+            raise NbmlmError("valid must be a pair: (texts, labels).")
+        texts, dev_texts = as_texts(X, "X"), as_texts(valid[0], "valid") if valid is not None else []
+        values, dev_values = as_labels(y, len(texts)), as_labels(valid[1], len(dev_texts)) if valid is not None else []
+        if not texts:
+            raise NbmlmError("X holds no texts.")
+        classes, spelled = Classes(), [clean_label(str(value)) for value in values]
+        indices = list(map(classes.add, spelled))
+        names, final_index = classes.finish("y")
+        indices += [classes.find(clean_label(str(value)), f"valid, row {i}") for i, value in enumerate(dev_values)]
+        labelled = Texts(list(map(str, range(len(indices)))), texts + dev_texts)
+        extra = as_texts(() if unlabeled is None else unlabeled, "unlabeled")
+        with tempfile.TemporaryDirectory() as stages:
+            classifier = fit(
+                Examples(labelled, final_index[indices], names, len(dev_texts), extra), settings, Path(stages), started
+            )
+        originals = dict(zip(spelled, values, strict=True))
+        classifier.about["labels"] = [originals[name] for name in names]
+        return self._adopt(classifier)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._classifier.probabilities(as_texts(X, "X"))[0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """Writes the folder that ``load`` and ``nbmlm predict`` read."""
+        check_is_fitted(self)
+        self._classifier.save(Path(path), overwrite)
+
+    @classmethod
+    def load(cls, path: str | Path) -> TextClassifier:
+        """Reads a folder from ``save`` or ``nbmlm fit``, or a fine-tuned checkpoint."""
+        classifier = open_classifier(Path(path))
+        settings = dict(classifier.about.get("settings", {"method": "nb-mlm"}))
+        return cls(random_state=settings.pop("seed", FitSettings.seed), **settings)._adopt(classifier)
+
+    def _adopt(self, classifier: Classifier) -> TextClassifier:
+        self._classifier = classifier
+        self.classes_ = np.array(classifier.about.get("labels", classifier.classes))
+        self.dev_scores_ = classifier.about.get("dev", {})
+        return self

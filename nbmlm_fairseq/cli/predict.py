@@ -1,0 +1,24 @@
+"""Classify texts: CSV with id, label and each class's probability."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from nbmlm_fairseq.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a folder from `nbmlm fit`, or a fine-tuned checkpoint")
+    add("source", metavar="SRC", help="the texts; - reads standard input")
+    add("--out", type=Path, metavar="FILE", help="default: standard output")
+    add("--data", type=Path, metavar="DIR", help="the data directory of a checkpoint from stock sentence_prediction")
+    options.add_overwrite(parser)
+    options.add_reading(parser)
+
+
+def run(args: Namespace) -> None:
+    from nbmlm_fairseq.workflows.predict import predict
+
+    predict(args.model, args.source, options.read_options(args), args.out, args.data, args.overwrite)

@@ -1,0 +1,1 @@
+"""Files of predictions, and how good they are."""

@@ -1,0 +1,111 @@
+"""A model and users' texts to predictions or vectors."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from nbmlm_fairseq.classifiers import saved
+from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifiers.transformer import Transformer
+from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.documents import ReadOptions, in_batches
+from nbmlm_fairseq.corpus.labels import show_counts
+from nbmlm_fairseq.corpus.reader import locate, read
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.predictions import PredictionWriter
+from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.progress import progress
+
+log = logging.getLogger(__name__)
+
+
+def open_classifier(path: Path, data: Path | None = None) -> Classifier:
+    """A saved model, a fine-tuned checkpoint, or the Transformers folder that one was converted to."""
+    if not path.is_file() and ((path / saved.NAME).exists() or not (path / "config.json").exists()):
+        return Classifier.load(path)
+    cleaning = Cleaning()
+    with tempfile.TemporaryDirectory() as scratch:
+        if path.is_file():
+            from nbmlm_fairseq.bridge.convert import to_transformers
+
+            cleaning = Cleaning(**to_transformers(path, Path(scratch), data, classifier_only=True).cleaning)
+        part = Transformer.load(Path(scratch) if path.is_file() else path, {})
+    return Classifier(part.encoder.classes, {"nb-mlm": part}, np.zeros(len(part.encoder.classes)), cleaning)
+
+
+def predict(
+    model: Path, source: str, options: ReadOptions, out: Path | None, data: Path | None = None, overwrite: bool = False
+) -> None:
+    """Streams the CSV to ``out``, or to standard output."""
+    _check_source(source, out)
+    with ExitStack() as stack:
+        temporary = stack.enter_context(new_file(out, overwrite)) if out else None
+        classifier = open_classifier(model, data)
+        batches = _batches(source, options, classifier.about.get("text_columns", ()), "Predicting")
+        first = next(batches)  # so that a source that cannot be read leaves no header behind
+        file = stack.enter_context(open(temporary, "w", encoding="utf-8", newline="")) if temporary else sys.stdout
+        writer, counts, blank = PredictionWriter(file, classifier.classes), Counter[str](), 0
+        for ids, texts in chain([first], batches):
+            probabilities, unknown = classifier.probabilities(texts)
+            writer.write(ids, probabilities)
+            counts.update(classifier.classes[best] for best in probabilities.argmax(axis=1))
+            blank += unknown
+    log.info("Predicted %s", show_counts(counts))
+    if blank:
+        log.warning("%s documents are empty or hold no known word, so their predictions say nothing", f"{blank:,}")
+
+
+def embed(model: Path, source: str, options: ReadOptions, out: Path, overwrite: bool = False) -> tuple[int, int]:
+    """Writes the arrays ``ids`` and ``vectors``, in the order of the source. Returns the shape of the second."""
+    _check_source(source, out)
+    if out.suffix != ".npz":
+        raise NbmlmError(f"--out {out} would be a NumPy archive. End its name in .npz.")
+    with new_file(out, overwrite) as temporary:
+        embed_texts, columns = _open_embedder(model)
+        ids, blocks = [], []
+        for batch_ids, texts in _batches(source, options, columns, "Embedding"):
+            ids += batch_ids
+            blocks.append(embed_texts(texts))
+        vectors = np.concatenate(blocks)
+        if unknown := int((~vectors.any(axis=1)).sum()):
+            log.warning("%s documents have no known n-gram, and get a vector of zeros", f"{unknown:,}")
+        np.savez(temporary, ids=np.array(ids), vectors=vectors)
+    return vectors.shape
+
+
+def _open_embedder(path: Path) -> tuple[Callable[[list[str]], np.ndarray], Sequence[str]]:
+    if path.is_file() or path.suffix == ".pt":
+        from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+        from nbmlm_fairseq.bridge.vectors import read_vector_model, vector_notes
+
+        checkpoint = Checkpoint(path)
+        if not (checkpoint.notes and checkpoint.notes.classifier_window):
+            model, clean = read_vector_model(checkpoint), Cleaning(**vector_notes(checkpoint)[0].cleaning)
+            return lambda texts: model.embed(list(map(clean, texts))), ()
+    classifier = open_classifier(path)
+    return classifier.embed, classifier.about.get("text_columns", ())
+
+
+def _check_source(source: str, out: Path | None) -> None:
+    if out and out.resolve() == locate(source).resolve():
+        raise NbmlmError(f"--out {out} would replace the texts. Choose another name.")
+    locate(source)
+
+
+def _batches(
+    source: str, options: ReadOptions, columns: Sequence[str], what: str
+) -> Iterator[tuple[list[str], list[str]]]:
+    with progress(what, "documents") as bar:
+        for batch in in_batches(read(source, replace(options, trained_columns=tuple(columns)), labelled=False)):
+            yield [document.id for document in batch], [document.text for document in batch]
+            bar.update(len(batch))
