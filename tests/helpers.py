@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
 from nbmlm_fairseq.cli.main import main
@@ -67,9 +68,15 @@ def refusal(*args):
     return result.err.splitlines()[-1]
 
 
-def run(*command, cwd=None, ok=True, **environment):
+def run(*command, cwd=None, ok=True, stdin="", **environment):
     done = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=ENVIRONMENT | environment, text=True, capture_output=True, timeout=400
+        list(map(str, command)),
+        cwd=cwd,
+        env=ENVIRONMENT | environment,
+        input=stdin,
+        text=True,
+        capture_output=True,
+        timeout=400,
     )
     output = done.stdout + done.stderr
     assert (done.returncode == 0) == ok, output[-9000:]
@@ -119,3 +126,11 @@ def train_refusal(options):
         cli_main()
     assert str(stop.value).startswith("nbmlm: error: ")
     return str(stop.value)
+
+
+def topics(count, seed):
+    """Three classes, each of which favours its own twenty of 400 words."""
+    generator = np.random.default_rng(seed)
+    labels = np.sort(generator.integers(3, size=count))
+    rows = [np.r_[generator.integers(400, size=20), 20 * label + generator.integers(20, size=5)] for label in labels]
+    return [" ".join(f"w{i}" for i in generator.permutation(row)) for row in rows], labels

@@ -35,13 +35,15 @@ def test_a_wheel_gives_a_working_fairseq_train(bert_data, tiny_model, tmp_path):
     assert (libraries / "nbmlm_fairseq/config/tapt.yaml").exists()
 
 
-def test_vectors_and_preprocessing_import_neither_torch_nor_fairseq(tmp_path):
+def test_vectors_and_linear_models_import_neither_torch_nor_fairseq(tmp_path):
     code = f"""
 import sys
 from nbmlm_fairseq import DocumentVectorizer
 from nbmlm_fairseq.cli.main import main
 DocumentVectorizer(16, epochs=1).fit_transform(["a b", "b c"], [0, 1])
-main(["preprocess", "--train", {str(SAMPLE)!r}, "--ngrams", "2", "--destdir", {str(tmp_path)!r}])
+assert main(["fit", "--train", {str(SAMPLE)!r}, "--out", {str(tmp_path / "model")!r}]) == 0
+assert main(["predict", {str(tmp_path / "model")!r}, {str(SAMPLE)!r}]) == 0
+assert main(["preprocess", "--train", {str(SAMPLE)!r}, "--ngrams", "2", "--destdir", {str(tmp_path / "data")!r}]) == 0
 assert not {{"torch", "fairseq", "transformers"}} & set(sys.modules)
 """
     assert "Wrote" in run(sys.executable, "-c", code)

@@ -2,6 +2,7 @@ import copy
 
 import numpy as np
 import pytest
+from helpers import topics
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -15,14 +16,6 @@ from nbmlm_fairseq.classifiers.linear import fit_head
 @pytest.fixture(scope="module")
 def fitted(texts, labels):
     return DocumentVectorizer(50).fit(texts, labels)
-
-
-def topics(count, seed):
-    """Three classes, each of which favours its own twenty of 400 words."""
-    generator = np.random.default_rng(seed)
-    labels = np.sort(generator.integers(3, size=count))
-    rows = [np.r_[generator.integers(400, size=20), 20 * label + generator.integers(20, size=5)] for label in labels]
-    return [" ".join(f"w{i}" for i in generator.permutation(row)) for row in rows], labels
 
 
 def test_in_a_pipeline_with_defaults(texts, labels):

@@ -45,13 +45,13 @@ class EncoderClassifier:
             np.empty((len(samples), size), np.float32) for size in (last.out_features, last.in_features)
         )
         taken: list[torch.Tensor] = []
-        with last.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
-            with progress("Running the transformer", "documents", len(samples)) as bar:
-                for rows in _batches(np.array(list(map(len, samples)))):
-                    tokens = torch.from_numpy(padded([samples[row] for row in rows], specials.pad)).to(model.device)
-                    output = model(input_ids=tokens, attention_mask=tokens.ne(specials.pad).long())
-                    logits[rows], features[rows] = output.logits.cpu().numpy(), taken.pop().cpu().numpy()
-                    bar.update(len(rows))
+        hook = last.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0]))
+        with hook, progress("Running the transformer", "documents", len(samples)) as bar:
+            for rows in _batches(np.array(list(map(len, samples)))):
+                tokens = torch.from_numpy(padded([samples[row] for row in rows], specials.pad)).to(model.device)
+                output = model(input_ids=tokens, attention_mask=tokens.ne(specials.pad).long())
+                logits[rows], features[rows] = output.logits.cpu().numpy(), taken.pop().cpu().numpy()
+                bar.update(len(rows))
         is_text = ~self._subwords.vocabulary.is_special
         return Output(logits, features, np.array([not is_text[item].any() for item in items], bool))
 

@@ -24,12 +24,16 @@ class Speed:
     adapt: float  # seconds a document
     finetune: float
     predict: float
+    attention_dropout: float | None  # where it is not the paper's
 
 
 def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     """``sizes`` are the documents' lengths in tokens."""
     config = pretrained.load_config(name)
     window, cuda = min(512, pretrained.max_positions(config)), torch.cuda.is_available()
+    # On a CPU, dropout inside attention rules out the fused kernel, and takes most of the time.
+    attention_dropout = None if cuda else 0.0
+    pretrained.set_dropout(config, None, attention_dropout)
     model = pretrained.load_model(name, config).to("cuda" if cuda else "cpu")
     optimizer = torch.optim.AdamW(model.parameters(), 0.0, foreach=False)
 
@@ -64,7 +68,9 @@ def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     model.cpu()
     optimizer.state.clear()
     torch.cuda.empty_cache()
-    return Speed(device, batch, config.hidden_size, window, _LOOP * seconds[0], _LOOP * seconds[1], seconds[2])
+    return Speed(
+        device, batch, config.hidden_size, window, _LOOP * seconds[0], _LOOP * seconds[1], seconds[2], attention_dropout
+    )
 
 
 def _loss(model: Any, tokens: torch.Tensor, masked: bool) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> An
         raise NbmlmError(f"{name}: no such folder. Give the {what} as a Transformers folder or a hub name.")
     import transformers
 
+    for client in ("httpx", "httpx2"):  # under fairseq's logging they would list every request
+        logging.getLogger(client).setLevel(logging.WARNING)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:

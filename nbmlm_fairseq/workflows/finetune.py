@@ -99,17 +99,16 @@ class Finetuning:
         def shared(run: Run, folder: str) -> dict[str, Any]:
             return {
                 "task.data": data.path,
-                "model._name": "hf_encoder",
                 "common.seed": self.seed,
                 "common.log_interval": max(1, round(run.updates / max(5, run.seconds / 30))),
                 "dataset.batch_size": speed.batch,
                 "dataset.num_workers": 0,
                 "optimization.update_freq": [run.accumulated],
-                "optimization.lr": f"[{run.rate:.2g}]",
+                "optimization.lr": f"[{run.rate:.1e}]",
                 "optimization.max_epoch": 0,
                 "optimization.max_update": run.updates,
                 "checkpoint.save_dir": self.stages / folder,
-            }
+            } | ({} if speed.attention_dropout is None else {"model.attention_dropout": speed.attention_dropout})
 
         adapting = shared(adapt, "adapt") | {
             "model.hf_model": Path(encoder),

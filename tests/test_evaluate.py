@@ -1,0 +1,81 @@
+import io
+import json
+
+import numpy as np
+import pytest
+from helpers import nbmlm, refusal, write_csv
+from scipy.stats import binomtest
+from sklearn import metrics
+
+from nbmlm_fairseq.evaluation.predictions import PredictionWriter, read_predictions
+
+GOLD = np.random.default_rng(0).choice(["a", "b", "c"], 300, p=[0.7, 0.25, 0.05])
+
+
+@pytest.fixture
+def gold(tmp_path):
+    return write_csv(tmp_path / "gold.csv", [(f"text number {i}", label) for i, label in enumerate(GOLD)])
+
+
+def noisy_run(folder, noise, seed):
+    """Its rows are shuffled, and it sometimes predicts a class that the gold labels lack."""
+    generator = np.random.default_rng(seed)
+    labels = np.where(generator.random(300) < noise, generator.choice(["a", "b", "d"], 300), GOLD)
+    rows = [(row + 1, labels[row]) for row in generator.permutation(300)]
+    return write_csv(folder / f"run{seed}.csv", rows, ("id", "label")), labels
+
+
+def test_figures_equal_scikit_learns_and_scipys(gold, tmp_path):
+    path, labels = noisy_run(tmp_path, 0.4, 1)
+    report = json.loads(nbmlm("evaluate", path, "--gold", gold, "--json").out)
+    assert (report["n"], report["accuracy"]) == (300, metrics.accuracy_score(GOLD, labels))
+    assert report["error"] == pytest.approx(metrics.zero_one_loss(GOLD, labels))
+    assert report["macro_f1"] == pytest.approx(metrics.f1_score(GOLD, labels, average="macro"))
+    assert report["confusion"] == metrics.confusion_matrix(GOLD, labels).tolist()
+    expected = metrics.precision_recall_fscore_support(GOLD, labels, zero_division=0)
+    np.testing.assert_allclose([list(row.values()) for row in report["classes"].values()], np.transpose(expected))
+    for end, side in zip(report["accuracy_interval"], (-1, 1), strict=True):  # Wilson's ends are 1.96 errors away
+        assert (end - report["accuracy"]) / np.sqrt(end * (1 - end) / 300) == pytest.approx(1.96 * side, abs=1e-3)
+
+
+def test_several_runs_a_side(gold, tmp_path):
+    ours = [noisy_run(tmp_path, noise, seed) for seed, noise in enumerate((0.5, 0.05, 0.2, 0.35))]
+    theirs = [noisy_run(tmp_path, noise, seed) for seed, noise in enumerate((0.3, 0.6, 0.1), 10)]
+    command = ["evaluate", *(path for path, _ in ours), "--gold", gold, "--against", *(path for path, _ in theirs)]
+    report = json.loads(nbmlm(*command, "--json").out)
+    accuracies = [np.mean(labels == GOLD) for _, labels in ours]
+    assert (report["median_run"], report["against"]["median_run"]) == (str(ours[2][0]), str(theirs[0][0]))
+    assert report["accuracy"] == accuracies[2] and report["mean"]["accuracy"] == pytest.approx(np.mean(accuracies))
+    assert report["deviation"]["accuracy"] == pytest.approx(np.std(accuracies, ddof=1))
+    (_, second_only), (first_only, _) = metrics.confusion_matrix(ours[2][1] == GOLD, theirs[0][1] == GOLD)
+    assert report["mcnemar_p"] == pytest.approx(binomtest(first_only, first_only + second_only).pvalue)
+    assert "McNemar's test" in nbmlm(*command).out
+    same = nbmlm("evaluate", ours[0][0], "--gold", gold, "--against", ours[0][0], "--json")
+    assert json.loads(same.out)["mcnemar_p"] == 1
+
+
+@pytest.mark.parametrize(
+    ("ids", "label", "message"),
+    [
+        (range(1, 300), "a", "lacks 1 ids"),
+        (range(1, 302), "a", "gold.csv lacks 1 ids"),
+        ([*range(1, 301), 7], "a", "'7' is repeated"),
+        (range(1, 301), "z", "share none"),
+        (range(1, 301), "", "line 2"),
+    ],
+)
+def test_predictions_that_do_not_fit_are_refused(ids, label, message, gold, tmp_path):
+    path = write_csv(tmp_path / "run.csv", [(id_, label) for id_ in ids], ("id", "label"))
+    assert message in refusal("evaluate", path, "--gold", gold)
+
+
+def test_cells_that_look_like_formulas_stay_text_and_come_back(tmp_path):
+    ids, classes, text = ["=1+1", "-5", "'=x", "@a", "a,\nb"], ["-1", "+1", "=SUM(A1)", "'", "-"], io.StringIO()
+    PredictionWriter(text, classes).write(ids, np.eye(5))
+    assert [line.split(",")[:2] for line in text.getvalue().splitlines()[1:4]] == [
+        ["'=1+1", "-1"],
+        ["-5", "+1"],
+        ["''=x", "'=SUM(A1)"],
+    ]
+    (tmp_path / "run.csv").write_text(text.getvalue())
+    assert read_predictions(tmp_path / "run.csv") == (ids, classes)
