@@ -68,8 +68,10 @@ def tfidf(train, test, balanced=False):
     grid = {"tfidfvectorizer__ngram_range": [(1, 1), (1, 2)], "logisticregression__C": [1, 10, 100]}
     search, start = GridSearchCV(pipeline, grid, scoring="f1_macro" if balanced else "accuracy"), time.perf_counter()
     gold, predicted = test[:, 1], search.fit(train[:, 0], train[:, 1]).predict(test[:, 0])
-    scores = f"accuracy {100 * accuracy_score(gold, predicted):.2f}, macro-F1 {100 * f1_score(gold, predicted, average='macro'):.2f}"
-    print(f"  tuned TF-IDF: {scores}, {time.perf_counter() - start:.0f} s", flush=True)
+    accuracy, f1 = 100 * accuracy_score(gold, predicted), 100 * f1_score(gold, predicted, average="macro")
+    print(
+        f"  tuned TF-IDF: accuracy {accuracy:.2f}, macro-F1 {f1:.2f}, {time.perf_counter() - start:.0f} s", flush=True
+    )
 
 
 def split(name):

@@ -94,3 +94,10 @@ def test_folds_are_stratified_keep_copies_together_and_every_class_in_train(seed
         assert set(labels[fold != number]) == set(range(6))
         assert not set(digests[fold == number]) & set(digests[fold != number])
         assert np.bincount(labels[fold == number])[:3].min() >= 3
+
+
+def test_a_class_that_dev_lacks_is_still_predicted(caplog):
+    (texts, labels), (new, new_labels) = topics(600, 0), topics(900, 1)
+    new, dev = np.array(new), new_labels < 2
+    classifier = TextClassifier("bon").fit(texts, labels, valid=(new[dev], new_labels[dev]))
+    assert np.mean(classifier.predict(new[~dev]) == 2) > 0.8 and "class '2'" in caplog.text

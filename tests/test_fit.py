@@ -121,6 +121,7 @@ def test_after_an_interruption_the_vectors_are_not_trained_again(fitted, tmp_pat
         assert nbmlm(*command, tmp_path / "model").status == 130
     assert not (tmp_path / "model").exists()
     monkeypatch.setattr(Trainer, "step", interrupt)
+    assert "stages of other data or settings" in refusal(*command, tmp_path / "model", "--seed", 2)
     assert nbmlm(*command, tmp_path / "model").status == 0
     assert nbmlm("predict", tmp_path / "model", SAMPLE).out == nbmlm("predict", tmp_path / "unbroken", SAMPLE).out
 
@@ -145,8 +146,8 @@ def test_macro_f1_finds_small_classes_and_a_class_of_one_is_kept(caplog):
 
 @pytest.mark.parametrize("names", [(0, 1), (True, False), ("pos", "neg"), (2.0, 10.0)])
 def test_labels_keep_their_type_even_on_a_toy_corpus(names, tmp_path):
-    texts, labels = ["good fine film", "bad dull film"] * 3, list(names) * 3
-    TextClassifier().fit(texts, labels).save(tmp_path / "model")
+    texts, labels = ["good fine film \ud83d", "bad dull film"] * 3, list(names) * 3
+    TextClassifier(random_state=np.int64(1)).fit(texts, labels).save(tmp_path / "model")
     predicted = TextClassifier.load(tmp_path / "model").predict(["good", "dull"]).tolist()
     assert predicted == list(names) and type(predicted[0]) is type(names[0])
 

@@ -137,3 +137,17 @@ def test_cleaning_acts_only_when_asked():
     text = r"a<br /><br />b &amp; 1 <2\nc"
     assert Cleaning()(text) == text
     assert Cleaning(strip_html=True, unescape=True)(text) == "a b & 1 <2\nc"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", 'text\none two\n""\nthree\n\nfour\n""\n\n', ["one two", "", "three", "", "four", ""]),
+        ("a.csv", "text,label\none,x\n,\ntwo,y\n", ["one", "two"]),
+        ("a.csv", "Great\nIt was a very dull film\n", ["Great", "It was a very dull film"]),
+        ("piped", 'text\n"one\ntwo"\n', ["one\ntwo"]),
+    ],
+)
+def test_tables_without_labels_lose_no_document(tmp_path, name, content, texts):
+    (tmp_path / name).write_text(content)
+    assert [document.text for document in read(tmp_path / name, ReadOptions(), labelled=False)] == texts

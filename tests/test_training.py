@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import PACKAGE, ROOT, logged, masked_lm_options, nbmlm, run, weights_of
+from helpers import PACKAGE, ROOT, logged, masked_lm_options, nbmlm, run, train_refusal, weights_of
 from omegaconf import OmegaConf
 
 from nbmlm_fairseq.bridge.checkpoints import Checkpoint
@@ -25,6 +25,8 @@ def test_a_run_stopped_mid_epoch_ends_with_the_weights_of_an_unbroken_one(robert
     output = run("fairseq-train", *resumed, "--max-update", 10) + run("fairseq-train", *resumed, "--max-update", 24)
     assert logged(output, "train_inner", "lr") == logged(unbroken, "train_inner", "lr")
     assert_same_weights(tmp_path / "a", tmp_path / "b")
+    assert "task.masking=nb, not uniform" in train_refusal([*resumed, "--masking", "uniform"])
+    assert "finetune_from_model" in train_refusal([*resumed, "--finetune-from-model", "absent.pt"])
 
 
 def test_two_processes_train_and_resume(roberta_data, roberta_checkpoint, tmp_path):

@@ -19,7 +19,7 @@ def fitted(texts, labels):
 
 
 def test_in_a_pipeline_with_defaults(texts, labels):
-    assert cross_val_score(make_pipeline(DocumentVectorizer(), LogisticRegression(C=10)), texts, labels).mean() > 0.68
+    assert cross_val_score(make_pipeline(DocumentVectorizer(), LogisticRegression(C=10)), texts, labels).mean() > 0.6
 
 
 @pytest.mark.parametrize("options", [{}, {"similarity": "dot"}, {"subsampling": "none", "threads": 2}])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -69,10 +70,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         indices += [classes.find(clean_label(str(value)), f"valid, row {i}") for i, value in enumerate(dev_values)]
         labelled = Texts(list(map(str, range(len(indices)))), texts + dev_texts)
         extra = as_texts(() if unlabeled is None else unlabeled, "unlabeled")
-        with tempfile.TemporaryDirectory() as stages:
+        stages = Path(tempfile.mkdtemp(prefix="nbmlm-"))
+        try:
             classifier = fit(
-                Examples(labelled, final_index[indices], names, len(dev_texts), extra), settings, Path(stages), started
+                Examples(labelled, final_index[indices], names, len(dev_texts), extra), settings, stages, started
             )
+        except BaseException as error:
+            if str(stages) not in str(error):  # a message that names a log needs it kept
+                shutil.rmtree(stages)
+            raise
+        shutil.rmtree(stages)
         originals = dict(zip(spelled, values, strict=True))
         classifier.about["labels"] = [originals[name] for name in names]
         return self._adopt(classifier)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nbmlm_fairseq.corpus.cleaning import whole_characters
 from nbmlm_fairseq.errors import NbmlmError
 
 
@@ -20,7 +21,7 @@ def as_texts(texts: Any, name: str) -> list[str]:
     for row, text in enumerate(listed):
         if not isinstance(text, str):
             raise NbmlmError(f"{name}, row {row}: {text!r:.40} is not a text. Fill in missing ones with ''.")
-    return listed
+    return list(map(whole_characters, listed))
 
 
 def as_labels(labels: Any, rows: int) -> list[Any]:

@@ -65,7 +65,7 @@ def to_transformers(
     tokenizer: str | None = None,
     overwrite: bool = False,
     classifier_only: bool = False,
-) -> Notes:
+) -> None:
     """A fine-tuned checkpoint becomes a classifier, and any other a masked language model."""
     check_outside([source], dest)
     with new_folder(dest, overwrite, "config.json") as folder:
@@ -85,9 +85,9 @@ def to_transformers(
             model = _roberta(checkpoint, stored, subwords.vocabulary if subwords else stored, notes.classes)
         exported = subwords.for_transformers() if subwords else wrap_for_transformers(from_dictionary(stored), stored)
         exported.model_max_length = notes.classifier_window or pretrained.max_positions(model.config)
+        model.config.nbmlm_cleaning = notes.cleaning
         model.save_pretrained(folder)
         exported.save_pretrained(folder)
-    return notes
 
 
 def _notes(checkpoint: Checkpoint, data: Path | None) -> Notes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,16 @@ from nbmlm_fairseq.errors import NbmlmError
 log = logging.getLogger(__name__)
 
 _LAST = "checkpoint_last.pt"
+_IDENTITY = (
+    "task._name",
+    "task.data",
+    "task.masking",
+    "task.nb_temperature",
+    "task.class_weights",
+    "common.seed",
+    "model.hf_model",
+    "checkpoint.finetune_from_model",
+)
 
 
 @contextmanager
@@ -43,7 +54,8 @@ def starting_checkpoint(root: Any) -> tuple[Checkpoint | None, bool]:
             raise NbmlmError("--restore-file and --finetune-from-model exclude each other. Keep one.")
         path = config.restore_file.replace(".pt", f"{suffix}.pt")  # were it missing, fairseq would only log that
     elif last.exists():
-        path = last
+        _check_same_run(root, checkpoint := Checkpoint(last))
+        return checkpoint, not config.reset_optimizer
     elif config.continue_once:
         path = config.continue_once
     else:
@@ -93,3 +105,25 @@ def log_effective_batch(root: Any) -> None:
     accumulated, processes = root.optimization.update_freq[0], root.distributed_training.distributed_world_size
     factors = f"{size} a batch x {accumulated} accumulated x {processes} processes"
     log.info("An update takes up to %s %s: %s", f"{size * accumulated * processes:,}", unit, factors)
+
+
+def _check_same_run(root: Any, last: Checkpoint) -> None:
+    """fairseq resumes whatever is in --save-dir, so a second experiment would silently be the first one."""
+    saved = last.state.get("cfg") or {}
+    for group, name in (key.split(".") for key in _IDENTITY):
+        before, now = (_setting(config.get(group), name) for config in (saved, root))
+        if None in (before, now) or before == now:
+            continue
+        # The same files may have moved, or be named another way.
+        is_path = name in ("data", "hf_model", "finetune_from_model") and Path(now).exists()
+        if is_path and (not Path(before).exists() or Path(before).samefile(now)):
+            continue
+        raise NbmlmError(
+            f"{last.path} is of a run with {group}.{name}={before}, not {now}. Give this run its own --save-dir "
+            "(checkpoint.save_dir), or name that file in --restore-file to go on with the change."
+        )
+
+
+def _setting(group: Any, name: str) -> Any:
+    value = group.get(name) if isinstance(group, dict) else getattr(group, name, None)
+    return str(value) if isinstance(value, Enum) else value

@@ -28,7 +28,7 @@ def read_vector_model(checkpoint: Checkpoint, threads: int = 0) -> VectorModel:
     return VectorModel(vocabulary, ngrams, keep, settings, threads)
 
 
-def check_same_run(checkpoint: Checkpoint, settings: VectorSettings, documents: int, keep: np.ndarray) -> None:
+def check_same_tables(checkpoint: Checkpoint, settings: VectorSettings, documents: int, keep: np.ndarray) -> None:
     """A row of the tables belongs to one text and one objective, so training can go on only with the same ones."""
     saved = vector_notes(checkpoint)[1]
     shaping = ("dimensions", "similarity", "alpha", "negatives")

@@ -92,20 +92,24 @@ class Tuner:
 
     def _fit(self, joined: np.ndarray) -> tuple[Mix, float]:
         """Minimises the log loss, which also calibrates. A weak prior holds the scales near an even average."""
-        blocks, rows = len(joined), np.arange(len(self._labels))
-        start = np.r_[np.full(blocks, 1 / blocks), np.zeros(self._classes)]
+        # Dev says nothing of a class that it lacks. Left in, that class's bias would sink.
+        present, labels = np.unique(self._labels, return_inverse=True)
+        joined, blocks, rows = joined[..., present], len(joined), np.arange(len(labels))
+        start = np.r_[np.full(blocks, 1 / blocks), np.zeros(len(present))]
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
             log_p = log_softmax(Mix(x[:blocks], x[blocks:]).logits(joined), axis=1)
             errors = np.exp(log_p)
-            errors[rows, self._labels] -= 1
+            errors[rows, labels] -= 1
             errors *= self._weights[:, None]
-            value = -self._weights @ log_p[rows, self._labels] + 0.25 * (x - start) @ (x - start)
+            value = -self._weights @ log_p[rows, labels] + 0.25 * (x - start) @ (x - start)
             return value, np.r_[np.tensordot(joined, errors, 2), errors.sum(axis=0)] + 0.5 * (x - start)
 
-        bounds = [(0, None)] * blocks + [(None, None)] * self._classes
+        bounds = [(0, None)] * blocks + [(None, None)] * len(present)
         x = start if len(rows) < _TOO_FEW else minimize(loss, start, jac=True, bounds=bounds).x
-        return Mix(x[:blocks], x[blocks:]), loss(x)[0]
+        bias = np.zeros(self._classes)
+        bias[present] = x[blocks:]
+        return Mix(x[:blocks], bias), loss(x)[0]
 
     def _scores(self, mix: Mix, joined: np.ndarray) -> Scores:
         return Scores.of(self._labels, mix.logits(joined).argmax(axis=1), self._classes)

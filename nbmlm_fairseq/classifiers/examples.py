@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,8 +37,13 @@ class Examples:
     labels: np.ndarray
     classes: list[str]
     given_dev: int = 0  # how many of the last rows are the user's dev split
-    extra: Sequence[str] = field(default_factory=list)  # texts to adapt on that have no label here
+    unlabeled: Sequence[str] = ()
+    test: Sequence[str] = ()  # the texts alone, and only if they are to be adapted on
     adapt_on: Sequence[str] = ("train", "unlabeled")
+
+    @property
+    def extra(self) -> list[str]:
+        return [*self.unlabeled, *self.test]
 
     def folds(self, seed: int, needs_dev: bool) -> list[Fold]:
         """One fold is a dev split. Several are cross-validation."""

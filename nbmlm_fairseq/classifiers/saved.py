@@ -61,7 +61,7 @@ class Classifier:
                 entries[name] = part.save(folder / name)
             fields = {"format_version": FORMAT_VERSION, "classes": self.classes, "parts": entries}
             fields |= {"bias": self.bias.tolist(), "cleaning": asdict(self.cleaning), "about": self.about}
-            (folder / NAME).write_text(json.dumps(fields, indent=2, default=float) + "\n", encoding="utf-8")
+            (folder / NAME).write_text(json.dumps(fields, indent=2, default=np.generic.item) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Classifier:

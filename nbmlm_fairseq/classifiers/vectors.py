@@ -40,7 +40,7 @@ class Vectors:
 
     def __call__(self, documents: Texts) -> Block:
         vectors = self.embed(documents.texts)
-        return Block("dv", documents.ids, vectors @ self.weights + self.bias, ~vectors.any(axis=1))
+        return Block("dv", documents.ids, vectors @ self.weights + self.bias, ~np.asarray(vectors.any(axis=1)))
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save(folder)
@@ -88,7 +88,7 @@ class VectorPart:
     def _train(self, fold: Fold, main: bool) -> VectorModel:
         examples, settings = self._examples, self._settings
         adapted = [rows for rows, split in zip(fold, ("train", "valid"), strict=True) if split in examples.adapt_on]
-        if not adapted and not examples.extra:  # --adapt-on valid, with every document in the last fit
+        if not sum(map(len, adapted)) and not examples.extra:  # --adapt-on valid, and nothing is held out
             adapted = [fold.fit]
         texts = self._words.take(np.sort(np.concatenate([*adapted, np.arange(len(examples.labels), len(self._words))])))
         vocabulary = NgramVocabulary.build(texts, examples.indexer.words, ORDER)
@@ -97,6 +97,8 @@ class VectorPart:
         trainer = Trainer(items, keep, settings, threads=self._threads)
         if main:
             announce_memory(items, len(vocabulary), settings.dimensions)
+            if len(self._folds) > 1:
+                log.info("After this table, each fold trains one: together, one to five times as long")
         else:  # on a large corpus, all folds together get the epochs of the main table
             affordable = round(SMALL_RUN / trainer.positives)
             trainer.epochs = int(np.clip(affordable, -(-trainer.epochs // len(self._folds)), trainer.epochs))

@@ -43,7 +43,7 @@ def read_options(args: Namespace) -> ReadOptions:
 def add_data(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     add("--train", required=True, metavar="SRC", help="labelled texts: a table, class folders, or .texts and .labels")
-    add("--valid", metavar="SRC", help="default: a stratified fifth of --train, at most 10,000")
+    add("--valid", metavar="SRC", help="default: a fifth of --train, at most 10,000; fit cross-validates small sets")
     add("--test", metavar="SRC")
     add("--unlabeled", nargs="+", action="extend", default=[], metavar="SRC", help="more texts; labels are ignored")
     add("--adapt-on", metavar="SPLITS", help="some of train,valid,test,unlabeled (default: train,unlabeled)")

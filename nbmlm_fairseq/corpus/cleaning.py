@@ -24,3 +24,8 @@ class Cleaning:
         if self.strip_html:
             text = html.unescape(re.sub(" {2,}", " ", _TAG.sub(" ", text)).strip())
         return text
+
+
+def whole_characters(text: str) -> str:
+    """Replaces half an emoji, as in a tweet cut short, which no encoder takes. This needs no flag."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)

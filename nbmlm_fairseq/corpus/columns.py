@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from statistics import fmean
 
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
 from nbmlm_fairseq.errors import NbmlmError
+
+log = logging.getLogger(__name__)
 
 Row = Sequence[str]
 
@@ -46,7 +49,7 @@ def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:
     if options.header is not None:
         return options.header
     first, below = rows[0], list(zip(*rows[1:], strict=True))
-    if not below:
+    if not below or len(first) == 1:
         return names_a_column(first, options)
     categories = [(cell, values) for cell, values in zip(first, below, strict=True) if _is_category(values)]
     if any(cell.strip() and cell in values for cell, values in categories):
@@ -70,6 +73,9 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: 
     text = [
         table.find(flag, "--text-column") for flag in options.text_columns or options.trained_columns * bool(as_trained)
     ]
+    if options.trained_columns and not text and len(table.values) > 1:
+        flags = " ".join(f"--text-column {quoted(column)}" for column in options.trained_columns)
+        log.warning("%s: the model was fitted with %s. If this file has those columns, pass that too", name, flags)
     label = None
     if labelled and options.label_column:
         label = table.find(options.label_column, "--label-column")

@@ -38,15 +38,23 @@ class _Layout:
     quoting: str
     skip: int  # lines above the table
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not empty, with the line on which it starts. All have the first one's width."""
+    def rows(self, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each row, with the line on which it starts. All have the first one's width.
+
+        With ``keep_empty``, empty cells are a row, and so is a blank line between the rows of one column.
+        """
         # The csv module would end a row at a stray carriage return.
         lines = (line.replace("\r", _CARRIAGE_RETURN) for line in islice(self.file.lines(), self.skip, None))
         reader = csv.reader(lines, delimiter=self.delimiter, strict=True, **_QUOTINGS[self.quoting])
         line, width, used = self.skip + 1, 0, 0
+        blank_lines: list[int] = []
         try:
             for row in reader:
-                if any(cell.strip() for cell in row):
+                if keep_empty and width == 1 and not row:
+                    blank_lines.append(line)
+                elif any(cell.strip() for cell in row) or (keep_empty and width and len(row) >= used):
+                    yield from ((number, [""]) for number in blank_lines)
+                    blank_lines.clear()
                     if not width:
                         width, used = len(row), len(_without_empty_tail(row))
                     if len(row) < used or any(row[width:]):
@@ -78,7 +86,9 @@ def read_delimited(
         "no header" if header is None else "" if names_a_column(header, options) else "a header (see --header)",
         columns.description,
     ]
-    rows = enumerate(islice(layout.rows(), 0 if header is None else 1, None), 1)
+    # Where there is nothing but text, an empty row is an empty text. Elsewhere it is a spreadsheet's spacing.
+    only_text = len(columns.text) == len(head[0])
+    rows = enumerate(islice(layout.rows(keep_empty=only_text), 0 if header is None else 1, None), 1)
     documents = (columns.document(row, number, f"{file.name}, line {line}") for number, (line, row) in rows)
     return ", ".join(filter(None, notes)), documents
 
@@ -134,7 +144,10 @@ def _choose_delimiter(head: list[str], usual: str, options: ReadOptions) -> tupl
 
 def starts_with_header(head: list[str], options: ReadOptions) -> bool:
     """Whether a file that is not named as a table begins like one."""
-    return bool(head) and any(_header_width(head[0].replace("\r", " "), d, options) > 1 for d in DELIMITERS)
+    if not head:
+        return False
+    named = options.header or head[0].strip('"') in ("text", *options.text_columns, *options.trained_columns)
+    return named or any(_header_width(head[0].replace("\r", " "), d, options) > 1 for d in DELIMITERS)
 
 
 def _header_width(line: str, delimiter: str, options: ReadOptions) -> int:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from nbmlm_fairseq.corpus.cleaning import whole_characters
 from nbmlm_fairseq.corpus.columns import choose_columns
 from nbmlm_fairseq.corpus.delimited import HEAD
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
 from nbmlm_fairseq.corpus.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError
-
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # half an emoji, as in a tweet cut short
 
 
 def read_json(file: TextFile, options: ReadOptions, labelled: bool) -> tuple[str, Iterator[Document]]:
@@ -54,5 +52,5 @@ def _records(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return value if value.isascii() else _LONE_SURROGATE.sub("\ufffd", value)
+        return whole_characters(value)
     return json.dumps(value) if isinstance(value, bool) else ""

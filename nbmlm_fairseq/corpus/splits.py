@@ -42,8 +42,9 @@ def draw_folds(labels: np.ndarray, digests: np.ndarray, folds: int, seed: int) -
     """Each document's stratified fold. Copies of a text share one. The only text of a class gets -1: it is in none."""
     _, first, text = np.unique(digests, return_index=True, return_inverse=True)
     disputed = np.bincount(text, labels != labels[first][text]) > 0
-    alone = np.bincount(labels[first][~disputed], minlength=labels.max() + 1)[labels[first]] < 2
-    dealt = np.random.default_rng(seed).permutation(text[np.sort(first[~disputed & ~alone])])
+    scarce = np.bincount(labels[first][~disputed], minlength=labels.max() + 1) < 2
+    kept = np.bincount(text, scarce[labels]) > 0
+    dealt = np.random.default_rng(seed).permutation(text[np.sort(first[~kept])])
     dealt = dealt[np.argsort(labels[first][dealt], kind="stable")]
     fold = np.full(len(first), -1)
     fold[dealt] = np.arange(len(dealt)) % folds

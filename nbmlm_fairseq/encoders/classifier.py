@@ -30,6 +30,7 @@ class EncoderClassifier:
         if not any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
             raise NbmlmError(f"{folder} is not a classifier. Fine-tune it first, with `nbmlm fit` or nb_classify.")
         self.classes = [config.id2label[index] for index in range(config.num_labels)]
+        self.cleaning = getattr(config, "nbmlm_cleaning", {})  # what preprocess did to its texts
         self._model = pretrained.load_model(str(folder), config, classifier=True).eval()
         self._model.to("cuda" if torch.cuda.is_available() else "cpu")
         self._subwords = load_subwords(str(folder))

@@ -14,7 +14,7 @@ from omegaconf import II, MISSING
 
 from nbmlm_fairseq.bridge import run, steps
 from nbmlm_fairseq.bridge.checkpoints import Notes, files_of
-from nbmlm_fairseq.bridge.vectors import check_same_run
+from nbmlm_fairseq.bridge.vectors import check_same_tables
 from nbmlm_fairseq.classifiers.probe import probe
 from nbmlm_fairseq.criterions.dv_ngrams_cosine import DvNgramsCriterion
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
@@ -95,7 +95,7 @@ class DvNgramsCosineTask(FairseqTask):
         tables = Tables.zeros(len(items), size, settings.dimensions)
         if start := run.starting_checkpoint(root)[0]:
             start.check_dictionary(self.data.vocabulary)
-            check_same_run(start, settings, len(items), keep)
+            check_same_tables(start, settings, len(items), keep)
         else:
             tables.randomize(settings)
         return tables, keep

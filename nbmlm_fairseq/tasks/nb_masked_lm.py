@@ -60,7 +60,7 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
     def __init__(self, cfg: NbMaskedLMConfig) -> None:
         if cfg.mask_multiple_length != 1 or cfg.mask_stdev:
             raise NbmlmError("nb_masked_lm draws no spans. Leave out --mask-multiple-length and --mask-stdev.")
-        self.paths = [Path(path) for path in utils.split_paths(cfg.data)]
+        self.paths = [Path(cfg.data)] if Path(cfg.data).is_dir() else list(map(Path, utils.split_paths(cfg.data)))
         super().__init__(cfg, DataDirectory(self.paths[0]).require(SUBWORDS))
         for shard in self.paths[1:]:
             if (shard / DICTIONARY).exists():

@@ -87,7 +87,7 @@ class VectorModel:
         self.vocabulary.save(folder / FILE_NAME)
         np.save(folder / "table.npy", self.ngrams)
         np.savez(folder / "inference.npz", keep=self.keep, **self.embed_items.moments._asdict())
-        (folder / SETTINGS_FILE).write_text(json.dumps(asdict(self.settings), indent=2, default=int) + "\n")
+        (folder / SETTINGS_FILE).write_text(json.dumps(asdict(self.settings), indent=2, default=np.generic.item) + "\n")
 
     @classmethod
     def load(cls, folder: Path, threads: int = 0) -> VectorModel:

@@ -18,9 +18,9 @@ SMALL_RUN = 20_000_000  # positives: a few seconds on one thread, which repeats 
 RATES = {"cosine": (0.4, 0.6), "dot": (1.0, 0.5)}  # for documents and n-grams, chosen on IMDB's dev split
 
 
-def default_epochs(positives: float) -> int:
-    """For that many positives an epoch. Dev scores level off by 50 epochs, and sooner where an epoch is long."""
-    return int(np.clip(round(1.3e9 / positives), 10, 50))
+def default_epochs(occurrences: int) -> int:
+    """Dev scores level off by 50 epochs, up to IMDB's 62 million n-grams. A larger corpus gets as many in all."""
+    return int(np.clip(round(3.1e9 / occurrences), 10, 50))
 
 
 class Trainer:
@@ -37,7 +37,7 @@ class Trainer:
             raise NbmlmError("The texts hold no n-grams to train on. Add texts, or lower the minimum count.")
         self.corpus = _corpus(items, self.counts, keep, settings.negatives)
         self.positives = float(self.counts @ keep)  # an epoch
-        self.epochs = epochs or default_epochs(self.positives)
+        self.epochs = epochs or default_epochs(len(items.ids))
         self.threads = threads or (1 if self.epochs * self.positives < SMALL_RUN else cpu_count())
         self.parts = -(-len(items.ids) // PART)
         self._groups: tuple[int, list[np.ndarray]] | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
@@ -16,6 +17,8 @@ from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, median_run
 from nbmlm_fairseq.evaluation.predictions import read_predictions
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Sequence[Path] = ()) -> dict[str, Any]:
@@ -35,6 +38,8 @@ def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Seq
     predicted = {}
     for path, (its_ids, its_labels) in files.items():
         predicted[path] = np.array([index[label] for label in its_labels], int)[align(its_ids, str(path), ids, gold)]
+        if not options.id_column and ids[0] == "1" and tuple(its_ids) != ids:
+            log.warning("%s is not in row order. If it was made with --id-column, pass that here too", path)
         if len(set(truth)) > 1 and not np.isin(predicted[path], truth).any():
             raise NbmlmError(
                 f"{path} has labels such as {quoted(its_labels[0])}, and {gold} has {quoted(labels[0])}: they share "

@@ -14,6 +14,7 @@ import numpy as np
 
 from nbmlm_fairseq.classifiers.examples import Examples, Fold
 from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.progress import duration
 from nbmlm_fairseq.workflows.launch import PACKAGE, hydra_command, run_stage
@@ -38,11 +39,17 @@ class Finetuning:
 
     def run(self, deadline: float | None, threads: int) -> Path:
         """Returns the Transformers folder of the classifier."""
+        from nbmlm_fairseq.bridge.checkpoints import Checkpoint
         from nbmlm_fairseq.bridge.convert import to_transformers
         from nbmlm_fairseq.encoders.pretrained import load_config
 
         stages, encoder = self.stages, self.encoder
         if encoder.endswith(".pt") or Path(encoder).is_file():
+            if Checkpoint(encoder).notes is None:
+                raise NbmlmError(
+                    f"{encoder} does not carry its dictionary. Run `nbmlm convert` on it with --data, and give that "
+                    "folder as the encoder."
+                )
             if not (stages / "encoder").exists():
                 to_transformers(Path(encoder), stages / "encoder")
             encoder = str(stages / "encoder")
@@ -65,13 +72,16 @@ class Finetuning:
             return ({"text": examples.labelled.texts[i], "label": examples.classes[examples.labels[i]]} for i in rows)
 
         files = {"train": labelled(self.fold.fit), "valid": labelled(self.fold.held)}
-        files |= {"unlabeled": ({"text": text} for text in examples.extra)} if examples.extra else {}
+        if examples.unlabeled:
+            files["unlabeled"] = ({"text": text} for text in examples.unlabeled)
+        if examples.test:  # as --test, so that the manifest records them; the true labels are not known here
+            files["test"] = ({"text": text, "label": examples.classes[0]} for text in examples.test)
         for split, records in files.items():
             command += [f"--{split}", str(path := self.stages / f"{split}.jsonl")]
             if not path.exists():
                 with new_file(path) as temporary, open(temporary, "w", encoding="utf-8") as file:
                     file.writelines(json.dumps(record) + "\n" for record in records)
-        adapt_on = ",".join(split for split in files if split in examples.adapt_on or split == "unlabeled")
+        adapt_on = ",".join(split for split in files if split in examples.adapt_on)
         command += ["--adapt-on", adapt_on, "--tokenizer", encoder, "--seed", str(self.seed)]
         return [*command, "--destdir", str(self.stages / "data"), "--overwrite"]
 

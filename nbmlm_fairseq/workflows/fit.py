@@ -78,6 +78,9 @@ def fit(examples: Examples, settings: FitSettings, stages: Path, started: float)
     held = sum(len(fold.held) for fold in folds)
     tuning = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else "the dev split"
     log.info("Tuning on %s, with %s documents", tuning, f"{held:,}")
+    in_dev = set(examples.labels[np.concatenate([fold.held for fold in folds])].tolist())
+    if absent := [quoted(name) for i, name in enumerate(examples.classes) if i not in in_dev and sizes[i] > 1]:
+        log.warning("None of those is of the class %s, so the dev scores say nothing of it", " or ".join(absent[:12]))
     weights = examples.balanced_weights() if settings.balanced else np.ones(len(examples.labels))
     budget = settings.minutes and 60 * settings.minutes
 
@@ -102,7 +105,7 @@ def fit(examples: Examples, settings: FitSettings, stages: Path, started: float)
     about = {
         "settings": asdict(settings),
         "tuned_on": tuning,
-        "test_texts_seen": "test" in examples.adapt_on,
+        "test_texts_seen": "test" in examples.adapt_on and settings.parts != ["bon"],
         "scales": {block: choice.scale for choices in tuned.choices.values() for block, choice in choices.items()},
         "dev": {name: summary(scores) for name, scores in tuned.scores.items()},
     }

@@ -7,6 +7,7 @@ import json
 import logging
 import shutil
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -36,8 +37,9 @@ def fit_files(
     check_folder(out, overwrite, saved.NAME)
     for folder in (out, stages):
         check_outside([source for _, source in sources.by_split()], folder)
+    check_outside(filter(None, [settings.encoder]), stages)
     examples, test_texts, test_labels = _read(sources, settings)
-    _open_stages(stages, _fingerprint(examples, settings))
+    _open_stages(stages, _fingerprint(examples, settings, stages), overwrite)
     try:
         classifier = fit(examples, settings, stages, started)
     except BaseException:
@@ -75,27 +77,47 @@ def _read(sources: Sources, settings: FitSettings) -> tuple[Examples, list[str],
                 bar.update()
         if split == TRAIN:
             names, final_index = classes.finish(source)
-    extra = texts[UNLABELED] + (texts[TEST] if "test" in sources.adapted else [])
+    _warn_of_overlap(texts, sources.adapted)
+    adapted_test = texts[TEST] if "test" in sources.adapted else []
     labelled, indices = Texts(ids, texts[TRAIN] + texts[VALID]), final_index[labels[TRAIN] + labels[VALID]]
-    examples = Examples(labelled, indices, names, len(texts[VALID]), extra, sources.adapted)
+    examples = Examples(labelled, indices, names, len(texts[VALID]), texts[UNLABELED], adapted_test, sources.adapted)
     return examples, texts[TEST], final_index[np.array(labels[TEST], int)]
 
 
-def _fingerprint(examples: Examples, settings: FitSettings) -> str:
-    facts = [asdict(settings), examples.classes, examples.given_dev, examples.adapt_on, examples.labels.tolist()]
+def _warn_of_overlap(texts: list[list[str]], adapted: Sequence[str]) -> None:
+    seen = {"the train split": set(texts[TRAIN])} | (
+        {} if "test" in adapted else {"--unlabeled": set(texts[UNLABELED])}
+    )
+    for split in (VALID, TEST):
+        for place, known in seen.items():
+            if repeated := sum(text in known for text in texts[split]):
+                log.warning(
+                    "%s of the %s texts are in %s too, so they were seen", f"{repeated:,}", SPLITS[split], place
+                )
+
+
+def _fingerprint(examples: Examples, settings: FitSettings, stages: Path) -> str:
+    """Of all that the stages depend on. Their commands name their folder."""
+    facts = [asdict(replace(settings, threads=0)), str(stages), examples.classes, examples.given_dev, examples.adapt_on]
+    encoder = [Path(settings.encoder), *sorted(Path(settings.encoder).glob("*"))] if settings.encoder else []
+    facts += [examples.labels.tolist(), [path.stat().st_mtime_ns for path in encoder if path.is_file()]]
     fingerprint = hashlib.blake2b(json.dumps(facts).encode(), digest_size=16)
     for text in chain(examples.labelled.texts, examples.extra):
         fingerprint.update(text.encode() + b"\0")
     return fingerprint.hexdigest()
 
 
-def _open_stages(folder: Path, fingerprint: str) -> None:
+def _open_stages(folder: Path, fingerprint: str, overwrite: bool) -> None:
     marker = folder / _MARKER
     if marker.is_file() and marker.read_text() == fingerprint:
         log.info("Going on from the stages in %s", folder)
         return
     if marker.is_file():
-        log.warning("The stages in %s are of other data or settings, so they are run again", folder)
+        if not overwrite and len(list(folder.iterdir())) > 1:
+            raise NbmlmError(
+                f"{folder} holds stages of other data or settings. Repeat that command to go on from them, or pass "
+                "--overwrite to start again."
+            )
         shutil.rmtree(folder)
     elif folder.exists():
         raise NbmlmError(f"{folder} is in the way: the stages would go there. Move it, or choose another --out.")

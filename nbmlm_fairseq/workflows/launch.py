@@ -78,5 +78,7 @@ def run_stage(name: str, command: list[str], stages: Path, threads: int = 0) -> 
             raise
     if process.returncode:
         cause = last[-1].partition("error: ")[2] or last[-1]
+        if process.returncode < 0:
+            cause = f"it got signal {-process.returncode}. If memory ran out, choose a smaller encoder"
         raise NbmlmError(f"The stage {name} failed: {cause[:500]} (its log is {log_file})")
     done.touch()
