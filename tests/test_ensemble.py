@@ -10,11 +10,14 @@ from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.classifiers.bag import GRIDS, SMOOTHING, BagPart
-from nbmlm_fairseq.classifiers.blocks import Block, Choice, join
+from nbmlm_fairseq.classifiers.blocks import Block, Choice, concatenate, join
 from nbmlm_fairseq.classifiers.ensemble import Tuner
 from nbmlm_fairseq.classifiers.examples import Examples, Texts
+from nbmlm_fairseq.classifiers.joint import Joint
+from nbmlm_fairseq.classifiers.vectors import VectorPart
 from nbmlm_fairseq.corpus.splits import draw_folds
 from nbmlm_fairseq.tokens.words import split_words
+from nbmlm_fairseq.vectors.settings import VectorSettings
 
 
 def examples_of(texts, labels):
@@ -34,10 +37,12 @@ def test_the_fault_behind_97_42_cannot_be_written():
     def accuracy(logits):
         return np.mean(logits.argmax(axis=1) == labels)
 
-    assert accuracy(first.logits + second.logits) > accuracy(logits) + 0.05
+    assert accuracy(first.values + second.values) > accuracy(logits) + 0.05
     assert accuracy(join([first, second], ids).sum(axis=0)) == accuracy(logits)
-    with pytest.raises(TypeError):
-        join([first, second.logits], ids)
+    np.testing.assert_array_equal(concatenate([first, second], ids).toarray(), np.hstack([logits, logits]))
+    for together in (join, concatenate):
+        with pytest.raises(TypeError):
+            together([first, second.values], ids)
     for bad_ids, message in ((ids[1:], "lacks 1 ids"), (np.r_[ids[:-1], ids[:1]], "repeated")):
         with pytest.raises(NbmlmError, match=message):
             join([first, Block("bon", bad_ids, logits[: len(bad_ids)])], ids)
@@ -71,7 +76,7 @@ def test_the_nb_block_is_logistic_regression_on_log_ratios(texts, labels):
     ratios /= np.sqrt(np.mean(x @ ratios**2))
     model = LogisticRegression(C=GRIDS["nb"][1], solver="liblinear").fit(x.multiply(ratios), y)
     expected = model.decision_function(vectorizer.transform(texts[240:]).multiply(ratios))
-    found = bag(Texts(texts[240:], texts[240:])).logits
+    found = bag(Texts(texts[240:], texts[240:])).values
     np.testing.assert_allclose(found[:, 1] - found[:, 0], expected, atol=0.06)
     assert expected.std() > 0.4
 
@@ -101,3 +106,21 @@ def test_a_class_that_dev_lacks_is_still_predicted(caplog):
     new, dev = np.array(new), new_labels < 2
     classifier = TextClassifier("bon").fit(texts, labels, valid=(new[dev], new_labels[dev]))
     assert np.mean(classifier.predict(new[~dev]) == 2) > 0.8 and "class '2'" in caplog.text
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_fitted_parts_add_up_to_a_regression_on_the_concatenated_blocks(classes):
+    texts, labels = topics(300, 0)
+    examples, ones = examples_of(texts, labels % classes), np.ones(300)
+    parts = {"bon": BagPart(examples, ones, 1)}
+    parts["dv"] = VectorPart(examples, examples.folds(1, True), ones, VectorSettings(32), 1)
+    by_part, found = Joint(examples, parts, ones, 1).fit({"bon": 8, "dv": 2}, examples.everything)
+    for name, part in parts.items():
+        scorer = part.finish(dict.fromkeys(part.blocks, Choice(0, 0.0)), by_part[name])
+        found = found + scorer(examples.labelled).values
+
+    bon, dv = (part.features(examples.everything) for part in parts.values())
+    x = np.hstack([bon.raw.values.toarray() * bon.scaling(1), 0.5 * dv.centred().values * dv.scaling(1)])
+    expected = LogisticRegression(C=8, solver="liblinear").fit(x, examples.labels == 1).decision_function(x)
+    np.testing.assert_allclose(found[:, 1] * (2 if classes == 2 else 1), expected, atol=0.15)
+    assert expected.std() > 1

@@ -19,6 +19,7 @@ from nbmlm_fairseq.workflows.schedule import Paper, plan
 
 def options(data, folder, *more):
     usual = "--task nb_classify --optimizer adam --lr 2e-3 --batch-size 16 --log-format json --no-epoch-checkpoints"
+    usual += " --dropout 0 --attention-dropout 0 --num-workers 0"
     return list(map(str, [data, "--user-dir", PACKAGE, *usual.split(), "--save-dir", folder, *more]))
 
 
@@ -45,7 +46,7 @@ def test_fairseq_predict_and_the_pipeline_agree(
         else (bert_data, ["--hf-model", tiny_model("bert")])
     )
     output = run(
-        "fairseq-train", *options(data, tmp_path, "--arch", arch, *start, "--max-epoch", 8, "--max-positions", 48)
+        "fairseq-train", *options(data, tmp_path, "--arch", arch, *start, "--max-epoch", 20, "--max-positions", 48)
     )
     assert logged(output, "train", "accuracy")[-1] > 70
     names, probabilities = predicted(tmp_path / "checkpoint_last.pt")

@@ -22,11 +22,11 @@ step fairseq-train demo/data --user-dir "$HOME_DIR/nbmlm_fairseq" --task nb_mask
   --optimizer adam --lr 1e-4 --lr-scheduler polynomial_decay --warmup-fraction 0.06 \
   --validate-interval 1000 --save-interval 1000 --validate-interval-updates 10 --no-epoch-checkpoints \
   --distributed-world-size 1 --num-workers 0 --log-format simple --save-dir demo/checkpoints |
-  tee demo/train.log | grep --line-buffered -E '^\$|\| valid \||WARNING|done training'
+  tee demo/train.log | grep --line-buffered -oE '^\$.*|epoch.*valid on.* ppl [0-9.]+|done training.*'
 step "$HOME_DIR/train_scripts/finetune.sh" demo/data demo/checkpoints/checkpoint_last.pt task.max_positions=128 \
   optimization.max_epoch=0 optimization.max_update=80 'optimization.lr=[5e-4]' dataset.num_workers=0 \
   checkpoint.save_dir=demo/checkpoints/classifier |
-  tee demo/finetune.log | grep --line-buffered -E '^\$|\[valid\]|WARNING|done training'
+  tee demo/finetune.log | grep --line-buffered -oE '^\$.*|epoch.* macro_f1 [0-9.]+|done training.*'
 step nbmlm convert demo/checkpoints/classifier/checkpoint_best.pt demo/nb-mlm --overwrite
 
 step nbmlm fit --train "$source" --method dv+bon --minutes 2 --out demo/model --overwrite "${@:2}"

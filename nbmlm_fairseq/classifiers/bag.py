@@ -7,9 +7,8 @@ Beyond two classes, each is scored against the rest.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.classifiers.blocks import Block, Choice, Trials
+from nbmlm_fairseq.classifiers.blocks import Block, Choice, Features, Trials
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
+from nbmlm_fairseq.classifiers.linear import one_against_rest, scored_classes, widened
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
 
@@ -52,8 +52,7 @@ class Bag:
 
     def logits(self, x: sparse.csr_matrix) -> np.ndarray:
         x = x.astype(np.float32)
-        scores = x @ self.plain + (x @ self.normed) / _lengths(x, self.idf)[:, None] + self.bias
-        return np.hstack([-scores / 2, scores / 2]) if scores.shape[1] == 1 else scores
+        return widened(x @ self.plain + (x @ self.normed) / _lengths(x, self.idf)[:, None] + self.bias)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.vocabulary.save(folder / FILE_NAME)
@@ -71,9 +70,12 @@ def _lengths(x: sparse.csr_matrix, weights: np.ndarray) -> np.ndarray:
 
 
 class BagPart:
+    joint_c = 10.0
+
     def __init__(self, examples: Examples, weights: np.ndarray, seed: int) -> None:
         self._labels, self._weights, self._seed = examples.labels, weights, seed
-        self._columns = [1] if len(examples.classes) == 2 else list(range(len(examples.classes)))
+        self._columns = scored_classes(len(examples.classes))
+        self._ids = examples.labelled.ids
         least = 1 if len(examples.words.ids) < 1_000_000 else 2
         while True:
             self._vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, least)
@@ -87,58 +89,60 @@ class BagPart:
         for c in GRIDS[name]:
             yield self._fit(fold.fit, {name: (c, 1.0)}).logits(self._x[fold.held])
 
-    def finish(self, choices: Mapping[str, Choice]) -> Bag:
+    def features(self, fold: Fold) -> Features:
+        counts = self._counts(fold.fit)
+        return Features(Block("bon", self._ids, self._x), counts.unit_ratios)
+
+    def finish(self, choices: Mapping[str, Choice], joint: np.ndarray | None = None) -> Bag:
         used = {name: (GRIDS[name][choice.step], choice.scale) for name, choice in choices.items() if choice.scale}
-        return self._fit(np.arange(len(self._labels)), used)
+        bag = self._fit(np.arange(len(self._labels)), used)
+        return bag if joint is None else replace(bag, plain=(bag.plain + joint).astype(np.float32))
+
+    def _counts(self, rows: np.ndarray) -> _Counts:
+        return _Counts(self._x[rows], self._labels[rows], self._vocabulary.min_count)
 
     def _fit(self, rows: np.ndarray, blocks: Mapping[str, tuple[float, float]]) -> Bag:
         """The sum of some blocks, each with its C and scale. All counts come from ``rows`` alone."""
-        x, labels, weights = self._x[rows], self._labels[rows], self._weights[rows]
-        documents = np.ones(len(rows)) @ x
-        known = documents >= self._vocabulary.min_count
+        counts = self._counts(rows)
+        x, weights = counts.x, self._weights[rows]
         # Each further word of an n-gram halves its weight, or a few rare trigrams would be most of a row's length.
-        idf = known * (1 + np.log((1 + len(rows)) / (1 + documents))) * 2.0 ** (1 - self._vocabulary.orders())
-        plain, normed = np.zeros((2, len(known), len(self._columns)), np.float32)
+        rarity = 1 + np.log((1 + len(rows)) / (1 + counts.documents))
+        idf = counts.known * rarity * 2.0 ** (1 - self._vocabulary.orders())
+        plain, normed = np.zeros((2, len(idf), len(self._columns)), np.float32)
         bias = np.zeros(len(self._columns))
-        for column, label in enumerate(self._columns):
-            members = labels == label
-            ratios = _log_ratios(members @ x, documents, known)
-            for name, (c, scale) in blocks.items():
+        for name, (c, scale) in blocks.items():
+            if name == "idf":
+                unit_rows = sparse.csr_matrix(
+                    (np.repeat(1 / _lengths(x, idf), np.diff(x.indptr)), x.indices, x.indptr), x.shape
+                )
+            for column, label in enumerate(self._columns):
                 if name == "bayes":  # its logits grow with a text's length, so they are brought to a common size
-                    plain[:, column] += scale * ratios / np.sqrt(max(x.nnz / len(rows), 1))
+                    plain[:, column] += scale * counts.ratios(label) / np.sqrt(max(x.nnz / len(rows), 1))
                     continue
-                features = ratios if name == "nb" else idf
-                lengths = _lengths(x, features)
-                divisors = np.full(len(rows), np.sqrt(np.mean(lengths**2))) if name == "nb" else lengths
-                coefficients, intercept = self._regress(x, features, divisors, members, weights, c)
-                if name == "nb":
-                    plain[:, column] += scale * coefficients * features / divisors[0]
-                else:
-                    normed[:, column] += scale * coefficients * features
+                features, scaling, target = (
+                    (x, counts.unit_ratios(label), plain) if name == "nb" else (unit_rows, idf, normed)
+                )
+                found, intercept = one_against_rest(features, scaling, counts.labels == label, weights, c, self._seed)
+                target[:, column] += scale * found
                 bias[column] += scale * intercept
         return Bag(self._vocabulary, plain, normed, idf.astype(np.float32), bias)
 
-    def _regress(
-        self,
-        x: sparse.csr_matrix,
-        features: np.ndarray,
-        divisors: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        c: float,
-    ) -> tuple[np.ndarray, float]:
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import LogisticRegression
 
-        values = features[x.indices] / np.repeat(divisors, np.diff(x.indptr))
-        model = LogisticRegression(C=c, solver="liblinear", dual=True, tol=0.3, random_state=self._seed % 2**32)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            model.fit(sparse.csr_matrix((values, x.indices, x.indptr), x.shape), y, weights)
-        return model.coef_[0], model.intercept_[0]
+class _Counts:
+    """How many of some documents hold each n-gram."""
 
+    def __init__(self, x: sparse.csr_matrix, labels: np.ndarray, least: int) -> None:
+        self.x, self.labels = x, labels
+        self.documents = np.ones(len(labels)) @ x
+        self.known = self.documents >= least
 
-def _log_ratios(inside: np.ndarray, documents: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """``log P(u | class) - log P(u | the rest)``, from the number of documents that hold each n-gram."""
-    p, q = inside + SMOOTHING, documents - inside + SMOOTHING
-    return known * np.log(p / q * (q @ known + 1e-9) / (p @ known + 1e-9))
+    def ratios(self, label: int) -> np.ndarray:
+        """``log P(u | class) - log P(u | the rest)``."""
+        inside = (self.labels == label) @ self.x
+        p, q = inside + SMOOTHING, self.documents - inside + SMOOTHING
+        return self.known * np.log(p / q * (q @ self.known + 1e-9) / (p @ self.known + 1e-9))
+
+    def unit_ratios(self, label: int) -> np.ndarray:
+        """Scaled so that the weighted rows have a mean length of 1."""
+        ratios = self.ratios(label)
+        return ratios / (np.sqrt(self.documents @ ratios**2 / len(self.labels)) or 1.0)

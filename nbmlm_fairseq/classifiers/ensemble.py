@@ -1,14 +1,16 @@
 """Chooses each block's C and scale on held-out documents.
 
-The model is linear in the concatenated blocks, as in the second paper, but each block's weights are fitted apart.
-Features that were made with labels look better on their own training rows than on new ones, so one joint fit would
-trust them too much. The scales see held-out rows alone.
+Each part is first fitted alone. Several are also fitted jointly, as in the second paper. But features that were made
+with labels look better on their own training rows than on new ones, and a joint fit can trust them too much. So it is
+one more block among the parts' own, and the scales that mix them all see held-out rows alone.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,6 +18,7 @@ from scipy.special import log_softmax
 
 from nbmlm_fairseq.classifiers.blocks import Block, Choice, Part, Trials, join
 from nbmlm_fairseq.classifiers.examples import Examples, Fold
+from nbmlm_fairseq.classifiers.joint import Joint
 from nbmlm_fairseq.classifiers.linear import until_worse
 from nbmlm_fairseq.evaluation.metrics import Scores
 from nbmlm_fairseq.progress import progress
@@ -38,6 +41,8 @@ class Mix:
 @dataclass(frozen=True, eq=False)
 class Tuned:
     choices: dict[str, dict[str, Choice]]  # by part, by block
+    joint_cs: dict[str, float]  # by part
+    joint_scale: float
     bias: np.ndarray
     scores: dict[str, Scores]  # on the held-out documents: the baseline, each part, and last the whole
 
@@ -51,14 +56,16 @@ class Tuner:
         self._classes = len(examples.classes)
         self._log_prior = np.log(np.bincount(examples.labels) / np.bincount(examples.labels, weights))
 
-    def tune(self, parts: Mapping[str, Part]) -> Tuned:
+    def tune(self, parts: Mapping[str, Part], joint: Joint | None = None) -> Tuned:
         names = [(part, block) for part in parts for block in parts[part].blocks]
         steps, blocks = zip(*(self._choose_c(block, parts[part].blocks[block]) for part, block in names), strict=True)
-        joined = join(blocks, self._ids)
-        mixes = {part: self._mix(joined, np.array([owner == part for owner, _ in names])) for part in parts}
+        joint_cs, joint_block = self._choose_joint(joint) if joint else ({}, None)
+        joined = join([*blocks, *filter(None, [joint_block])], self._ids)
+        owners = np.array([part for part, _ in names] + [""] * bool(joint))
+        mixes = {part: self._mix(joined, owners == part) for part in parts}
         whole = max(mixes.values(), key=lambda mix: self._value(mix, joined))
         if len(parts) > 1:  # never worse on dev than its best part: move toward that part until it is not
-            best, together = whole, self._mix(joined, np.ones(len(names), bool))
+            best, together = whole, self._mix(joined, np.ones(len(owners), bool))
             path = (together.toward(best, share) for share in np.linspace(0, 1, 11))
             whole = next(mix for mix in path if self._value(mix, joined) >= self._value(best, joined))
             mixes["+".join(parts)] = whole
@@ -67,9 +74,28 @@ class Tuner:
         scores = {"majority class": Scores.of(self._labels, np.full_like(self._labels, commonest), self._classes)}
         scores |= {name: self._scores(mix, joined) for name, mix in mixes.items()}
         choices: dict[str, dict[str, Choice]] = {part: {} for part in parts}
-        for (part, block), step, scale in zip(names, steps, whole.scales.tolist(), strict=True):
+        for (part, block), step, scale in zip(names, steps, whole.scales.tolist(), strict=False):
             choices[part][block] = Choice(step, scale)
-        return Tuned(choices, whole.bias, scores)
+        return Tuned(choices, joint_cs, float(whole.scales[-1]) if joint else 0.0, whole.bias, scores)
+
+    def _choose_joint(self, joint: Joint) -> tuple[dict[str, float], Block]:
+        """Moves one part's C at a time, for as long as that helps."""
+        with progress("Fitting the parts jointly", "trials") as bar:
+
+            def trial(cs: dict[str, float]) -> tuple[float, dict[str, float], Block]:
+                held = [joint.held_out(cs, fold) for fold in self._folds]
+                block = Block("joint", [id_ for b in held for id_ in b.ids], np.concatenate([b.values for b in held]))
+                bar.update()
+                return self._fit(join([block], self._ids))[1], cs, block
+
+            best = trial(joint.start)
+            for name in joint.start:
+                start = best
+                for factor in (4, 1 / 4):
+                    if best is start:
+                        moves = (trial({**start[1], name: start[1][name] * factor**n}) for n in (1, 2))
+                        best = until_worse(chain([start], moves), itemgetter(0))
+        return best[1:]
 
     def _choose_c(self, name: str, trials: Trials) -> tuple[int, Block]:
         ids = [id_ for fold in self._folds for id_ in self._examples.held_ids(fold)]

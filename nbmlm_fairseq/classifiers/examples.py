@@ -24,8 +24,9 @@ class Texts(NamedTuple):
     texts: Sequence[str]
 
 
-class Fold(NamedTuple):
-    """Rows of the labelled documents."""
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Rows of the labelled documents. Parts keep what they made for a fold under the fold itself."""
 
     fit: np.ndarray
     held: np.ndarray
@@ -67,6 +68,11 @@ class Examples:
     def balanced_weights(self) -> np.ndarray:
         """By row. Every class weighs the same in all."""
         return (len(self.labels) / len(self.classes) / np.bincount(self.labels))[self.labels]
+
+    @cached_property
+    def everything(self) -> Fold:
+        """For the last fit."""
+        return Fold(np.arange(len(self.labels)), np.empty(0, np.int64))
 
     @cached_property
     def indexer(self) -> WordIndexer:

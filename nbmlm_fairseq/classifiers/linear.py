@@ -1,16 +1,15 @@
-"""Logistic regression over document vectors, with C chosen on dev."""
+"""Logistic regression over dense vectors, and over sparse features one class at a time."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
 from scipy.special import log_softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 C_GRID = tuple(10 ** (power / 2) for power in range(-4, 7))  # the paper's 0.01 to 1,000
 Candidate = TypeVar("Candidate")
@@ -43,12 +42,9 @@ def heads(
     features = features - centre
     length = float(np.linalg.norm(features)) / len(features) ** 0.5 or 1.0
     features /= length
-    model = LogisticRegression(warm_start=True, max_iter=300, tol=1e-5)
+    model = _regression(warm_start=True, max_iter=300, tol=1e-5)
     for c in grid:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            model.set_params(C=c).fit(features, labels, weights)
+        _fit_quietly(model.set_params(C=c), features, labels, weights)
         matrix, bias = model.coef_.T / length, model.intercept_.copy()
         if len(bias) == 1:
             matrix, bias = np.hstack([0 * matrix, matrix]), np.append(0, bias)
@@ -74,3 +70,39 @@ def fit_head(features: np.ndarray, labels: np.ndarray, dev_features: np.ndarray,
 
 def refit_head(head: LinearHead, features: np.ndarray, labels: np.ndarray) -> LinearHead:
     return next(heads(features, labels, grid=[head.c]))
+
+
+def scored_classes(classes: int) -> list[int]:
+    """Those that get a column of weights. Of two, the second stands for both."""
+    return [1] if classes == 2 else list(range(classes))
+
+
+def widened(scores: np.ndarray) -> np.ndarray:
+    """From a column for each scored class to one for each class."""
+    return np.concatenate([-scores / 2, scores / 2], axis=-1) if scores.shape[-1] == 1 else scores
+
+
+def one_against_rest(
+    x: sparse.csr_matrix, scaling: np.ndarray, members: np.ndarray, weights: np.ndarray, c: float, seed: int
+) -> tuple[np.ndarray, float]:
+    """Fits on ``x * scaling``. Returns the weights for ``x`` itself, and the bias."""
+    model = _regression(C=c, solver="liblinear", dual=True, tol=0.3, random_state=seed % 2**32)
+    _fit_quietly(
+        model, sparse.csr_matrix((x.data * scaling[x.indices], x.indices, x.indptr), x.shape), members, weights
+    )
+    return model.coef_[0] * scaling, model.intercept_[0]
+
+
+def _regression(**options: Any) -> Any:
+    from sklearn.linear_model import LogisticRegression  # takes a second, which prediction is spared
+
+    return LogisticRegression(**options)
+
+
+def _fit_quietly(model: Any, *data: Any) -> None:
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        model.fit(*data)

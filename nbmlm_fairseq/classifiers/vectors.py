@@ -6,14 +6,15 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.blocks import Block, Choice, Trials
+from nbmlm_fairseq.classifiers.blocks import Block, Choice, Features, Trials
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
-from nbmlm_fairseq.classifiers.linear import C_GRID, heads
+from nbmlm_fairseq.classifiers.linear import C_GRID, heads, widened
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -59,6 +60,8 @@ class VectorPart:
     ``stage`` is a folder that keeps the main table over an interruption. ``deadline`` is on ``time.monotonic``'s clock.
     """
 
+    joint_c = 1.0
+
     def __init__(
         self,
         examples: Examples,
@@ -73,12 +76,12 @@ class VectorPart:
         self._words = Ragged.concatenate([examples.words, examples.indexer.encode(examples.extra)])
         self._folds, self._deadline = folds, deadline
         self._tables_left = 1 if len(folds) == 1 else 2 * len(folds)  # in time, the main one counts as all folds
-        self._everything = Fold(np.arange(len(examples.labels)), np.empty(0, np.int64))
+        self._features: dict[Fold, Features] = {}
         if stage and stage.exists():
             log.info("Using the vectors that were trained before the interruption")
             self._main = VectorModel.load(stage, threads)
         else:
-            self._main = self._train(folds[0] if len(folds) == 1 else self._everything, main=True)
+            self._main = self._train(folds[0] if len(folds) == 1 else examples.everything, main=True)
             if stage:
                 with new_folder(stage, False, SETTINGS_FILE) as folder:
                     self._main.save(folder)
@@ -87,7 +90,11 @@ class VectorPart:
 
     def _train(self, fold: Fold, main: bool) -> VectorModel:
         examples, settings = self._examples, self._settings
-        adapted = [rows for rows, split in zip(fold, ("train", "valid"), strict=True) if split in examples.adapt_on]
+        adapted = [
+            rows
+            for rows, split in zip((fold.fit, fold.held), ("train", "valid"), strict=True)
+            if split in examples.adapt_on
+        ]
         if not sum(map(len, adapted)) and not examples.extra:  # --adapt-on valid, and nothing is held out
             adapted = [fold.fit]
         texts = self._words.take(np.sort(np.concatenate([*adapted, np.arange(len(examples.labels), len(self._words))])))
@@ -112,18 +119,29 @@ class VectorPart:
         scores = importance(items, self._examples.labels[rows], size, SUBSAMPLING).scores
         return self._settings.keep_probabilities(scores, size)
 
+    @cached_property
+    def _final(self) -> VectorModel:
+        """The main table, with the sub-sampling weights of all labels."""
+        rows = self._examples.everything.fit
+        return self._main.with_keep(self._keep(self._items, rows, len(self._main.vocabulary)))
+
+    def features(self, fold: Fold) -> Features:
+        if fold not in self._features:
+            if len(self._folds) > 1 and len(fold.held):
+                model = self._train(fold, main=False)
+                vectors = model.embed_items(model.vocabulary.transform(self._examples.words))
+            else:
+                vectors = (self._main if len(fold.held) else self._final).embed_items(self._items)
+            self._features[fold] = Features.dense(Block("dv", self._examples.labelled.ids, vectors), fold.fit)
+        return self._features[fold]
+
     def _trials(self, fold: Fold) -> Iterator[np.ndarray]:
-        if len(self._folds) == 1:
-            vectors = self._main.embed_items(self._items)
-        else:
-            model = self._train(fold, main=False)
-            vectors = model.embed_items(model.vocabulary.transform(self._examples.words))
-            del model
+        vectors = self.features(fold).raw.values
         for head in heads(vectors[fold.fit], self._examples.labels[fold.fit], self._weights[fold.fit], _GRID):
             yield vectors[fold.held] @ head.weights + head.bias
 
-    def finish(self, choices: Mapping[str, Choice]) -> Vectors:
-        choice, rows = choices["dv"], self._everything.fit
-        model = self._main.with_keep(self._keep(self._items, rows, len(self._main.vocabulary)))
-        head = next(heads(model.embed_items(self._items), self._examples.labels, self._weights, [_GRID[choice.step]]))
-        return Vectors(model, choice.scale * head.weights.astype(np.float64), choice.scale * head.bias)
+    def finish(self, choices: Mapping[str, Choice], joint: np.ndarray | None = None) -> Vectors:
+        choice, vectors = choices["dv"], self.features(self._examples.everything).raw.values
+        head = next(heads(vectors, self._examples.labels, self._weights, [_GRID[choice.step]]))
+        weights = choice.scale * head.weights.astype(np.float64) + (0 if joint is None else widened(joint))
+        return Vectors(self._final, weights, choice.scale * head.bias)

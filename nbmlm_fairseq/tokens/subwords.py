@@ -119,7 +119,11 @@ class _Pretrained(Subwords):
         self._tokenizer.save_pretrained(folder)
 
     def for_transformers(self) -> Any:
-        return self._tokenizer
+        specials = self.vocabulary.specials
+        if self._tokenizer("").input_ids == [specials.bos, specials.eos]:
+            return self._tokenizer
+        # Our samples have both end tokens, which this tokenizer would not add.
+        return wrap_for_transformers(self._backend.from_str(self._backend.to_str()), self.vocabulary)
 
 
 class _SentencePiece(Subwords):

@@ -37,8 +37,8 @@ class Finetuning:
     seed: int
     stages: Path
 
-    def run(self, deadline: float | None, threads: int) -> Path:
-        """Returns the Transformers folder of the classifier."""
+    def run(self, deadline: float | None, threads: int, in_ensemble: bool) -> Path:
+        """Returns the Transformers folder of the classifier. An ensemble will also run it over all labelled texts."""
         from nbmlm_fairseq.bridge.checkpoints import Checkpoint
         from nbmlm_fairseq.bridge.convert import to_transformers
         from nbmlm_fairseq.encoders.pretrained import load_config
@@ -58,7 +58,7 @@ class Finetuning:
         run_stage("preprocess", self._preprocess_command(encoder), stages)
         if not (commands := stages / "commands.json").exists():  # a resumed run must keep its schedule
             with new_file(commands) as temporary:
-                temporary.write_text(json.dumps(self._training_commands(encoder, deadline), indent=2))
+                temporary.write_text(json.dumps(self._training_commands(encoder, deadline, in_ensemble), indent=2))
         for name, command in json.loads(commands.read_text()).items():
             run_stage(name, command, stages, threads)
         if not (stages / "classifier").exists():
@@ -85,14 +85,16 @@ class Finetuning:
         command += ["--adapt-on", adapt_on, "--tokenizer", encoder, "--seed", str(self.seed)]
         return [*command, "--destdir", str(self.stages / "data"), "--overwrite"]
 
-    def _training_commands(self, encoder: str, deadline: float | None) -> dict[str, list[str]]:
+    def _training_commands(self, encoder: str, deadline: float | None, in_ensemble: bool) -> dict[str, list[str]]:
         from nbmlm_fairseq.encoders.speed import measure_speed
 
         data = DataDirectory(self.stages / "data")
-        sizes, (train, dev) = data.items("train").sizes, map(len, self.fold)
+        sizes, (train, dev) = data.items("train").sizes, (len(self.fold.fit), len(self.fold.held))
         log.info("Timing %s", self.encoder)
         speed = measure_speed(encoder, np.concatenate([sizes, data.labelled("train")[0].sizes]))
-        seconds = None if deadline is None else deadline - time.monotonic()
+        seconds = (
+            None if deadline is None else deadline - time.monotonic() - in_ensemble * (train + dev) * speed.predict
+        )
         adapt, finetune = plan(speed, _paper(), len(sizes), train, dev, seconds)
         log.info("On %s, with %d documents a batch:", speed.device, speed.batch)
         for name, run in (("adapting", adapt), ("fine-tuning", finetune)):

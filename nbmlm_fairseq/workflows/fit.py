@@ -14,6 +14,7 @@ from nbmlm_fairseq.classifiers.bag import BagPart
 from nbmlm_fairseq.classifiers.blocks import Part
 from nbmlm_fairseq.classifiers.ensemble import Tuner
 from nbmlm_fairseq.classifiers.examples import Examples
+from nbmlm_fairseq.classifiers.joint import MOST_CLASSES, Joint
 from nbmlm_fairseq.classifiers.saved import SCORERS, Classifier
 from nbmlm_fairseq.classifiers.transformer import TransformerPart
 from nbmlm_fairseq.classifiers.vectors import VectorPart
@@ -89,7 +90,7 @@ def fit(examples: Examples, settings: FitSettings, stages: Path, started: float)
         deadline = budget and started + budget * (1 - _VECTOR_SHARE * ("dv" in settings.parts))
         encoder = str(settings.encoder or DEFAULT_ENCODER)
         finetuning = Finetuning(examples, folds[0], encoder, settings.metric, settings.balanced, settings.seed, stages)
-        parts["nb-mlm"] = TransformerPart(examples, finetuning.run(deadline, settings.threads))
+        parts["nb-mlm"] = TransformerPart(examples, finetuning.run(deadline, settings.threads, len(settings.parts) > 1))
     if "bon" in settings.parts:
         log.info("Counting n-grams")
         parts["bon"] = BagPart(examples, weights, settings.seed)
@@ -99,19 +100,27 @@ def fit(examples: Examples, settings: FitSettings, stages: Path, started: float)
 
     parts = {name: parts[name] for name in settings.parts}
     log.info("Choosing C and the blocks' scales")
-    tuned = Tuner(examples, folds, weights, settings.metric).tune(parts)
+    joint = None
+    if len(parts) > 1 and len(examples.classes) <= MOST_CLASSES:
+        joint = Joint(examples, parts, weights, settings.seed)
+    tuned = Tuner(examples, folds, weights, settings.metric).tune(parts, joint)
     log.info("Fitting on all %s labels", f"{len(examples.labels):,}")
-    scorers = {name: part.finish(tuned.choices[name]) for name, part in parts.items()}
+    more, bias = {}, tuned.bias
+    if joint and tuned.joint_scale:
+        by_part, joint_bias = joint.fit(tuned.joint_cs, examples.everything)
+        more, bias = {name: tuned.joint_scale * w for name, w in by_part.items()}, bias + tuned.joint_scale * joint_bias
+    scorers = {name: part.finish(tuned.choices[name], more.get(name)) for name, part in parts.items()}
     about = {
         "settings": asdict(settings),
         "tuned_on": tuning,
         "test_texts_seen": "test" in examples.adapt_on and settings.parts != ["bon"],
         "scales": {block: choice.scale for choices in tuned.choices.values() for block, choice in choices.items()},
+        "joint": {"scale": tuned.joint_scale, "C": tuned.joint_cs},
         "dev": {name: summary(scores) for name, scores in tuned.scores.items()},
     }
     if budget and (spent := time.monotonic() - started) > 1.2 * budget:
         log.warning("That took %.1f minutes: start-up, reading and tuning cannot be cut to the budget", spent / 60)
-    return Classifier(examples.classes, scorers, tuned.bias, about=about)
+    return Classifier(examples.classes, scorers, bias, about=about)
 
 
 def summary(scores: Scores) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def write_weights(
     if not result.scores.any():
         most = int(result.docs[~vocabulary.is_special].max(initial=0))
         cause = (
-            f"no token is in {result.min_df:,} or more of the {len(items):,} training documents. Add some, or lower --min-df"
+            f"no token is in {result.min_df:,} of the {len(items):,} training documents. Add some, or lower --min-df"
             if 0 < most < result.min_df
             else "no token tells the classes apart. Check the text and label columns, or lower --min-df"
         )
