@@ -1,4 +1,4 @@
-"""NB-MLM from pretrained weights on IMDB, through each of fairseq's launchers. It prints each command and its losses."""
+"""NB-MLM from pretrained weights on IMDB, through each of fairseq's launchers. Prints each command and its losses."""
 
 import json
 import shlex
@@ -33,7 +33,8 @@ if not (CACHE / "roberta.pt").exists():
     measure("nbmlm", "convert", "FacebookAI/roberta-base", "roberta.pt")
 each_launcher(
     imdb_directory("imdb-roberta").name,
-    "--arch roberta_base --finetune-from-model roberta.pt --lr 1e-5 --max-update 3 --max-valid-steps 15 --log-interval 1",
+    "--arch roberta_base --finetune-from-model roberta.pt --lr 1e-5 --max-update 3 --max-valid-steps 15"
+    " --log-interval 1",
     "checkpoint.finetune_from_model=roberta.pt optimization.lr=[1e-5] optimization.max_update=3"
     " dataset.max_valid_steps=15 common.log_interval=1",
     batch=2,

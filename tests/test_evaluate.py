@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import nbmlm, refusal, write_csv
+from helpers import nbmlm, refusal, run, write_csv
 from scipy.stats import binomtest
 from sklearn import metrics
 
@@ -79,3 +79,9 @@ def test_cells_that_look_like_formulas_stay_text_and_come_back(tmp_path):
     ]
     (tmp_path / "run.csv").write_text(text.getvalue())
     assert read_predictions(tmp_path / "run.csv") == (ids, classes)
+
+
+def test_labels_are_printed_under_an_ascii_locale(tmp_path):
+    gold = write_csv(tmp_path / "gold.csv", [("a", "très bien"), ("b", "nul")])
+    path = write_csv(tmp_path / "run.csv", [(1, "très bien"), (2, "nul")], ("id", "label"))
+    assert "très bien" in run("nbmlm", "evaluate", path, "--gold", gold, PYTHONIOENCODING="ascii")

@@ -21,6 +21,7 @@ def counter(order):
     ("text", "words"),
     [
         ('It\'s "GOOD",<br />really\x85(so-so)!', 'it\'s " good " , really ( so-so ) !'),
+        ("don’t\xa0go", "don't go"),
         ("这部电影很好。OK", "这 部 电 影 很 好 。 ok"),
         ("Очень хорошо! बहुत अच्छा।", "очень хорошо ! बहुत अच्छा ।"),
     ],

@@ -21,7 +21,7 @@ def clean_label(label: str) -> str:
 
 def label_key(label: str) -> str:
     """Labels with the same key are one class: ``Pos`` and ``pos``, ``1`` and ``1.0``."""
-    return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", " ".join(label.casefold().split()))
+    return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFKC", label).casefold().split()))
 
 
 def show_counts(counts: Counter[str], most: int = 12) -> str:

@@ -50,7 +50,7 @@ def read_predictions(path: Path) -> tuple[list[str], list[str]]:
     ids, labels = [], []
     try:
         next(reader)
-        for row in filter(any, reader):
+        for row in (row for row in reader if "".join(row).strip()):
             if len(row) != len(header) or not row[header.index("label")].strip():
                 raise csv.Error
             ids.append(_as_written(row[header.index("id")].strip()))

@@ -32,7 +32,7 @@ def split_words(text: str) -> list[str]:
     """Lower-cased words and punctuation marks. In scripts written without spaces, a character is a word."""
     text = _LINE_BREAK.sub(" ", text.lower())
     if not text.isascii():
-        text = _INVISIBLE_BREAK.sub(" ", unicodedata.normalize("NFC", text))
+        text = _INVISIBLE_BREAK.sub(" ", unicodedata.normalize("NFC", text)).replace("\u2019", "'")
         text = " ".join(_WORD_BY_ITSELF.split(text))
     for mark in _PUNCTUATION:
         text = text.replace(mark, f" {mark} ")
