@@ -1,8 +1,12 @@
-"""NB-MLM from pretrained weights on IMDB, through each of fairseq's launchers. Prints each command and its losses."""
+"""NB-MLM from pretrained weights on IMDB, through each of fairseq's launchers. Usage: adaptation.py [roberta] [small]
+
+It prints each command and its losses.
+"""
 
 import json
 import shlex
 import shutil
+import sys
 
 from common import CACHE, ROOT, imdb_directory, measure
 
@@ -29,21 +33,24 @@ def each_launcher(data, flags, overrides, batch):
     run(f"{TORCHRUN} {train} --batch-size {batch // 2} --distributed-world-size 2 --distributed-backend gloo")
 
 
-if not (CACHE / "roberta.pt").exists():
-    measure("nbmlm", "convert", "FacebookAI/roberta-base", "roberta.pt")
-each_launcher(
-    imdb_directory("imdb-roberta").name,
-    "--arch roberta_base --finetune-from-model roberta.pt --lr 1e-5 --max-update 3 --max-valid-steps 15"
-    " --log-interval 1",
-    "checkpoint.finetune_from_model=roberta.pt optimization.lr=[1e-5] optimization.max_update=3"
-    " dataset.max_valid_steps=15 common.log_interval=1",
-    batch=2,
-)
-each_launcher(
-    imdb_directory("imdb-bert", "--tokenizer", SMALL).name,
-    f"--arch hf_encoder --hf-model {SMALL} --tokens-per-sample 128 --lr 3e-4 --max-update 300"
-    " --validate-interval-updates 100",
-    f"model.hf_model={SMALL} task.tokens_per_sample=128 optimization.lr=[3e-4] optimization.max_update=300"
-    " dataset.validate_interval_updates=100 common.log_interval=100",
-    batch=8,
-)
+models = sys.argv[1:] or ["roberta", "small"]
+if "roberta" in models:
+    if not (CACHE / "roberta.pt").exists():
+        measure("nbmlm", "convert", "FacebookAI/roberta-base", "roberta.pt")
+    each_launcher(
+        imdb_directory("imdb-roberta").name,
+        "--arch roberta_base --finetune-from-model roberta.pt --lr 1e-5 --max-update 3 --max-valid-steps 15"
+        " --log-interval 1",
+        "checkpoint.finetune_from_model=roberta.pt optimization.lr=[1e-5] optimization.max_update=3"
+        " dataset.max_valid_steps=15 common.log_interval=1",
+        batch=2,
+    )
+if "small" in models:
+    each_launcher(
+        imdb_directory("imdb-bert", "--tokenizer", SMALL).name,
+        f"--arch hf_encoder --hf-model {SMALL} --tokens-per-sample 128 --lr 3e-4 --lr-scheduler polynomial_decay"
+        " --warmup-fraction 0.06 --max-update 300 --validate-interval-updates 100",
+        f"model.hf_model={SMALL} task.tokens_per_sample=128 optimization.lr=[3e-4] optimization.max_update=300"
+        " dataset.validate_interval_updates=100 common.log_interval=100",
+        batch=8,
+    )

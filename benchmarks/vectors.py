@@ -22,17 +22,19 @@ NONE = "task.subsampling=none"
 RUNS = {
     **{f"nb-seed{seed}": [f"common.seed={seed}"] for seed in (1, 2, 3)},
     "none": [NONE],
-    "unseen": [],
+    "unseen-test": [],
+    "unseen-dev-test": [],
     "dot": ["model.similarity=dot"],
     **{f"nb-{epochs}": [f"optimization.max_epoch={epochs}"] for epochs in (2, 5, 15)},
-    **{f"none-{epochs}": [NONE, f"optimization.max_epoch={epochs}"] for epochs in (1, 2, 6)},
+    **{f"none-{epochs}": [NONE, f"optimization.max_epoch={epochs}"] for epochs in (1, 2, 6, 21)},
 }
+ADAPT_ON = {"unseen-test": "train,valid,unlabeled", "unseen-dev-test": "train,unlabeled"}
 RESULTS = CACHE / "vectors.json"
 
 
 def run(name):
-    if name == "unseen":
-        folder = imdb_directory("imdb-ngrams-unseen", "--ngrams", 3, "--adapt-on", "train,unlabeled")
+    if name in ADAPT_ON:
+        folder = imdb_directory(f"imdb-ngrams-{name}", "--ngrams", 3, "--adapt-on", ADAPT_ON[name])
     else:
         folder = imdb_directory("imdb-ngrams", "--ngrams", 3)
     shutil.rmtree(CACHE / "checkpoints/dv", ignore_errors=True)
@@ -44,7 +46,7 @@ def run(name):
     head = fit_head(*train, *dev)
     refitted = refit_head(head, *map(np.concatenate, zip(train, dev, strict=True)))
     reused = {}
-    if name != "unseen":  # the rows that training left, in place of inferred vectors
+    if name not in ADAPT_ON:  # the rows that training left, in place of inferred vectors
         table, data = checkpoint.weights["documents"].numpy(), DataDirectory(folder)
         rows = [
             table[[record["adapt_item"] for record in data.documents(split)]] for split in ("train", "valid", "test")
@@ -65,7 +67,7 @@ def run(name):
 def plot(results):
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()
-    for pattern, label, colour in ((r"nb-(\d+|seed1)", "NB sub-sampling", "#2a6fb0"), ("none.*", "none", "#8a8f98")):
+    for pattern, label, colour in ((r"nb-(\d+|seed1)", "NB sub-sampling", "#2a6fb0"), (r"none-\d+", "none", "#8a8f98")):
         points = sorted((r["seconds"], r["dev"]) for name, r in results.items() if re.fullmatch(pattern, name))
         axes.plot(*zip(*points, strict=True), "o-", label=label, color=colour)
     axes.set(xlabel="seconds, for the whole training command", ylabel="IMDB dev accuracy, %", xlim=(0, None))
