@@ -49,7 +49,7 @@ class Tables:
 
 
 def in_gigabytes(size: int) -> str:
-    return f"{size / 1e9:.2f} GB"
+    return f"{size / 1e9:.2f} GB" if size >= 1e7 else "under 0.01 GB"
 
 
 def announce_memory(items: Ragged, ngrams: int, dimensions: int) -> None:
