@@ -86,8 +86,9 @@ class BagPart:
         self.blocks: Mapping[str, Trials] = {name: partial(self._trials, name) for name in GRIDS}
 
     def _trials(self, name: str, fold: Fold) -> Iterator[np.ndarray]:
+        counts, weights, held = self._counts(fold.fit), self._weights[fold.fit], self._x[fold.held]
         for c in GRIDS[name]:
-            yield self._fit(fold.fit, {name: (c, 1.0)}).logits(self._x[fold.held])
+            yield self._fit(counts, weights, {name: (c, 1.0)}).logits(held)
 
     def features(self, fold: Fold) -> Features:
         counts = self._counts(fold.fit)
@@ -95,18 +96,17 @@ class BagPart:
 
     def finish(self, choices: Mapping[str, Choice], joint: np.ndarray | None = None) -> Bag:
         used = {name: (GRIDS[name][choice.step], choice.scale) for name, choice in choices.items() if choice.scale}
-        bag = self._fit(np.arange(len(self._labels)), used)
+        bag = self._fit(self._counts(np.arange(len(self._labels))), self._weights, used)
         return bag if joint is None else replace(bag, plain=(bag.plain + joint).astype(np.float32))
 
     def _counts(self, rows: np.ndarray) -> _Counts:
         return _Counts(self._x[rows], self._labels[rows], self._vocabulary.min_count)
 
-    def _fit(self, rows: np.ndarray, blocks: Mapping[str, tuple[float, float]]) -> Bag:
-        """The sum of some blocks, each with its C and scale. All counts come from ``rows`` alone."""
-        counts = self._counts(rows)
-        x, weights = counts.x, self._weights[rows]
+    def _fit(self, counts: _Counts, weights: np.ndarray, blocks: Mapping[str, tuple[float, float]]) -> Bag:
+        """The sum of some blocks, each with its C and scale. It sees the counted documents alone."""
+        x, size = counts.x, len(weights)
         # Each further word of an n-gram halves its weight, or a few rare trigrams would be most of a row's length.
-        rarity = 1 + np.log((1 + len(rows)) / (1 + counts.documents))
+        rarity = 1 + np.log((1 + size) / (1 + counts.documents))
         idf = counts.known * rarity * 2.0 ** (1 - self._vocabulary.orders())
         plain, normed = np.zeros((2, len(idf), len(self._columns)), np.float32)
         bias = np.zeros(len(self._columns))
@@ -117,7 +117,7 @@ class BagPart:
                 )
             for column, label in enumerate(self._columns):
                 if name == "bayes":  # its logits grow with a text's length, so they are brought to a common size
-                    plain[:, column] += scale * counts.ratios(label) / np.sqrt(max(x.nnz / len(rows), 1))
+                    plain[:, column] += scale * counts.ratios(label) / np.sqrt(max(x.nnz / size, 1))
                     continue
                 features, scaling, target = (
                     (x, counts.unit_ratios(label), plain) if name == "nb" else (unit_rows, idf, normed)

@@ -10,7 +10,6 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -54,7 +53,7 @@ def run_stage(name: str, command: list[str], stages: Path, threads: int = 0) -> 
         raise NbmlmError(f"{command[0]} is not on the PATH. Activate the environment that it was installed in.")
     environment = {"PYTHONWARNINGS": "ignore::UserWarning", **os.environ}
     environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
-    last: deque[str] = deque([""], maxlen=3)
+    last = ""
     with (
         open(log_file, "a", encoding="utf-8") as file,
         subprocess.Popen(
@@ -70,14 +69,15 @@ def run_stage(name: str, command: list[str], stages: Path, threads: int = 0) -> 
         try:
             for line in process.stdout or ():
                 print(line, end="", file=file, flush=True)
-                last += [line.strip()] * bool(line.strip() and "HYDRA_FULL_ERROR" not in line)
+                if line.strip() and "HYDRA_FULL_ERROR" not in line:
+                    last = line.strip()
                 if found := _PROGRESS.search(line):
                     log.info("  %s", ", ".join(_SHOWN.findall(found[1])).replace("valid on", "dev"))
         except BaseException:
             process.terminate()
             raise
     if process.returncode:
-        cause = last[-1].partition("error: ")[2] or last[-1]
+        cause = last.partition("error: ")[2] or last
         if process.returncode < 0:
             cause = f"it got signal {-process.returncode}. If memory ran out, choose a smaller encoder"
         raise NbmlmError(f"The stage {name} failed: {cause[:500]} (its log is {log_file})")

@@ -97,9 +97,9 @@ def _open_embedder(path: Path) -> tuple[Callable[[list[str]], np.ndarray], Seque
 
 
 def _check_source(source: str, out: Path | None) -> None:
-    if out and out.resolve() == locate(source).resolve():
+    path = locate(source)
+    if out and out.resolve() == path.resolve():
         raise NbmlmError(f"--out {out} would replace the texts. Choose another name.")
-    locate(source)
 
 
 def _batches(
