@@ -1,7 +1,19 @@
 """Tiny tokenizers and models, built from the embedded sample, so that most tests need no network."""
 
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # two test processes share the cores
+
 import pytest
 from helpers import SAMPLE, nbmlm, sample_rows
+
+
+def pytest_runtest_setup(item):
+    if needed := max((max(mark.args, default=1) for mark in item.iter_markers("gpu")), default=0):
+        import torch
+
+        if torch.cuda.device_count() < needed:
+            pytest.skip("needs a CUDA GPU" if needed == 1 else f"needs {needed} CUDA GPUs")
 
 
 @pytest.fixture(scope="session")

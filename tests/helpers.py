@@ -19,7 +19,9 @@ ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "nbmlm_fairseq"
 SAMPLE = PACKAGE / "sample" / "reviews.csv"
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-ENVIRONMENT |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+ENVIRONMENT |= {"OMP_NUM_THREADS": "1"}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def sample_rows():
@@ -68,11 +70,11 @@ def refusal(*args):
     return result.err.splitlines()[-1]
 
 
-def run(*command, cwd=None, ok=True, stdin="", **environment):
+def run(*command, cwd=None, ok=True, stdin="", gpu=False, **environment):
     done = subprocess.run(
         list(map(str, command)),
         cwd=cwd,
-        env=ENVIRONMENT | environment,
+        env=ENVIRONMENT | ({} if gpu else NO_GPU) | environment,
         input=stdin,
         text=True,
         capture_output=True,
@@ -81,6 +83,10 @@ def run(*command, cwd=None, ok=True, stdin="", **environment):
     output = done.stdout + done.stderr
     assert (done.returncode == 0) == ok, output[-9000:]
     return output
+
+
+def torchrun(processes):
+    return ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", processes, "--no-python"]
 
 
 def masked_lm_options(data, *options):

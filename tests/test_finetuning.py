@@ -157,7 +157,7 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(roberta_check
 
 
 def test_schedules_are_the_papers_or_fit_the_budget():
-    speed, paper = Speed("", 16, 768, 512, 0.004, 0.003, 0.001, None), Paper(1024, 1e-4, 32, 1e-5, 4)
+    speed, paper = Speed("", 16, 768, 512, 0.004, 0.003, 0.001), Paper(1024, 1e-4, 32, 1e-5, 4)
     adapt, tune = plan(speed, paper, 100_000, 20_000, 5000, None)
     assert (adapt.accumulated, adapt.rate, round(adapt.epochs), tune.updates, tune.rate) == (64, 1e-4, 20, 2500, 1e-5)
     for seconds in (200, 600, 3000):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import PACKAGE, ROOT, logged, masked_lm_options, nbmlm, run, train_refusal, weights_of
+from helpers import PACKAGE, ROOT, logged, masked_lm_options, nbmlm, run, torchrun, train_refusal, weights_of
 from omegaconf import OmegaConf
 
 from nbmlm_fairseq.bridge.checkpoints import Checkpoint
@@ -31,16 +31,7 @@ def test_a_run_stopped_mid_epoch_ends_with_the_weights_of_an_unbroken_one(robert
 
 def test_two_processes_train_and_resume(roberta_data, roberta_checkpoint, tmp_path):
     """One rank runs out of batches first."""
-    launch = [
-        "torchrun",
-        "--standalone",
-        "--local-addr",
-        "127.0.0.1",
-        "--nproc-per-node",
-        2,
-        "--no-python",
-        "fairseq-train",
-    ]
+    launch = [*torchrun(2), "fairseq-train"]
     launch += masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
     launch += [*DECAY, "--batch-size", 24, "--distributed-world-size", 2, "--distributed-backend", "gloo"]
     run(*launch, "--save-dir", tmp_path, "--max-update", 3)

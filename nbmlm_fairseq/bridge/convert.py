@@ -14,6 +14,7 @@ from nbmlm_fairseq.bridge.checkpoints import Checkpoint, Notes, files_of
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.encoders import pretrained, roberta
+from nbmlm_fairseq.encoders.families import ROBERTA_TYPES
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import check_outside, new_file, new_folder
 from nbmlm_fairseq.tokens.rebuilt import from_dictionary
@@ -29,7 +30,7 @@ def to_fairseq(source: str, dest: Path, overwrite: bool = False) -> None:
     """Writes a checkpoint for ``--arch roberta_base --finetune-from-model``."""
     with new_file(dest, overwrite) as temporary, tempfile.TemporaryDirectory() as folder:
         config = pretrained.load_config(source)
-        if config.model_type not in pretrained.ROBERTA_TYPES or config.hidden_act != "gelu":
+        if config.model_type not in ROBERTA_TYPES or config.hidden_act != "gelu":
             raise NbmlmError(
                 f"{source} is not a RoBERTa-family model, so fairseq's RoBERTa cannot hold it. It needs no "
                 f"converting: train it with --arch hf_encoder --hf-model {source}."

@@ -24,6 +24,18 @@ def spans_of(items: Ragged, break_mode: str, window: int) -> np.ndarray:
     return _get_slice_indices_fast(items.sizes, break_mode, window - 1, 1).reshape(-1, 2)  # one place is for <s>
 
 
+def in_slices(batch: dict[str, Any], tokens: int) -> list[dict[str, Any]]:
+    """Even slices of a batch's rows, of about that many tokens at most."""
+    count = min(batch["nsentences"], -(-batch["ntokens"] // tokens))
+    columns = batch["id"], batch["net_input"]["src_tokens"], batch["net_input"]["src_lengths"], batch["target"]
+    return [_sample(*parts) for parts in zip(*(column.tensor_split(count) for column in columns), strict=True)]
+
+
+def _sample(ids: torch.Tensor, tokens: torch.Tensor, lengths: torch.Tensor, targets: torch.Tensor) -> dict[str, Any]:
+    inputs = {"src_tokens": tokens, "src_lengths": lengths}
+    return {"id": ids, "net_input": inputs, "target": targets, "nsentences": len(ids), "ntokens": int(lengths.sum())}
+
+
 class Masked(NamedTuple):
     number: int
     ids: np.ndarray
@@ -57,17 +69,8 @@ class ByLength(FairseqDataset):
         return order[np.argsort(self.sizes[order], kind="stable")]
 
     def _batch(self, numbers: list[int], inputs: list[np.ndarray], targets: np.ndarray) -> dict[str, Any]:
-        lengths = list(map(len, inputs))
-        return {
-            "id": torch.tensor(numbers),
-            "net_input": {
-                "src_tokens": torch.from_numpy(padded(inputs, self.pad)),
-                "src_lengths": torch.tensor(lengths),
-            },
-            "target": torch.from_numpy(targets),
-            "nsentences": len(inputs),
-            "ntokens": sum(lengths),
-        }
+        tokens, lengths = torch.from_numpy(padded(inputs, self.pad)), torch.tensor(list(map(len, inputs)))
+        return _sample(torch.tensor(numbers), tokens, lengths, torch.from_numpy(targets))
 
 
 class MaskedDataset(ByLength):

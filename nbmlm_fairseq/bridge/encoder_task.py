@@ -12,17 +12,23 @@ from typing import Any
 import numpy as np
 from fairseq.tasks import FairseqTask
 from omegaconf import OmegaConf
+from torch.nn import Embedding
 
 from nbmlm_fairseq.bridge import repairs, run
+from nbmlm_fairseq.bridge.adam import use_fused_adam
 from nbmlm_fairseq.bridge.checkpoints import Notes, files_of
-from nbmlm_fairseq.bridge.datasets import ByLength
+from nbmlm_fairseq.bridge.datasets import ByLength, in_slices
 from nbmlm_fairseq.bridge.dictionary import VocabularyDictionary
+from nbmlm_fairseq.bridge.roberta import speed_up
 from nbmlm_fairseq.bridge.starting import check_start
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
+from nbmlm_fairseq.encoders.memory import reuse_memory
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
+
+_STATES_AT_ONCE = 1 << 20  # tokens times the model's width
 
 
 class EncoderTask(FairseqTask):
@@ -63,9 +69,12 @@ class EncoderTask(FairseqTask):
             self._check_start(cfg)
         model = FairseqTask.build_model(self, cfg, from_checkpoint)
         repairs.drop_unused_copies(model)
+        speed_up(model)
         if cfg._name == "hf_encoder":
             self.encoder_config = json.loads(model.model.config.to_json_string(use_diff=False))
         self.fit_to_model(model)
+        width = next(module for module in model.modules() if isinstance(module, Embedding)).embedding_dim
+        self._tokens_at_once = _STATES_AT_ONCE // width
         if training:
             self._complete_config()
         return model
@@ -103,8 +112,20 @@ class EncoderTask(FairseqTask):
             )
 
         run.adapt_to_cpu(root)
+        use_fused_adam(root)
         run.fit_schedule(root, lambda epoch: batches((epoch - 1) % self.shards), self.cfg.warmup_fraction)
         run.log_effective_batch(root)
+
+    def begin_epoch(self, epoch: int, model: Any) -> None:
+        reuse_memory()  # not before, or what loading a checkpoint takes would be kept too
+
+    def train_step(self, sample: dict[str, Any], model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
+        """On a CPU a large batch is no faster than its slices, which take less memory and stay in the cache."""
+        slices = in_slices(sample, self._tokens_at_once) if sample["target"].is_cpu else [sample]
+        losses, sizes, outputs = zip(
+            *(FairseqTask.train_step(self, part, model, *args, **kwargs) for part in slices), strict=True
+        )
+        return sum(losses), sum(sizes), {key: sum(output[key] for output in outputs) for key in outputs[0]}
 
     def is_training(self, split: str) -> bool:
         return split == ("train" if self.root is None else self.root.dataset.train_subset)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import shutil
 import warnings
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from fairseq import options
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
@@ -18,13 +20,14 @@ from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from nbmlm_fairseq.bridge.checkpoints import allow_fairseq_classes
 from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
 
-_stock_copy = PathManager.copy
+_stock_copy, _stock_parse = PathManager.copy, options.parse_args_and_arch
 
 
 def apply() -> None:
     allow_fairseq_classes()  # torch now loads with weights_only, which refuses a Namespace
     distributed_utils._broadcast_object_slow = _broadcast_object  # ... and what ranks send each other on resume
     PathManager.copy = staticmethod(_copy_whole)
+    options.parse_args_and_arch = _parse_without_tpu
     # Stock --sample-break-mode eos uses np.compat, which NumPy 2 removed.
     if not hasattr(np, "compat"):
         vars(np)["compat"] = SimpleNamespace(long=int)
@@ -37,6 +40,15 @@ def _broadcast_object(obj: Any, src_rank: int, group: Any, dist_device: torch.de
     box = [obj]
     torch.distributed.broadcast_object_list(box, src_rank, group, dist_device)
     return box[0]
+
+
+def _parse_without_tpu(*args: Any, **kwargs: Any) -> Any:
+    """``--bf16`` implies ``--tpu``, though GPUs and newer CPUs have it too."""
+    parsed = _stock_parse(*args, **kwargs)
+    namespace = parsed[0] if isinstance(parsed, tuple) else parsed
+    if namespace.bf16 and importlib.util.find_spec("torch_xla") is None:
+        namespace.tpu = False
+    return parsed
 
 
 def _copy_whole(src_path: str, dst_path: str, overwrite: bool = False) -> bool:

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from fairseq.data import FairseqDataset, iterators
 from omegaconf import OmegaConf
 
+from nbmlm_fairseq.bridge.processes import in_any_process
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.vectors.tables import in_gigabytes
 
@@ -38,17 +40,30 @@ class Parts(FairseqDataset):
 
     def in_order(self, epoch: int) -> iterators.EpochBatchIterator:
         batches = np.arange(self.parts)[:, None]
+        # Not sharded: every process takes its share of every part.
         return iterators.EpochBatchIterator(self, self.collater, batches, epoch=epoch, disable_shuffling=True)
 
 
-def use_one_cpu_process(root: Any) -> None:
+def choose_backend(root: Any, asked: str, threads: int) -> str:
+    """The kernel runs in one process on a CPU, and torch anywhere."""
+    several = root.distributed_training.distributed_world_size > 1
+    if asked not in ("auto", "kernel", "torch"):
+        raise NbmlmError(f"There is no back end {asked!r}. Choose auto, kernel or torch.")
+    if asked == "kernel" and several:
+        raise NbmlmError("The kernel runs in one process. Use --threads, or leave out --backend.")
+    on_gpu = torch.cuda.is_available() and not root.common.cpu and not threads
+    backend = asked if asked != "auto" else "torch" if several or on_gpu else "kernel"
+    root.common.cpu = root.common.cpu or backend == "kernel"
+    return backend
+
+
+def leave_steps_to_the_task(root: Any) -> None:
     """Also gives fairseq the optimiser that it insists on, and which has nothing to do."""
-    if root.distributed_training.distributed_world_size > 1:
-        raise NbmlmError("dv_ngrams_cosine runs in one process. Set --distributed-world-size 1, and use --threads.")
+    root.distributed_training.ddp_backend = "legacy_ddp"  # the other one would send the tables at every update
+    root.checkpoint.load_checkpoint_on_all_dp_ranks = True
     if list(root.optimization.lr) not in _LEFT_AS_IS:
         log.warning("--lr has no effect: the kernel has its own rates, which fall to zero at --max-epoch")
     root.optimization.lr = [1.0]
-    root.common.cpu = True
     for precision in ("fp16", "memory_efficient_fp16", "bf16", "memory_efficient_bf16", "amp"):
         root.common[precision] = False
     root.optimizer = OmegaConf.create({"_name": "sgd", "lr": [1.0], "momentum": 0.0, "weight_decay": 0.0})
@@ -83,7 +98,7 @@ class SaveClock:
             root.checkpoint.no_epoch_checkpoints = True
 
     def end_epoch(self, last: bool) -> None:
-        due = time.monotonic() - self._since >= self._seconds
+        due = in_any_process(time.monotonic() - self._since >= self._seconds)
         for group, name, given in self._intervals:
             group[name] = 1 if last else _NEVER if self._timed and given == 1 and not due else given
         if due:

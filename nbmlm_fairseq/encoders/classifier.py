@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.windows import first_window, padded
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.subwords import load_subwords
 
-_TOKENS_AT_ONCE = 4096
+_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}  # on a CPU, malloc keeps tensors of that size between batches
 
 
 class Output(NamedTuple):
@@ -34,6 +35,7 @@ class EncoderClassifier:
         self._model = pretrained.load_model(str(folder), config, classifier=True).eval()
         self._model.to("cuda" if torch.cuda.is_available() else "cpu")
         self._subwords = load_subwords(str(folder))
+        self._encoder = Encoder(self._model, self._subwords.vocabulary.specials.pad)
         self._window = min(self._subwords.for_transformers().model_max_length, pretrained.max_positions(config))
 
     @torch.inference_mode()
@@ -48,10 +50,9 @@ class EncoderClassifier:
         taken: list[torch.Tensor] = []
         hook = last.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0]))
         with hook, progress("Running the transformer", "documents", len(samples)) as bar:
-            for rows in _batches(np.array(list(map(len, samples)))):
+            for rows in _batches(np.array(list(map(len, samples))), _TOKENS_AT_ONCE[model.device.type]):
                 tokens = torch.from_numpy(padded([samples[row] for row in rows], specials.pad)).to(model.device)
-                output = model(input_ids=tokens, attention_mask=tokens.ne(specials.pad).long())
-                logits[rows], features[rows] = output.logits.cpu().numpy(), taken.pop().cpu().numpy()
+                logits[rows], features[rows] = self._encoder.classify(tokens).cpu().numpy(), taken.pop().cpu().numpy()
                 bar.update(len(rows))
         is_text = ~self._subwords.vocabulary.is_special
         return Output(logits, features, np.array([not is_text[item].any() for item in items], bool))
@@ -61,9 +62,9 @@ class EncoderClassifier:
         self._subwords.save(folder)
 
 
-def _batches(sizes: np.ndarray) -> Iterator[np.ndarray]:
+def _batches(sizes: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
     """Rows of like length, the longest first."""
     order = np.argsort(-sizes, kind="stable")
     while len(order):
-        rows, order = np.split(order, [max(1, _TOKENS_AT_ONCE // sizes[order[0]])])
+        rows, order = np.split(order, [max(1, tokens // sizes[order[0]])])
         yield rows

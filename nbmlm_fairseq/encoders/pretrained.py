@@ -1,38 +1,16 @@
-"""Models from Transformers. A masked one computes the vocabulary projection at the targets only."""
+"""Loading and configuring models from Transformers."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import torch
-
+from nbmlm_fairseq.encoders.families import FAMILIES
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.hub import from_pretrained
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Family:
-    head: tuple[str, ...]  # the modules that take hidden states to logits, in order
-    dropout: str = "hidden_dropout_prob"
-    attention_dropout: str = "attention_probs_dropout_prob"
-    positions_follow_padding: bool = False
-
-
-_ROBERTA = Family(("lm_head",), positions_follow_padding=True)
-ROBERTA_TYPES = ("roberta", "xlm-roberta", "camembert")
-FAMILIES = {
-    "bert": Family(("cls",)),
-    **dict.fromkeys(ROBERTA_TYPES, _ROBERTA),
-    "distilbert": Family(
-        ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector"), "dropout", "attention_dropout"
-    ),
-    "modernbert": Family(("head", "decoder"), "mlp_dropout", "attention_dropout"),
-}
 
 
 def load_config(name: str) -> Any:
@@ -85,11 +63,4 @@ def is_head(model: Any, name: str) -> bool:
 
 
 def max_positions(config: Any) -> int:
-    skipped = config.pad_token_id + 1 if FAMILIES[config.model_type].positions_follow_padding else 0
-    return config.max_position_embeddings - skipped
-
-
-def logits(model: Any, hidden: torch.Tensor) -> torch.Tensor:
-    for name in FAMILIES[model.config.model_type].head:
-        hidden = getattr(model, name)(hidden)
-    return hidden
+    return config.max_position_embeddings - FAMILIES[config.model_type].first_position(config)

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from nbmlm_fairseq.encoders.families import BERT_LAYER
+
 Weights = Mapping[str, torch.Tensor]
 
 _BODY = "encoder.sentence_encoder."
@@ -15,16 +17,10 @@ TOKENS, POSITIONS = f"{_BODY}embed_tokens.weight", f"{_BODY}embed_positions.weig
 OUTPUT, OUTPUT_BIAS = "encoder.lm_head.weight", "encoder.lm_head.bias"
 UNUSED_COPIES = tuple(f"{part}_{kind}" for part in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias"))
 _TYPES = "roberta.embeddings.token_type_embeddings.weight"
-_LAYER = {
-    "self_attn.q_proj": "attention.self.query",
-    "self_attn.k_proj": "attention.self.key",
-    "self_attn.v_proj": "attention.self.value",
-    "self_attn.out_proj": "attention.output.dense",
-    "self_attn_layer_norm": "attention.output.LayerNorm",
-    "fc1": "intermediate.dense",
-    "fc2": "output.dense",
-    "final_layer_norm": "output.LayerNorm",
-}
+LAYER = (  # in the order of BERT_LAYER
+    *(f"self_attn.{name}_proj" for name in ("q", "k", "v", "out")),
+    *("self_attn_layer_norm", "fc1", "fc2", "final_layer_norm"),
+)
 
 
 def _names(layers: int) -> Iterator[tuple[str, str]]:
@@ -37,7 +33,8 @@ def _names(layers: int) -> Iterator[tuple[str, str]]:
     modules = {f"{_BODY}layernorm_embedding": "roberta.embeddings.LayerNorm"}
     modules |= {f"encoder.lm_head.{name}": f"lm_head.{name}" for name in ("dense", "layer_norm")}
     for i in range(layers):
-        modules |= {f"{_BODY}layers.{i}.{a}": f"roberta.encoder.layer.{i}.{b}" for a, b in _LAYER.items()}
+        for ours, theirs in zip(LAYER, BERT_LAYER, strict=True):
+            modules[f"{_BODY}layers.{i}.{ours}"] = f"roberta.encoder.layer.{i}.{theirs}"
     for ours, theirs in modules.items():
         for kind in ("weight", "bias"):
             yield f"{ours}.{kind}", f"{theirs}.{kind}"

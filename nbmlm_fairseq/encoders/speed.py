@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.body import first_positions
+from nbmlm_fairseq.encoders.families import Encoder
+from nbmlm_fairseq.encoders.loss import token_loss
 from nbmlm_fairseq.errors import NbmlmError
 
-_LOOP = 1.15  # fairseq's passes over the gradients, and the data
+_LOOP = 1.05  # fairseq's bookkeeping, and the data
 
 
 @dataclass(frozen=True)
@@ -24,25 +26,21 @@ class Speed:
     adapt: float  # seconds a document
     finetune: float
     predict: float
-    attention_dropout: float | None  # where it is not the paper's
 
 
 def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     """``sizes`` are the documents' lengths in tokens."""
     config = pretrained.load_config(name)
     window, cuda = min(512, pretrained.max_positions(config)), torch.cuda.is_available()
-    # On a CPU, dropout inside attention rules out the fused kernel, and takes most of the time.
-    attention_dropout = None if cuda else 0.0
-    pretrained.set_dropout(config, None, attention_dropout)
     model = pretrained.load_model(name, config).to("cuda" if cuda else "cpu")
-    optimizer = torch.optim.AdamW(model.parameters(), 0.0, foreach=False)
+    encoder, optimizer = Encoder(model, pad=-1), torch.optim.AdamW(model.parameters(), 0.0, fused=True)
 
     def step(batch: int, length: int, kind: str) -> float:
         tokens = torch.randint(10, config.vocab_size, (batch, length), device=model.device)
         start = time.perf_counter()
         model.train(kind != "predict")
         with torch.autocast("cuda", torch.float16, enabled=cuda), torch.set_grad_enabled(kind != "predict"):
-            loss = _loss(model, tokens, masked=kind == "adapt")
+            loss = _loss(encoder, tokens, masked=kind == "adapt")
         if kind != "predict":
             loss.backward()
             optimizer.step()
@@ -68,15 +66,12 @@ def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     model.cpu()
     optimizer.state.clear()
     torch.cuda.empty_cache()
-    return Speed(
-        device, batch, config.hidden_size, window, _LOOP * seconds[0], _LOOP * seconds[1], seconds[2], attention_dropout
-    )
+    return Speed(device, batch, config.hidden_size, window, _LOOP * seconds[0], _LOOP * seconds[1], seconds[2])
 
 
-def _loss(model: Any, tokens: torch.Tensor, masked: bool) -> torch.Tensor:
-    hidden = model.base_model(input_ids=tokens, attention_mask=torch.ones_like(tokens))[0]
+def _loss(encoder: Encoder, tokens: torch.Tensor, masked: bool) -> torch.Tensor:
     if not masked:
-        return hidden[:, 0].float().square().mean()
-    targets = slice(0, max(1, round(0.15 * tokens.shape[1])))
-    logits = pretrained.logits(model, hidden[:, targets].flatten(0, 1))
-    return torch.nn.functional.cross_entropy(logits.float(), tokens[:, targets].flatten())
+        return encoder.projection(encoder.masked_states(tokens, first_positions(tokens))).float().square().mean()
+    wanted = (torch.arange(tokens.shape[1], device=tokens.device) < 0.15 * tokens.shape[1]).expand_as(tokens)
+    projection = encoder.projection
+    return token_loss(encoder.masked_states(tokens, wanted), projection.weight, projection.bias, tokens[wanted])

@@ -9,6 +9,8 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
 
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.families import Encoder
+from nbmlm_fairseq.encoders.loss import token_loss
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.subwords import load_subwords
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
@@ -28,7 +30,7 @@ class HfEncoderConfig(FairseqDataclass):
 class HfEncoder(BaseFairseqModel):
     def __init__(self, model: Any, pad: int, max_positions: Optional[int]) -> None:
         super().__init__()
-        self.model, self.pad = model, pad
+        self.model, self.pad, self._encoder = model, pad, Encoder(model, pad)
         self._max_positions = min(filter(None, (max_positions, pretrained.max_positions(model.config))))
 
     @classmethod
@@ -57,13 +59,20 @@ class HfEncoder(BaseFairseqModel):
         src_tokens: torch.Tensor,
         masked_tokens: Optional[torch.Tensor] = None,
         classification_head_name: Optional[str] = None,
+        targets: Optional[torch.Tensor] = None,
         **_: Any,
     ) -> tuple[torch.Tensor, dict[str, Any]]:
-        inputs = {"input_ids": src_tokens, "attention_mask": src_tokens.ne(self.pad).long()}
+        """Logits, or with ``targets`` the summed loss."""
         if classification_head_name:
-            return self.model(**inputs).logits, {}
-        hidden = self.model.base_model(**inputs)[0]
-        return pretrained.logits(self.model, hidden if masked_tokens is None else hidden[masked_tokens]), {}
+            return self._encoder.classify(src_tokens), {}
+        projection = self._encoder.projection
+        if targets is not None:
+            wanted = targets.ne(self.pad)
+            states = self._encoder.masked_states(src_tokens, wanted)
+            return token_loss(states, projection.weight, projection.bias, targets[wanted]), {}
+        if masked_tokens is not None:
+            return projection(self._encoder.masked_states(src_tokens, masked_tokens.expand_as(src_tokens))), {}
+        return self.model(input_ids=src_tokens, attention_mask=src_tokens.ne(self.pad).long()).logits, {}
 
     def upgrade_state_dict_named(self, state_dict: dict[str, torch.Tensor], name: str) -> None:
         """Lets a classifier start from a masked model: another task's head is dropped, and ours starts fresh."""

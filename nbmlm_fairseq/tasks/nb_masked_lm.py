@@ -17,6 +17,8 @@ from fairseq.tasks.masked_lm import MaskedLMConfig, MaskedLMTask
 from nbmlm_fairseq.bridge import run
 from nbmlm_fairseq.bridge.datasets import MaskedDataset, spans_of
 from nbmlm_fairseq.bridge.encoder_task import EncoderTask
+from nbmlm_fairseq.bridge.roberta import FastRoberta
+from nbmlm_fairseq.criterions.masked_lm import MaskedLmLoss
 from nbmlm_fairseq.datadir import binarized
 from nbmlm_fairseq.datadir.dictionary import read_dictionary
 from nbmlm_fairseq.datadir.directory import DICTIONARY, DataDirectory
@@ -25,6 +27,7 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
 from nbmlm_fairseq.masking.schemes import DEFAULT_TEMPERATURE, make_scheme, uniform
 from nbmlm_fairseq.masking.windows import LONG_DOCUMENTS, WINDOW, Windows
+from nbmlm_fairseq.models.hf_encoder import HfEncoder
 from nbmlm_fairseq.tokens.spelling import Spelling
 
 log = logging.getLogger(__name__)
@@ -56,6 +59,7 @@ class NbMaskedLMConfig(MaskedLMConfig):
 @register_task("nb_masked_lm", dataclass=NbMaskedLMConfig)
 class NbMaskedLMTask(EncoderTask, MaskedLMTask):
     cfg: NbMaskedLMConfig
+    _model_takes_targets = False
 
     def __init__(self, cfg: NbMaskedLMConfig) -> None:
         if cfg.mask_multiple_length != 1 or cfg.mask_stdev:
@@ -70,6 +74,7 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
         self.rates = MaskRates(cfg.mask_prob, cfg.random_token_prob, cfg.leave_unmasked_prob)
 
     def fit_to_model(self, model: Any) -> None:
+        self._model_takes_targets = isinstance(model, FastRoberta | HfEncoder)
         if self.cfg.tokens_per_sample > (model.max_positions() or np.inf):
             raise NbmlmError(f"The model takes {model.max_positions()} tokens. Lower --tokens-per-sample to that.")
 
@@ -77,6 +82,8 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
     def build_criterion(self, cfg: Any) -> Any:
         if getattr(cfg, "_name", None) == "cross_entropy":  # fairseq's default
             raise NbmlmError("nb_masked_lm needs --criterion masked_lm.")
+        if getattr(cfg, "_name", None) == "masked_lm" and self._model_takes_targets and not cfg.tpu:
+            return MaskedLmLoss(cfg, self)
         return super().build_criterion(cfg)
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> MaskedDataset:

@@ -120,7 +120,7 @@ class Finetuning:
                 "optimization.max_epoch": 0,
                 "optimization.max_update": run.updates,
                 "checkpoint.save_dir": self.stages / folder,
-            } | ({} if speed.attention_dropout is None else {"model.attention_dropout": speed.attention_dropout})
+            }
 
         adapting = shared(adapt, "adapt") | {
             "model.hf_model": Path(encoder),
