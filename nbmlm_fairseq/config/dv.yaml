@@ -33,6 +33,7 @@ task:
   n_b: 3.0
   nb_weights: null
   threads: 0
+  backend: auto
   save_minutes: 3.0
 
 model:

@@ -17,3 +17,7 @@ class DvNgramsCriterion(FairseqCriterion):
             if name in logging_outputs[0]:
                 mean = sum(output[name] for output in logging_outputs) / max(size, 1)
                 metrics.log_scalar(name, mean, size, round=4)
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True

@@ -21,16 +21,23 @@ class DvNgramsConfig(FairseqDataclass):
 
 @register_model("dv_ngrams", dataclass=DvNgramsConfig)
 class DvNgrams(BaseFairseqModel):
-    """The buffers share their memory with ``tables``, which the kernel changes in place."""
+    """The trainers change the buffers in place."""
+
+    documents: torch.Tensor
+    ngrams: torch.Tensor
 
     def __init__(self, tables: Tables, keep: np.ndarray) -> None:
         super().__init__()
-        self.tables = tables
         self.register_buffer("documents", torch.from_numpy(tables.documents))
         # The bits of float16. fairseq would widen real float16 to float32 when it saves.
         self.register_buffer("ngrams", torch.from_numpy(tables.ngrams.view(np.int16)))
         self.register_buffer("keep", torch.from_numpy(keep.copy()))
         self.unused = torch.nn.Parameter(torch.zeros(1))  # fairseq's optimiser needs one
+
+    def tables(self, as_arrays: bool) -> Tables:
+        """Views of the buffers. Arrays from a GPU are copies."""
+        tensors = self.documents, self.ngrams.view(torch.float16)
+        return Tables(*(tensor.cpu().numpy() if as_arrays else tensor for tensor in tensors))
 
     @classmethod
     def build_model(cls, cfg: DvNgramsConfig, task: Any) -> "DvNgrams":

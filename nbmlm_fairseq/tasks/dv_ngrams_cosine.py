@@ -1,4 +1,4 @@
-"""``--task dv_ngrams_cosine``: document vectors in fairseq's loop. One update is one call of the kernel."""
+"""``--task dv_ngrams_cosine``: document vectors in fairseq's loop. One update is one part of an epoch."""
 
 import logging
 from argparse import ArgumentParser
@@ -21,6 +21,7 @@ from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.dv_ngrams import DvNgrams, DvNgramsConfig
+from nbmlm_fairseq.vectors.batched import BatchedTrainer
 from nbmlm_fairseq.vectors.inference import Embedder
 from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables, announce_memory
@@ -40,6 +41,7 @@ class DvNgramsCosineConfig(FairseqDataclass):
     n_b: float = field(default=VectorSettings.n_b, metadata={"help": "see --n-a"})
     nb_weights: Optional[str] = field(default=None, metadata={"help": "default: nb_weights.tsv in the data directory"})
     threads: int = field(default=0, metadata={"help": "0: every core, except on a small corpus; 1 repeats exactly"})
+    backend: str = field(default="auto", metadata={"help": "kernel or torch; auto: torch for GPUs or processes"})
     save_minutes: float = field(default=3.0, metadata={"help": "between saves and probes; 0: after every epoch"})
     seed: int = II("common.seed")
 
@@ -58,7 +60,8 @@ class DvNgramsCosineTask(FairseqTask):
         self.data = DataDirectory(cfg.data).require(NGRAMS)
         assert self.data.manifest
         self.manifest = self.data.manifest
-        steps.use_one_cpu_process(self.root)
+        self.on_kernel = steps.choose_backend(self.root, cfg.backend, cfg.threads) == "kernel"
+        steps.leave_steps_to_the_task(self.root)
         self.clock = steps.SaveClock(self.root, cfg.save_minutes)
 
     @classmethod
@@ -88,7 +91,8 @@ class DvNgramsCosineTask(FairseqTask):
         announce_memory(items, size, settings.dimensions)
         steps.announce_disk(root, Tables.bytes_needed(len(items), size, settings.dimensions))
         keep = settings.keep_probabilities(self.data.scores(cfg.nb_weights) if cfg.subsampling == "nb" else None, size)
-        self.trainer = Trainer(items, keep, settings, root.optimization.max_epoch, cfg.threads)
+        trainer = Trainer if self.on_kernel else BatchedTrainer
+        self.trainer = trainer(items, keep, settings, root.optimization.max_epoch, cfg.threads)
         root.optimization.max_epoch = self.trainer.epochs
         log.info("%s", self.trainer.describe())
 
@@ -123,14 +127,16 @@ class DvNgramsCosineTask(FairseqTask):
 
     @run.plain_errors()
     def train_step(self, sample: dict[str, int], model: DvNgrams, *_: Any, **__: Any) -> _Output:
-        loss, positives = self.trainer.step(model.tables, self.epoch - 1, sample["part"])
+        loss, positives = self.trainer.step(model.tables(as_arrays=self.on_kernel), self.epoch - 1, sample["part"])
         if sample["part"] == self.trainer.parts - 1:
             self.clock.end_epoch(last=self.epoch == self.trainer.epochs)
         return torch.tensor(loss), positives, {"loss": loss, "sample_size": positives, "positives": positives}
 
     def valid_step(self, sample: dict[str, int], model: DvNgrams, *_: Any, **__: Any) -> _Output:
-        trainer = self.trainer
-        embed = Embedder(model.tables.ngrams, trainer.counts, trainer.corpus.keep, trainer.settings, self.cfg.threads)
+        if self.root.distributed_training.distributed_rank:  # the first process probes for all
+            return torch.tensor(0.0), 0, {"loss": 0.0, "accuracy": 0, "sample_size": 0}
+        trainer, ngrams = self.trainer, model.tables(as_arrays=True).ngrams
+        embed = Embedder(ngrams, trainer.counts, trainer.corpus.keep, trainer.settings, self.cfg.threads)
         loss, correct, size = probe(embed, self.data.labelled("train"), self.data.labelled("valid"))
         return torch.tensor(loss), size, {"loss": loss, "accuracy": 100 * correct, "sample_size": size}
 

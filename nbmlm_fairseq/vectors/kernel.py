@@ -135,6 +135,31 @@ def _subsample(corpus: Corpus, piece: int, step: Step, chances: np.ndarray, kept
 
 
 @compiled
+def list_positives(corpus: Corpus, groups: np.ndarray, step: Step) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each group: its positives, padded with 0, and the member that each is of, padded with -1."""
+    longest = _longest(corpus, groups)
+    ids = np.zeros((len(groups), GROUP * longest + 1), np.int64)
+    members, chances, most = np.full(ids.shape, -1, np.int8), np.empty(longest, np.float32), 1
+    for row, group in enumerate(groups):
+        size = 0
+        for member, piece in enumerate(group):
+            count = _subsample(corpus, piece, step, chances, ids[row, size:])
+            members[row, size : size + count] = member
+            size += count
+        ids[row, size] = 0
+        most = max(most, size)
+    return ids[:, :most].copy(), members[:, :most].copy()
+
+
+@compiled
+def _longest(corpus: Corpus, groups: np.ndarray) -> int:
+    longest = 1
+    for piece in groups.flat:
+        longest = max(longest, corpus.offsets[piece + 1] - corpus.offsets[piece])
+    return longest
+
+
+@compiled
 def _tally(kept: np.ndarray, member: int, slots: np.ndarray, rows: np.ndarray, size: int, hits: np.ndarray) -> int:
     """Adds one piece's positives to the group's ``size`` distinct ``rows``, and returns their new number.
 
@@ -228,9 +253,7 @@ def train_groups(
     ``documents`` is float32, with rows of unit length under the cosine. ``ngrams`` is float16 viewed as uint16.
     """
     width, facts = documents.shape[1], corpus.ngram_facts
-    longest = 1
-    for piece in groups.flat:
-        longest = max(longest, corpus.offsets[piece + 1] - corpus.offsets[piece])
+    longest = _longest(corpus, groups)
     room = GROUP * longest + 2 * LANES
     chances, kept = np.empty(longest, np.float32), np.empty(longest, np.int64)
     slots = np.empty(2 << int(np.ceil(np.log2(room))), np.int32)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,10 @@ def padded(dimensions: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    documents: np.ndarray  # float32
-    ngrams: np.ndarray  # float16, which halves both the memory and the time to fetch a row
+    """Arrays for the kernel, or tensors for the batched trainer."""
+
+    documents: Any  # float32
+    ngrams: Any  # float16, which halves both the memory and the time to fetch a row
 
     @staticmethod
     def bytes_needed(documents: int, ngrams: int, dimensions: int) -> int:

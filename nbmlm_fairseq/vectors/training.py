@@ -60,23 +60,28 @@ class Trainer:
             epoch,
             self.settings.seed,
         )
-        groups, ngrams = self._groups_of(epoch)[part], tables.ngrams.view(np.uint16)
+        loss, positives = self._train(tables, self._groups_of(epoch)[part], step)
+        if not np.isfinite(loss):
+            raise NbmlmError(f"Training diverged in epoch {epoch + 1}. Use the cosine, or fewer negatives.")
+        return loss, positives
+
+    def _train(self, tables: Tables, groups: np.ndarray, step: kernel.Step) -> tuple[float, int]:
+        ngrams = tables.ngrams.view(np.uint16)
         results = in_threads(
             lambda rows: kernel.train_groups(tables.documents, ngrams, self.corpus, groups[rows], step),
             len(groups),
             self.threads,
         )
-        loss = sum(loss for loss, _ in results)
-        if not np.isfinite(loss):
-            raise NbmlmError(f"Training diverged in epoch {epoch + 1}. Use the cosine, or fewer negatives.")
-        return loss, sum(positives for _, positives in results)
+        return sum(loss for loss, _ in results), sum(positives for _, positives in results)
 
     def _groups_of(self, epoch: int) -> list[np.ndarray]:
         if self._groups is None or self._groups[0] != epoch:
             order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(self.corpus.owners))
-            groups = np.resize(order, (-(-len(order) // kernel.GROUP), kernel.GROUP))  # the last group wraps round
-            self._groups = epoch, np.array_split(groups, self.parts)
+            self._groups = epoch, np.array_split(self._deal(order), self.parts)
         return self._groups[1]
+
+    def _deal(self, order: np.ndarray) -> np.ndarray:
+        return np.resize(order, (-(-len(order) // kernel.GROUP), kernel.GROUP))  # the last group wraps round
 
 
 def _corpus(items: Ragged, counts: np.ndarray, keep: np.ndarray, negatives: int) -> kernel.Corpus:
