@@ -10,15 +10,16 @@ from nbmlm_fairseq.errors import NbmlmError
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.api.classifier import TextClassifier
+    from nbmlm_fairseq.api.collator import NBMaskingCollator
     from nbmlm_fairseq.api.vectorizer import DocumentVectorizer
 
 __version__ = "0.1.0"
-__all__ = ["DocumentVectorizer", "NbmlmError", "TextClassifier"]
-_MODULES = {"DocumentVectorizer": "vectorizer", "TextClassifier": "classifier"}
+__all__ = ["DocumentVectorizer", "NBMaskingCollator", "NbmlmError", "TextClassifier"]
+_MODULES = {"DocumentVectorizer": "vectorizer", "NBMaskingCollator": "collator", "TextClassifier": "classifier"}
 
 
 def __getattr__(name: str) -> Any:
-    """Imports the estimators on demand, as numba and scikit-learn take seconds."""
+    """Imports on demand, as numba, scikit-learn and torch take seconds."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.api.{_MODULES[name]}"), name)

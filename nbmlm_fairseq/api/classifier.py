@@ -32,6 +32,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         minutes: A budget, to which the schedules are cut.
         threads: For training. 0 uses every core, except on a small corpus. 1 repeats exactly.
         random_state: The seed.
+        epochs: For "dv". 0 follows the size of the corpus.
+        subsampling: For "dv": "nb" or "none".
 
     Attributes:
         classes_: The labels, in the order of ``predict_proba``'s columns.
@@ -48,16 +50,18 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         minutes: float | None = None,
         threads: int = 0,
         random_state: int = FitSettings.seed,
+        epochs: int = 0,
+        subsampling: str = FitSettings.subsampling,
     ) -> None:
         self.method, self.encoder, self.metric, self.class_weights = method, encoder, metric, class_weights
         self.minutes, self.threads, self.random_state = minutes, threads, random_state
+        self.epochs, self.subsampling = epochs, subsampling
 
     def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
         """``unlabeled`` are more texts to adapt on. ``valid`` is a dev split of your own, as (texts, labels)."""
         started, encoder = time.monotonic(), str(self.encoder) if self.encoder else None
-        settings = FitSettings(
-            self.method, encoder, self.metric, self.class_weights, self.minutes, self.threads, self.random_state
-        )
+        shared = {name: getattr(self, name) for name in FitSettings.__dataclass_fields__ if name != "seed"}
+        settings = FitSettings(**{**shared, "encoder": encoder}, seed=self.random_state)
         if valid is not None and len(valid) != 2:
             raise NbmlmError("valid must be a pair: (texts, labels).")
         texts, dev_texts = as_texts(X, "X"), as_texts(valid[0], "valid") if valid is not None else []

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
+from nbmlm_fairseq.corpus.labels import label_key
 from nbmlm_fairseq.errors import NbmlmError
 
 
@@ -24,20 +25,21 @@ def as_texts(texts: Any, name: str) -> list[str]:
     return list(map(whole_characters, listed))
 
 
-def as_labels(labels: Any, rows: int) -> list[Any]:
+def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
     """As plain Python values."""
     values = np.asarray(labels, dtype=object)
     if values.shape not in ((rows,), (rows, 1)):
-        raise NbmlmError(f"There are {rows:,} texts, but y has the shape {values.shape}. Give one label for each text.")
+        raise NbmlmError(f"There are {rows:,} texts, but {name} has the shape {values.shape}. Give each a label.")
     plain = [value.item() if isinstance(value, np.generic) else value for value in values.ravel()]
     for row, value in enumerate(plain):
         if not isinstance(value, str | int | float) or value != value or not str(value).strip():
-            raise NbmlmError(f"y, row {row}: no label, but {value!r:.40}. Pass texts without labels as unlabeled=.")
+            raise NbmlmError(f"{name}, row {row}: no label, but {value!r:.40}. Keep texts without labels apart.")
     return plain
 
 
-def as_class_indices(labels: Any, rows: int) -> np.ndarray:
-    classes, indices = np.unique(list(map(str, as_labels(labels, rows))), return_inverse=True)
+def as_class_indices(labels: Any, rows: int, name: str = "y") -> np.ndarray:
+    keys = [label_key(str(label)) for label in as_labels(labels, rows, name)]
+    classes, indices = np.unique(keys, return_inverse=True)
     if len(classes) < 2:
-        raise NbmlmError("y has one class only. Give two or more, or pass no y.")
+        raise NbmlmError(f"{name} has one class only. Give two or more.")
     return indices

@@ -71,10 +71,11 @@ class VectorPart:
         threads: int,
         stage: Path | None = None,
         deadline: float | None = None,
+        epochs: int = 0,
     ) -> None:
         self._examples, self._weights, self._settings, self._threads = examples, weights, settings, threads
         self._words = Ragged.concatenate([examples.words, examples.indexer.encode(examples.extra)])
-        self._folds, self._deadline = folds, deadline
+        self._folds, self._deadline, self._epochs = folds, deadline, epochs
         self._tables_left = 1 if len(folds) == 1 else 2 * len(folds)  # in time, the main one counts as all folds
         self._features: dict[Fold, Features] = {}
         if stage and stage.exists():
@@ -101,7 +102,7 @@ class VectorPart:
         vocabulary = NgramVocabulary.build(texts, examples.indexer.words, ORDER)
         items = vocabulary.transform(texts)
         keep = self._keep(vocabulary.transform(examples.words.take(fold.fit)), fold.fit, len(vocabulary))
-        trainer = Trainer(items, keep, settings, threads=self._threads)
+        trainer = Trainer(items, keep, settings, self._epochs, self._threads)
         if main:
             announce_memory(items, len(vocabulary), settings.dimensions)
             if len(self._folds) > 1:
@@ -116,7 +117,9 @@ class VectorPart:
         return VectorModel.train(vocabulary, trainer, self._threads, seconds and 0.6 * seconds, quiet=not main)
 
     def _keep(self, items: Ragged, rows: np.ndarray, size: int) -> np.ndarray:
-        scores = importance(items, self._examples.labels[rows], size, SUBSAMPLING).scores
+        scores = None
+        if self._settings.subsampling == "nb":
+            scores = importance(items, self._examples.labels[rows], size, SUBSAMPLING).scores
         return self._settings.keep_probabilities(scores, size)
 
     @cached_property

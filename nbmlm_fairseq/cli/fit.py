@@ -27,6 +27,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--class-weights", choices=("auto", "none", "balanced"), default="auto", help="auto is balanced for macro-f1")
     add("--minutes", type=float, metavar="N", help="a budget, to which the schedules are cut")
+    add(
+        "--epochs",
+        type=options.at_least(1),
+        default=0,
+        metavar="N",
+        help="for dv (default: 50, fewer on large corpora)",
+    )
+    add("--subsampling", choices=("nb", "none"), default="nb", help="for dv (default: %(default)s)")
     add("--threads", type=options.at_least(1), default=0, metavar="N", help="for training; 1 repeats exactly")
     add("--keep-stages", action="store_true", help="keep MODEL.stages, with the data directory and the checkpoints")
     options.add_overwrite(parser)
@@ -38,9 +46,7 @@ def run(args: Namespace) -> None:
     from nbmlm_fairseq.workflows.fit import FitSettings
     from nbmlm_fairseq.workflows.fit_files import fit_files
 
-    settings = FitSettings(
-        args.method, args.encoder, args.metric, args.class_weights, args.minutes, args.threads, args.seed
-    )
+    settings = FitSettings(**{name: getattr(args, name) for name in FitSettings.__dataclass_fields__})
     print(_report(fit_files(sources, settings, args.out, args.overwrite, args.keep_stages)))
     print(f"Wrote {args.out}")
 

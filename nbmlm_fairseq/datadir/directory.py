@@ -16,10 +16,10 @@ from nbmlm_fairseq.datadir.manifest import Manifest
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
-from nbmlm_fairseq.weights.table import read_table
+from nbmlm_fairseq.weights.table import FILE_NAME, read_table
 
 DICTIONARY = "dict.txt"
-WEIGHTS = "nb_weights.tsv"
+WEIGHTS = FILE_NAME
 TOKENIZER = "tokenizer"
 DOCUMENTS = "documents"
 INPUTS = "classify/input0"

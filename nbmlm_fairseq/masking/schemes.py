@@ -14,6 +14,11 @@ SCHEMES = ("nb", "uniform")
 DEFAULT_TEMPERATURE = 0.4
 
 
+def check_temperature(temperature: float) -> None:
+    if not temperature > 0:
+        raise NbmlmError(f"The temperature must be above zero, not {temperature}. The paper uses 0.1 to 0.8.")
+
+
 def uniform(ids: np.ndarray) -> np.ndarray:
     return np.zeros(len(ids))
 
@@ -25,14 +30,16 @@ class ByImportance:
     importance: np.ndarray
     temperature: float
 
+    def __post_init__(self) -> None:
+        check_temperature(self.temperature)
+
     def __call__(self, ids: np.ndarray) -> np.ndarray:
         return self.importance[ids] / self.temperature
 
 
 def make_scheme(name: str, temperature: float, scores: Callable[[], np.ndarray]) -> Scheme:
     """``scores`` is called only by a scheme that needs the weight table."""
-    if not temperature > 0:
-        raise NbmlmError(f"The temperature must be above zero, not {temperature}. The paper uses 0.1 to 0.8.")
+    check_temperature(temperature)
     if name not in SCHEMES:
         raise NbmlmError(f"There is no masking scheme {name!r}. Choose from {', '.join(SCHEMES)}.")
     return uniform if name == "uniform" else ByImportance(scores(), temperature)

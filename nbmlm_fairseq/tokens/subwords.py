@@ -53,7 +53,7 @@ def load_subwords(name: str, workers: int | None = None) -> Subwords:
         return _SentencePiece(path, workers)
     if workers:
         os.environ["RAYON_NUM_THREADS"] = str(workers)
-    return _Pretrained(name)
+    return Pretrained(from_pretrained("AutoTokenizer", name, "tokenizer"), name)
 
 
 def renumbering(own: Vocabulary, wanted: Vocabulary) -> np.ndarray:
@@ -90,9 +90,9 @@ def wrap_for_transformers(backend: Any, vocabulary: Vocabulary) -> Any:
     )
 
 
-class _Pretrained(Subwords):
-    def __init__(self, name: str) -> None:
-        tokenizer = self._tokenizer = from_pretrained("AutoTokenizer", name, "tokenizer")
+class Pretrained(Subwords):
+    def __init__(self, tokenizer: Any, name: str) -> None:
+        self._tokenizer = tokenizer
         if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
             raise NbmlmError(f"{name} holds no usable tokenizer. Give a folder with tokenizer.json or a vocabulary.")
         tokens = {role: getattr(tokenizer, f"{role}_token") for role in _ROLES}

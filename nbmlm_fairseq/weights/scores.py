@@ -9,7 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, gammaln, logit
 
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 from nbmlm_fairseq.weights.counts import count_features
 
 
@@ -57,6 +59,22 @@ def importance(
         else:
             scores[kept] = _widest_gap(_log_probabilities(by_class, settings.alpha))
     return Importance(scores, counts.docs, min_df)
+
+
+def token_importance(
+    items: Ragged, labels: np.ndarray, vocabulary: Vocabulary, settings: NaiveBayes, option: str = "--min-df"
+) -> Importance:
+    """Without the special tokens. It refuses scores that would all be zero."""
+    result = importance(items, labels, len(vocabulary), settings, ignore=vocabulary.specials.ids)
+    if not result.scores.any():
+        most = int(result.docs[~vocabulary.is_special].max(initial=0))
+        cause = (
+            f"no token is in {result.min_df:,} of the {len(items):,} training documents. Add some"
+            if 0 < most < result.min_df
+            else "no token tells the classes apart. Check the text and label columns"
+        )
+        raise NbmlmError(f"All Naive Bayes scores are zero: {cause}, or lower {option}.")
+    return result
 
 
 def _rows(by_class: sparse.csr_matrix) -> Iterator[np.ndarray]:

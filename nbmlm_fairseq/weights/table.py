@@ -14,6 +14,7 @@ from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 from nbmlm_fairseq.weights.scores import Importance
 
 FORMAT_VERSION = 1
+FILE_NAME = "nb_weights.tsv"
 HEADER = ["id", "token", "score", "docs"]
 _BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # where str.splitlines would also cut
 _ESCAPES = str.maketrans(
@@ -32,7 +33,8 @@ def write_table(path: Path, vocabulary: Vocabulary, importance: Importance) -> N
 
 
 def read_table(path: Path, vocabulary: Vocabulary) -> np.ndarray:
-    """The score of each id. A row that was deleted scores zero."""
+    """The score of each id. A row that was deleted scores zero. A folder stands for the table in it."""
+    path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():
         raise NbmlmError(f"{path}: no such weight table. Make one with `nbmlm weights`, and name it in --nb-weights.")
     lines = enumerate(TextFile.open(path, str(path), None).lines(), 1)

@@ -39,6 +39,8 @@ class FitSettings:
     minutes: float | None = None
     threads: int = 0
     seed: int = 1
+    epochs: int = 0  # of the vectors; 0 follows the corpus
+    subsampling: str = VectorSettings.subsampling
 
     def __post_init__(self) -> None:
         if not set(self.parts) <= set(SCORERS):
@@ -48,7 +50,8 @@ class FitSettings:
                 raise NbmlmError(f"{name} cannot be {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
         if self.minutes is not None and not 0 < self.minutes < np.inf:
             raise NbmlmError(f"The budget must be above zero minutes, not {self.minutes}.")
-        for name in ("threads", "seed"):
+        VectorSettings(subsampling=self.subsampling)
+        for name in ("threads", "seed", "epochs"):
             if not isinstance(value := getattr(self, name), int | np.integer) or value < 0:
                 raise NbmlmError(f"{name} must be a whole number of 0 or more, not {value!r}.")
         if "nb-mlm" in self.parts:
@@ -95,8 +98,9 @@ def fit(examples: Examples, settings: FitSettings, stages: Path, started: float)
         log.info("Counting n-grams")
         parts["bon"] = BagPart(examples, weights, settings.seed)
     if "dv" in settings.parts:
-        vectors, deadline = VectorSettings(seed=int(settings.seed)), budget and started + budget
-        parts["dv"] = VectorPart(examples, folds, weights, vectors, settings.threads, stages / "vectors", deadline)
+        vectors = VectorSettings(subsampling=settings.subsampling, seed=int(settings.seed))
+        stage, deadline = stages / "vectors", budget and started + budget
+        parts["dv"] = VectorPart(examples, folds, weights, vectors, settings.threads, stage, deadline, settings.epochs)
 
     parts = {name: parts[name] for name in settings.parts}
     log.info("Choosing C and the blocks' scales")

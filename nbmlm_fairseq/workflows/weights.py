@@ -17,7 +17,7 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
-from nbmlm_fairseq.weights.scores import Importance, NaiveBayes, importance
+from nbmlm_fairseq.weights.scores import Importance, NaiveBayes, token_importance
 from nbmlm_fairseq.weights.table import write_table
 
 log = logging.getLogger(__name__)
@@ -26,15 +26,7 @@ log = logging.getLogger(__name__)
 def write_weights(
     path: Path, items: Ragged, labels: np.ndarray, vocabulary: Vocabulary, settings: NaiveBayes
 ) -> Importance:
-    result = importance(items, labels, len(vocabulary), settings, ignore=vocabulary.specials.ids)
-    if not result.scores.any():
-        most = int(result.docs[~vocabulary.is_special].max(initial=0))
-        cause = (
-            f"no token is in {result.min_df:,} of the {len(items):,} training documents. Add some, or lower --min-df"
-            if 0 < most < result.min_df
-            else "no token tells the classes apart. Check the text and label columns, or lower --min-df"
-        )
-        raise NbmlmError(f"All Naive Bayes scores are zero: {cause}.")
+    result = token_importance(items, labels, vocabulary, settings)
     write_table(path, vocabulary, result)
     top = np.argsort(-result.scores, kind="stable")[: min(10, np.count_nonzero(result.scores))]
     log.info(
