@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 PIP := "$(BIN)/python" -m pip install --disable-pip-version-check --quiet --constraint constraints.txt
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo lint test
+.PHONY: install demo lint test benchmarks gpu
 
 install: .venv/installed
 
@@ -26,4 +26,15 @@ lint: install
 	"$(BIN)/lint-imports"
 
 test: lint
-	"$(BIN)/pytest"
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
+.venv/peers: .venv/installed
+	$(PIP) --editable '.[benchmarks]'
+	touch $@
+
+benchmarks: .venv/peers
+	"$(BIN)/python" benchmarks/speed.py $(PARTS)
+
+gpu: install
+	"$(BIN)/pytest" -m gpu
+	"$(BIN)/python" benchmarks/speed.py gpu

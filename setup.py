@@ -53,7 +53,8 @@ setup(
     ],
     extras_require={
         "fairseq": ["fairseq==0.12.2"],
-        "dev": ["build", "gensim", "hypothesis", "import-linter", "mypy", "pytest", "ruff"],
+        "dev": ["accelerate", "build", "hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "benchmarks": ["accelerate", "fasttext", "gensim"],
     },
     entry_points={"console_scripts": ["nbmlm = nbmlm_fairseq.cli.main:main"]},
     cmdclass={"build_py": BuildWithHook},

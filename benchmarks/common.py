@@ -25,10 +25,15 @@ class Measured(NamedTuple):
         return f"{self.seconds:.0f} s, {self.gigabytes:.2f} GB"
 
 
-def measure(*command):
+def measure(*command, **environment):
     start = time.perf_counter()
     process = subprocess.Popen(
-        list(map(str, command)), cwd=CACHE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        list(map(str, command)),
+        cwd=CACHE,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
@@ -63,3 +68,26 @@ def hardware():
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores"
+
+
+def markdown(header, rows):
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _fastest(setup, statement):
+    """Seconds, in another process: a child's peak memory would count what its parent holds."""
+    code = f"import timeit, torch\n{setup}\nprint(min(timeit.repeat(lambda: {statement}, number=1, repeat=12)))"
+    return float(measure(sys.executable, "-c", code).output.split()[-1])
+
+
+def matrix_rate(precision):
+    """GFLOP/s."""
+    dtype, size = {"fp32": ("float32", 2048), "fp16": ("float16", 8192), "bf16": ("bfloat16", 8192)}[precision]
+    device = "'cuda' if torch.cuda.is_available() else 'cpu'"
+    setup = f"a, b, c = torch.randn(3, {size}, {size}, dtype=torch.{dtype}, device={device})"
+    return 2 * size**3 / _fastest(setup, "torch.mm(a, b, out=c)[0, 0].item()") / 1e9
+
+
+def memory_bandwidth():
+    """GB/s read and written, when every core changes a gigabyte in place."""
+    return 2 * 2**30 / _fastest("a = torch.ones(2**28)", "a.add_(1)") / 1e9

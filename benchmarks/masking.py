@@ -1,16 +1,16 @@
-"""Masking and batching as a share of an update of the small model, on IMDB, with no loader workers to hide it."""
+"""Updates of the small model under each masking, in turn, with no loader worker to hide its cost. speed.py runs this."""
 
 import time
 
 import numpy as np
-from common import ROOT, hardware, imdb_directory
+from common import ROOT, imdb_directory, markdown
 from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
 import nbmlm_fairseq.tasks  # noqa: F401
 
-MODEL, UPDATES = "google/bert_uncased_L-2_H-128_A-2", 30
+MODEL, UPDATES = "google/bert_uncased_L-2_H-128_A-2", 40
 
 
 def set_up(*more):
@@ -22,32 +22,36 @@ def set_up(*more):
     return tasks.setup_task(config.task), config
 
 
-def batches(task):
-    """Some batches, and the seconds that each took. Dealing the epoch is charged to its batches evenly."""
+def dataset_of(*more):
+    task = set_up(*more)[0]
     task.load_dataset("train")
-    dataset, start = task.dataset("train"), time.perf_counter()
-    dealt = dataset.batch_by_size(dataset.ordered_indices(), max_sentences=16)
-    dealing, start = (time.perf_counter() - start) / len(dealt), time.perf_counter()
-    chosen = [dealt[i] for i in np.linspace(0, len(dealt) - 1, UPDATES + 2, dtype=int)[1:-1]]  # every length
-    made = [dataset.collater([dataset[i] for i in batch]) for batch in chosen]
-    return made, dealing + (time.perf_counter() - start) / UPDATES
+    return task.dataset("train")
 
 
 task, config = set_up()
-trainer = Trainer(config, task, task.build_model(config.model), task.build_criterion(config.criterion))
-made, _ = batches(task)
-trainer.train_step(made[:1])
-start = time.perf_counter()
-for batch in made:
-    trainer.train_step([batch])
-update = (time.perf_counter() - start) / UPDATES
+model = task.build_model(config.model)
+trainer = Trainer(config, task, model, task.build_criterion(config.criterion))
+task.begin_epoch(1, model)
+datasets = {
+    "uniform": dataset_of("--masking", "uniform"),
+    "NB": dataset_of(),
+    "NB, whole words": dataset_of("--mask-whole-words"),
+}
+dealt = datasets["NB"].batch_by_size(datasets["NB"].ordered_indices(), max_sentences=16)
+seconds = {name: [] for name in datasets}
+for turn, number in enumerate(np.linspace(len(dealt) - 2, 0, UPDATES + 1, dtype=int)):  # every length
+    for name in np.roll(list(datasets), turn):
+        start = time.perf_counter()
+        batch = datasets[name].collater([datasets[name][i] for i in dealt[number]])
+        made = time.perf_counter()
+        trainer.train_step([batch])
+        seconds[name].append((made - start, time.perf_counter() - start))
 
-print(f"{hardware()}\nan update of 16 reviews: {1000 * update:.0f} ms")
-for name, more in {
-    "nb": [],
-    "uniform": ["--masking", "uniform"],
-    "nb, whole words": ["--mask-whole-words"],
-    "stock masked_lm": ["--task", "masked_lm", "--shorten-method", "truncate"],
-}.items():
-    seconds = batches(set_up(*more)[0])[1]
-    print(f"{name}: {1000 * seconds:.1f} ms a batch, {seconds / update:.2%} of an update")
+rows, uniform = [], np.array(seconds["uniform"])[1:, 1]
+for name in datasets:
+    masking, whole = np.array(seconds[name])[1:].T  # the first turn warms up
+    ratios = np.log(whole / uniform)
+    ratio = f"{np.exp(ratios.mean()):.3f} ± {2 * ratios.std() / len(ratios) ** 0.5:.3f}"
+    rows.append((name, f"{1000 * whole.mean():.0f}", ratio, f"{masking.sum() / whole.sum():.2%}"))
+header = ("masking", "ms an update", "over uniform, ± two standard errors", "masking and batching")
+print(f"RESULT\n{markdown(header, rows)}")
