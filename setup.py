@@ -8,6 +8,7 @@ from setuptools.command.build_py import build_py
 
 HERE = Path(__file__).parent
 HOOK = ("nbmlm_fairseq_hook.pth", "_nbmlm_fairseq_hook.py")
+TABLES = ["defusedxml", "openpyxl", "pyarrow"]  # openpyxl guards against XML bombs where defusedxml is installed
 
 
 class BuildWithHook(build_py):
@@ -28,9 +29,10 @@ setup(
     description="Naive Bayes guided adaptation of text models (NB-MLM, DV-ngrams-cosine) for fairseq",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license="MIT",
     python_requires=">=3.10",
     packages=find_packages(include=["nbmlm_fairseq*"]),
-    package_data={"nbmlm_fairseq": ["config/*.yaml", "sample/*"]},
+    package_data={"nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*"]},
     install_requires=[
         "joblib",
         "matplotlib>=3.6",
@@ -53,7 +55,18 @@ setup(
     ],
     extras_require={
         "fairseq": ["fairseq==0.12.2"],
-        "dev": ["accelerate", "build", "hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "tables": TABLES,
+        "dev": [
+            *TABLES,
+            "accelerate",
+            "build",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+        ],
         "benchmarks": ["accelerate", "fasttext", "gensim"],
     },
     entry_points={"console_scripts": ["nbmlm = nbmlm_fairseq.cli.main:main"]},

@@ -25,8 +25,7 @@ IMDB_RUNS = {
     "bon": ["--method", "bon"],
     "dv+bon": ALL_TEXTS,
     "dv+bon-unseen": [],
-    "nb-mlm": ["--method", "nb-mlm", *SMALL, "--minutes", 20],
-    "nb-mlm+dv": ["--method", "nb-mlm+dv", *SMALL, "--minutes", 6],
+    "nb-mlm": ["--method", "nb-mlm", *SMALL, "--minutes", 5],
 }
 SMALL_SETS = {"ag-news": "ag_news/test.csv", "rt-polarity": "rt-polarity", "uci": "uci_sentences/imdb_labelled.txt"}
 # One fit, with no tuning.

@@ -8,13 +8,12 @@ import json
 import sys
 import time
 from itertools import chain
-from statistics import fmean
 
 import torch
 from common import CACHE, ROOT
 
 contender, model, data, batch, accumulated, precision = sys.argv[1:]
-times, losses = [], []
+times = []
 
 
 def tick():
@@ -35,7 +34,6 @@ def with_fairseq():
         output = step(trainer, samples)
         tick()
         counts.extend(sample["ntokens"] for sample in samples)
-        losses.append(output and output["loss"])  # None after an overflow in fp16
         return output
 
     Trainer.train_step = timed_step
@@ -46,7 +44,7 @@ def with_fairseq():
     flags += " --fp16-init-scale 4" + ("" if precision == "fp32" else f" --{precision}")
     if contender == "stock":  # it adds <s> after cutting, and would drop what is then too long
         flags += " --task masked_lm --shorten-method truncate --tokens-per-sample 511 --max-positions 512"
-    else:  # uniform, as the peers are, so that the losses compare
+    else:  # uniform, as the peers are
         flags += " --task nb_masked_lm --masking uniform"
     if "roberta" in model:
         from transformers import AutoConfig
@@ -57,7 +55,7 @@ def with_fairseq():
         flags += f" --arch hf_encoder --hf-model {model}"
     sys.argv = ["fairseq-train", data, "--user-dir", str(ROOT / "nbmlm_fairseq"), *flags.split()]
     cli_main()
-    return fmean(filter(None, losses)), sum(counts)
+    return sum(counts)
 
 
 def with_transformers():
@@ -101,12 +99,10 @@ def with_transformers():
         [{"input_ids": row} for row in rows],
         callbacks=[Clock()],
     )
-    return trainer.train().training_loss / 0.693147, sum(map(len, rows))
+    trainer.train()
+    return sum(map(len, rows))
 
 
-if contender in ("ours", "stock"):
-    bits, tokens = with_fairseq()
-else:
-    bits, tokens = with_transformers()
+tokens = with_fairseq() if contender in ("ours", "stock") else with_transformers()
 on_gpu = torch.cuda.max_memory_allocated() / 1e9 if torch.cuda.is_available() else None
-print(json.dumps({"rate": tokens / (times[-1] - times[0]), "bits": bits, "gpu_gigabytes": on_gpu}))
+print(json.dumps({"rate": tokens / (times[-1] - times[0]), "gpu_gigabytes": on_gpu}))

@@ -58,21 +58,20 @@ def table(model, batch, accumulated, batches, precision="fp32"):
             command = [sys.executable, ROOT / "benchmarks/masked_epoch.py", name, model, data, batch, accumulated]
             done = measure(*command, precision, **({} if name == "ours" else environment))
             result = json.loads(done.output.splitlines()[-1])
-            results.append((result["rate"], result["gpu_gigabytes"] or done.gigabytes, result["bits"]))
+            results.append((result["rate"], result["gpu_gigabytes"] or done.gigabytes))
             print(model, name, *(f"{value:.2f}" for value in results[-1]), file=sys.stderr, flush=True)
-    best = {name: max(rate for rate, _, _ in results) for name, results in runs.items()}
+    best = {name: max(rate for rate, _ in results) for name, results in runs.items()}
     rows = [
         (
             NAMES[name],
-            ", ".join(f"{rate:,.0f}" for rate, _, _ in results),
+            ", ".join(f"{rate:,.0f}" for rate, _ in results),
             f"{best['ours'] / best[name]:.2f}",
-            ", ".join(f"{memory:.2f}" for _, memory, _ in results),
-            f"{results[0][2]:.2f}",
+            ", ".join(f"{memory:.2f}" for _, memory in results),
         )
         for name, results in runs.items()
     ]
     done, possible = best["ours"] * operations_a_token(model, data) / 1e9, matrix_rate(precision)
-    header = ("", "real tokens a second", "ours is faster by", "peak GB", "loss, bits")
+    header = ("", "real tokens a second", "ours is faster by", "peak GB")
     return (
         f"`{model}` in {precision}, on {batch * batches:,} reviews, {batch * accumulated} an update:\n\n"
         f"{markdown(header, rows)}\n\nOurs does {done:,.0f} GFLOP/s, which is {done / possible:.0%} of the "

@@ -1,4 +1,4 @@
-"""Updates of the small model under each masking, in turn, with no loader worker to hide its cost. speed.py runs this."""
+"""Updates of the small model under each masking, in turn, with no loader worker to hide it. speed.py runs this."""
 
 import time
 

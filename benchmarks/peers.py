@@ -22,7 +22,8 @@ peer, root, threads = sys.argv[1], Path(sys.argv[2]), os.cpu_count()
 def read(*folders):
     paths = [path for folder in folders for path in sorted((root / folder).glob("*.txt"))]
     paths = [paths[i] for i in np.random.default_rng(0).permutation(len(paths))]
-    return [" ".join(split_words(path.read_text("utf-8"))) for path in paths], [path.parent.name for path in paths]
+    texts = [path.read_text("utf-8") for path in paths]
+    return texts if peer == "ours" else [" ".join(split_words(t)) for t in texts], [path.parent.name for path in paths]
 
 
 def written(name, lines):
@@ -57,6 +58,16 @@ def scikit_learn(ngrams, c):
     return LinearSVC(C=c).fit(tfidf.fit_transform(train), labels).score(tfidf.transform(test), gold)
 
 
+def ours(**settings):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    from nbmlm_fairseq import DocumentVectorizer
+
+    model = make_pipeline(DocumentVectorizer(threads=threads, **settings), LogisticRegression(C=10, max_iter=300))
+    return model.fit(train, labels).score(test, gold)
+
+
 start = time.perf_counter()
 (train, labels), (test, gold) = read("train/pos", "train/neg"), read("test/pos", "test/neg")
 if peer == "gensim":
@@ -67,7 +78,9 @@ elif peer == "fasttext":
         written(f"peer-{name}.txt", (f"__label__{label} {text}" for text, label in zip(*split, strict=True)))
         for name, split in (("train", (train, labels)), ("test", (test, gold)))
     ]
-    trials = {f"{n}-grams, {e} epochs": (fasttext, n, e) for n, e in ((2, 5), (2, 10), (2, 25), (3, 15))}
+    trials = {f"{n}-grams, {e} epochs": (fasttext, n, e) for n, e in ((2, 5), (2, 25), (3, 15))}
+elif peer == "ours":  # one setting, chosen on a fifth of the train split
+    trials = {"64 dimensions, 2-grams, 6 epochs": (lambda: ours(dimensions=64, ngrams=2, epochs=6),)}
 else:
     trials = {"TF-IDF of 2-grams, a linear SVM": (scikit_learn, 2, 0.5)}
 reading, results = time.perf_counter() - start, []

@@ -14,6 +14,10 @@ from common import CACHE, ROOT, hardware, imdb_directory, measure
 PAGE = ROOT / "docs/speed.md"
 
 
+def printed_by(script):
+    return measure(sys.executable, ROOT / "benchmarks" / script).output.partition("RESULT\n")[2].strip()
+
+
 def on_gpu():
     tables = [masked_speed.table("FacebookAI/roberta-base", 32, 4, 400, precision) for precision in ("fp16", "bf16")]
     found = vector_speed.run("vector_epoch.py", imdb_directory("imdb-ngrams", "--ngrams", 3))
@@ -26,9 +30,11 @@ def on_gpu():
 PARTS = {
     "distilroberta": lambda: masked_speed.table("distilbert/distilroberta-base", 8, 2, 4),
     "small": lambda: masked_speed.table("google/bert_uncased_L-2_H-128_A-2", 16, 1, 8),
-    "masking": lambda: measure(sys.executable, ROOT / "benchmarks/masking.py").output.partition("RESULT\n")[2].strip(),
+    "masking": lambda: printed_by("masking.py"),
+    "classify": lambda: printed_by("classify_speed.py"),
     "pairs": vector_speed.pairs,
     "accuracy": vector_speed.accuracy,
+    "fasttext": vector_speed.against_fasttext,
     "scaling": vector_speed.scaling,
     "gpu": on_gpu,
 }

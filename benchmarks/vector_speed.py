@@ -60,11 +60,19 @@ def accuracy():
 
     peer("gensim", "gensim", "seen")
     ours("`fit --method dv --epochs 5`", "never seen", "--method", "dv", "--epochs", 5)
-    peer("fasttext", "fastText", "never seen")
     ours("`fit --method bon`", "never seen", "--method", "bon")
     peer("scikit-learn", "scikit-learn", "never seen")
     ours("`fit --epochs 25`, on all texts", "seen", "--epochs", 25, *more)
     return markdown(("", "test texts", "IMDB test accuracy", "seconds", "peak GB"), rows)
+
+
+def against_fasttext():
+    rows = [
+        (f"{name}: {trial['settings']}", *(f"{trial[key]:.{decimals}f}" for key, decimals in FIGURES))
+        for key, name in (("ours", "`DocumentVectorizer`"), ("fasttext", "fastText"), ("ours", "`DocumentVectorizer`"))
+        for trial in run("peers.py", key, imdb())["all"]
+    ]
+    return markdown(("test texts never seen", "IMDB test accuracy", "seconds", "peak GB"), rows)
 
 
 def scaling():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbmlm_fairseq.masking.masker import Masker, MaskRates, sample_generator
-from nbmlm_fairseq.masking.schemes import make_scheme
+from nbmlm_fairseq.masking.schemes import ByImportance
 from nbmlm_fairseq.masking.windows import Windows, document_spans
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.spelling import Spelling
@@ -20,7 +20,7 @@ MASKER = Masker(VOCABULARY, MaskRates())
 
 def inclusion(scores, temperature, mask_prob, draws=20_000):
     ids = 5 + np.arange(len(scores))
-    logits = make_scheme("nb", temperature, lambda: np.r_[np.zeros(5), scores])(ids)
+    logits = ByImportance(np.r_[np.zeros(5), scores].take, temperature)(ids)
     masker, generator = Masker(VOCABULARY, MaskRates(mask_prob)), np.random.default_rng(0)
     return np.bincount(np.concatenate([masker(ids, logits, generator)[1] for _ in range(draws)])) / draws
 
@@ -41,7 +41,7 @@ def test_a_few_heavy_tokens_at_a_low_temperature_still_give_15_percent():
     ids, scores = np.arange(5, 205), np.zeros(1000)
     scores[5:8] = 12
     with np.errstate(all="raise"):
-        _, targets = MASKER(ids, make_scheme("nb", 0.01, lambda: scores)(ids), np.random.default_rng(0))
+        _, targets = MASKER(ids, ByImportance(scores.take, 0.01)(ids), np.random.default_rng(0))
     assert len(set(targets)) == 30 and {0, 1, 2} <= set(targets)
 
 

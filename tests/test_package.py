@@ -18,7 +18,9 @@ def test_fairseq_imports_with_the_hook_alone():
 
 def test_a_wheel_gives_a_working_fairseq_train(bert_data, tiny_model, tmp_path):
     """In a new environment that borrows this one's libraries, but not its .pth files."""
-    ignored = shutil.ignore_patterns(".*", "build", "demo", "data", "checkpoints", "*.pt", "*.egg-info", "__pycache__")
+    ignored = shutil.ignore_patterns(
+        ".*", "build", "demo", "data", "checkpoints", "*.pt", "runs", "*.egg-info", "__pycache__"
+    )
     shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tmp_path / "source")
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")

@@ -25,6 +25,10 @@ launch() {
     *=* | -*) ;;
     *) start=("$(setting model.hf_model "$1")"); shift ;;
   esac
+  # Under Hydra, fairseq connects the processes before it loads our code, and its default, NCCL, needs GPUs.
+  if [ -n "${WORLD_SIZE-}" ] && { [ -z "${CUDA_VISIBLE_DEVICES-unset}" ] || ! nvidia-smi -L >/dev/null 2>&1; }; then
+    start+=(distributed_training.distributed_backend=gloo)
+  fi
   # Hydra warns at length of how fairseq calls it, before our code can quiet it.
   PYTHONWARNINGS=${PYTHONWARNINGS:-ignore::UserWarning} exec fairseq-hydra-train --config-dir "$HOME_DIR/nbmlm_fairseq/config" --config-name "$config" \
     "$(setting common.user_dir "$HOME_DIR/nbmlm_fairseq")" "$(setting task.data "$data")" ${start[@]+"${start[@]}"} "$@"

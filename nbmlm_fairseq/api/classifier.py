@@ -16,6 +16,7 @@ from nbmlm_fairseq.api.inputs import as_labels, as_texts
 from nbmlm_fairseq.classifiers.examples import Examples, Texts
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.corpus.labels import Classes, clean_label
+from nbmlm_fairseq.corpus.splits import warn_of_overlap
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.workflows.fit import FitSettings, fit
 from nbmlm_fairseq.workflows.predict import open_classifier
@@ -68,6 +69,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         values, dev_values = as_labels(y, len(texts)), as_labels(valid[1], len(dev_texts)) if valid is not None else []
         if not texts:
             raise NbmlmError("X holds no texts.")
+        warn_of_overlap(dev_texts, "valid", texts, "X")
         classes, spelled = Classes(), [clean_label(str(value)) for value in values]
         indices = list(map(classes.add, spelled))
         names, final_index = classes.finish("y")

@@ -13,7 +13,7 @@ import torch
 from nbmlm_fairseq.api.inputs import as_class_indices, as_texts
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
-from nbmlm_fairseq.masking.schemes import DEFAULT_TEMPERATURE, ByImportance
+from nbmlm_fairseq.masking.schemes import TEMPERATURES, ByImportance
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.spelling import Spelling
 from nbmlm_fairseq.tokens.subwords import Pretrained
@@ -45,7 +45,7 @@ class NBMaskingCollator:
         labels: Any = None,
         *,
         weights: str | Path | None = None,
-        temperature: float = DEFAULT_TEMPERATURE,
+        temperature: float = TEMPERATURES["nb"],
         min_df: int | None = None,
         mlm: bool = True,
         mlm_probability: float = 0.15,
@@ -79,7 +79,7 @@ class NBMaskingCollator:
             batches = (texts[start : start + _TEXTS_AT_ONCE] for start in range(0, len(texts), _TEXTS_AT_ONCE))
             items = Ragged.concatenate(list(map(subwords.encode, batches)))
             scores = token_importance(items, classes, vocabulary, NaiveBayes(min_df=min_df), "min_df").scores
-        self._scheme = ByImportance(scores, temperature)
+        self._scheme = ByImportance(scores.take, temperature)
         rates = MaskRates(mlm_probability, random_replace_prob, left)
         self._masker = Masker(vocabulary, rates, Spelling.of(vocabulary) if whole_word_mask else None)
         self._seed, self._batches = seed, 0

@@ -14,7 +14,7 @@ from fairseq.tasks import FairseqTask
 from omegaconf import OmegaConf
 from torch.nn import Embedding
 
-from nbmlm_fairseq.bridge import repairs, run
+from nbmlm_fairseq.bridge import repairs, run, signals
 from nbmlm_fairseq.bridge.adam import use_fused_adam
 from nbmlm_fairseq.bridge.checkpoints import Notes, files_of
 from nbmlm_fairseq.bridge.datasets import ByLength, in_slices
@@ -32,7 +32,7 @@ _STATES_AT_ONCE = 1 << 20  # tokens times the model's width
 
 
 class EncoderTask(FairseqTask):
-    """Stands before a stock task among the bases. The config needs ``warmup_fraction`` and ``require_pretrained``."""
+    """Stands before a stock task among the bases. The config has the fields of ``EncoderOptions``."""
 
     shards = 1
     head_classes: list[str] | None = None  # of a classifier
@@ -112,11 +112,13 @@ class EncoderTask(FairseqTask):
             )
 
         run.adapt_to_cpu(root)
+        run.share_batch(root, self.cfg.shared_batch)
         use_fused_adam(root)
         run.fit_schedule(root, lambda epoch: batches((epoch - 1) % self.shards), self.cfg.warmup_fraction)
         run.log_effective_batch(root)
 
     def begin_epoch(self, epoch: int, model: Any) -> None:
+        signals.guard_the_run(self.root)
         reuse_memory()  # not before, or what loading a checkpoint takes would be kept too
 
     def train_step(self, sample: dict[str, Any], model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:

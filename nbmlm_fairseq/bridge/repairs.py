@@ -20,7 +20,11 @@ from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from nbmlm_fairseq.bridge.checkpoints import allow_fairseq_classes
 from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
 
-_stock_copy, _stock_parse = PathManager.copy, options.parse_args_and_arch
+_stock_copy, _stock_parse, _stock_init = (
+    PathManager.copy,
+    options.parse_args_and_arch,
+    distributed_utils.distributed_init,
+)
 
 
 def apply() -> None:
@@ -28,6 +32,7 @@ def apply() -> None:
     distributed_utils._broadcast_object_slow = _broadcast_object  # ... and what ranks send each other on resume
     PathManager.copy = staticmethod(_copy_whole)
     options.parse_args_and_arch = _parse_without_tpu
+    distributed_utils.distributed_init = _init_on_any_device
     # Stock --sample-break-mode eos uses np.compat, which NumPy 2 removed.
     if not hasattr(np, "compat"):
         vars(np)["compat"] = SimpleNamespace(long=int)
@@ -40,6 +45,13 @@ def _broadcast_object(obj: Any, src_rank: int, group: Any, dist_device: torch.de
     box = [obj]
     torch.distributed.broadcast_object_list(box, src_rank, group, dist_device)
     return box[0]
+
+
+def _init_on_any_device(cfg: Any) -> Any:
+    """The default back end, NCCL, needs GPUs."""
+    if cfg.distributed_training.distributed_backend == "nccl" and (cfg.common.cpu or not torch.cuda.is_available()):
+        cfg.distributed_training.distributed_backend = "gloo"
+    return _stock_init(cfg)
 
 
 def _parse_without_tpu(*args: Any, **kwargs: Any) -> Any:

@@ -65,6 +65,8 @@ def starting_checkpoint(root: Any) -> tuple[Checkpoint | None, bool]:
 
 def adapt_to_cpu(root: Any) -> None:
     """Lets one config serve with and without a GPU."""
+    if root.common.bf16 or root.common.amp:  # the shipped configs ask for fp16, which fairseq would apply as well
+        root.common.fp16 = False
     if torch.cuda.is_available() and not root.common.cpu:
         return
     if root.common.fp16:
@@ -98,6 +100,18 @@ def fit_schedule(root: Any, batches: Callable[[int], int], warmup_fraction: floa
         log.warning("The run ends before its warm-up does. Lower --warmup-updates")
 
 
+def share_batch(root: Any, whole: int) -> None:
+    """Keeps an update at ``whole`` samples for any number of processes, or as near as they divide it."""
+    size, processes = root.dataset.batch_size, root.distributed_training.distributed_world_size
+    if processes == 1 or not size or [size * factor for factor in root.optimization.update_freq] != [whole]:
+        return
+    pairs = [(batch, max(1, round(whole / processes / batch))) for batch in range(size, size // 4, -1)]
+    pairs += [(max(1, min(size, round(whole / processes))), 1)]
+    batch, accumulated = min(pairs, key=lambda pair: abs(pair[0] * pair[1] * processes - whole))
+    root.dataset.batch_size, root.optimization.update_freq = batch, [accumulated]
+    root.dataset.required_batch_size_multiple = 1  # or fairseq would round the batch down to eights
+
+
 def log_effective_batch(root: Any) -> None:
     size, unit = (
         (root.dataset.batch_size, "samples") if root.dataset.batch_size else (root.dataset.max_tokens, "tokens")
@@ -110,6 +124,12 @@ def log_effective_batch(root: Any) -> None:
 def _check_same_run(root: Any, last: Checkpoint) -> None:
     """fairseq resumes whatever is in --save-dir, so a second experiment would silently be the first one."""
     saved = last.state.get("cfg") or {}
+    processes = _setting(saved.get("distributed_training"), "distributed_world_size")
+    place = (last.state.get("extra_state") or {}).get("train_iterator", {}).get("iterations_in_epoch")
+    if place and processes not in (None, root.distributed_training.distributed_world_size):
+        log.warning(
+            "%s is of %d processes. With another number, this epoch repeats or skips texts", last.path, processes
+        )
     for group, name in (key.split(".") for key in _IDENTITY):
         before, now = (_setting(config.get(group), name) for config in (saved, root))
         if None in (before, now) or before == now:

@@ -99,10 +99,10 @@ class BagPart:
         bag = self._fit(self._counts(np.arange(len(self._labels))), self._weights, used)
         return bag if joint is None else replace(bag, plain=(bag.plain + joint).astype(np.float32))
 
-    def _counts(self, rows: np.ndarray) -> _Counts:
-        return _Counts(self._x[rows], self._labels[rows], self._vocabulary.min_count)
+    def _counts(self, rows: np.ndarray) -> Counts:
+        return Counts(self._x[rows], self._labels[rows], self._vocabulary.min_count)
 
-    def _fit(self, counts: _Counts, weights: np.ndarray, blocks: Mapping[str, tuple[float, float]]) -> Bag:
+    def _fit(self, counts: Counts, weights: np.ndarray, blocks: Mapping[str, tuple[float, float]]) -> Bag:
         """The sum of some blocks, each with its C and scale. It sees the counted documents alone."""
         x, size = counts.x, len(weights)
         # Each further word of an n-gram halves its weight, or a few rare trigrams would be most of a row's length.
@@ -128,7 +128,7 @@ class BagPart:
         return Bag(self._vocabulary, plain, normed, idf.astype(np.float32), bias)
 
 
-class _Counts:
+class Counts:
     """How many of some documents hold each n-gram."""
 
     def __init__(self, x: sparse.csr_matrix, labels: np.ndarray, least: int) -> None:

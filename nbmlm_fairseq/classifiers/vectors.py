@@ -80,13 +80,13 @@ class VectorPart:
         self._features: dict[Fold, Features] = {}
         if stage and stage.exists():
             log.info("Using the vectors that were trained before the interruption")
-            self._main = VectorModel.load(stage, threads)
+            self.main = VectorModel.load(stage, threads)
         else:
-            self._main = self._train(folds[0] if len(folds) == 1 else examples.everything, main=True)
+            self.main = self._train(folds[0] if len(folds) == 1 else examples.everything, main=True)
             if stage:
                 with new_folder(stage, False, SETTINGS_FILE) as folder:
-                    self._main.save(folder)
-        self._items = self._main.vocabulary.encode_words(examples.words, examples.indexer.words)
+                    self.main.save(folder)
+        self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
         self.blocks: Mapping[str, Trials] = {"dv": self._trials}
 
     def _train(self, fold: Fold, main: bool) -> VectorModel:
@@ -126,7 +126,7 @@ class VectorPart:
     def _final(self) -> VectorModel:
         """The main table, with the sub-sampling weights of all labels."""
         rows = self._examples.everything.fit
-        return self._main.with_keep(self._keep(self._items, rows, len(self._main.vocabulary)))
+        return self.main.with_keep(self._keep(self._items, rows, len(self.main.vocabulary)))
 
     def features(self, fold: Fold) -> Features:
         if fold not in self._features:
@@ -134,7 +134,7 @@ class VectorPart:
                 model = self._train(fold, main=False)
                 vectors = model.embed_items(model.vocabulary.transform(self._examples.words))
             else:
-                vectors = (self._main if len(fold.held) else self._final).embed_items(self._items)
+                vectors = (self.main if len(fold.held) else self._final).embed_items(self._items)
             self._features[fold] = Features.dense(Block("dv", self._examples.labelled.ids, vectors), fold.fit)
         return self._features[fold]
 

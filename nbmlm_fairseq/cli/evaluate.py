@@ -39,6 +39,8 @@ def run(args: Namespace) -> None:
 
 
 def _as_text(report: dict[str, Any]) -> str:
+    from nbmlm_fairseq.evaluation.metrics import stars
+
     classes = report["classes"]
     lines = [_side(report), "By class"]
     rows = [
@@ -53,10 +55,10 @@ def _as_text(report: dict[str, Any]) -> str:
         lines.append("The confusion matrix is too wide to show. It is in --json.")
     if "against" in report:
         p, this, other = report["mcnemar_p"], report["only_this_right"], report["only_against_right"]
-        stars = " **" if p < 0.01 else " *" if p < 0.05 else ", not significant"
+        marks = f" {stars(p)}" if stars(p) else ", not significant"
         lines += ["", "Against " + _side(report["against"]), ""]
         lines.append(
-            f"McNemar's test: {this:,} right only in the first, {other:,} only in the second; p = {p:.3g}{stars}"
+            f"McNemar's test: {this:,} right only in the first, {other:,} only in the second; p = {p:.3g}{marks}"
         )
     return "\n".join(lines)
 

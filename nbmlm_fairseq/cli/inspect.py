@@ -1,4 +1,4 @@
-"""Show what uniform and Naive Bayes masking would hide, and how much of it repeats."""
+"""Show what uniform masking and another scheme would hide, and how much of it repeats."""
 
 from __future__ import annotations
 
@@ -23,8 +23,9 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("directory", type=Path, metavar="DIR")
-    add("--masking", default="nb", metavar="SCHEME", help="nb or uniform (default: %(default)s)")
-    add("--temperature", type=float, metavar="T", help="default: the task's, 0.4")
+    add("--masking", default="nb", metavar="SCHEME", help="nb, frequency, pmi or uniform (default: nb)")
+    add("--temperature", type=float, metavar="T", help="default: the scheme's own, 0.4 for nb")
+    add("--pmi-min-df", type=options.at_least(1), metavar="M", help="default: 10")
     add("--nb-weights", type=Path, metavar="FILE", help="default: DIR/nb_weights.tsv")
     add("--mask-whole-words", action="store_true")
     add("--seed", type=options.at_least(0), default=1, metavar="N", help="default: %(default)s")
@@ -34,17 +35,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from nbmlm_fairseq.masking.schemes import DEFAULT_TEMPERATURE
     from nbmlm_fairseq.workflows.inspect import inspect
 
     if args.plot:
         check_destination(args.plot, args.overwrite)
-    temperature = DEFAULT_TEMPERATURE if args.temperature is None else args.temperature
-    report = inspect(args.directory, args.masking, temperature, args.nb_weights, args.mask_whole_words, args.seed)
+    settings = args.temperature, args.nb_weights, args.mask_whole_words, args.seed, args.pmi_min_df
+    report = inspect(args.directory, args.masking, *settings)
     if args.plot:
-        from nbmlm_fairseq.workflows.plots import plot_most_masked
+        from nbmlm_fairseq.workflows.plots import most_masked, save_figure
 
-        plot_most_masked(report, args.plot, args.overwrite)
+        save_figure(most_masked({report.title(s): s.top_tokens for s in report.schemes}), args.plot, args.overwrite)
     print(json.dumps(asdict(report), indent=2) if args.json else _as_text(report))
     if report.warning:
         log.warning("%s", report.warning)

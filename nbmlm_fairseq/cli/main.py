@@ -8,13 +8,14 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from nbmlm_fairseq import __version__
-from nbmlm_fairseq.cli import convert, embed, evaluate, fit, inspect, predict, preprocess, weights
+from nbmlm_fairseq.cli import compare, convert, doctor, embed, evaluate, fit, inspect, predict, preprocess, weights
 from nbmlm_fairseq.errors import NbmlmError
 
-COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert)
+COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert, compare, doctor)
 
 
 class _Formatter(logging.Formatter):
@@ -36,6 +37,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    return guarded(f"nbmlm {args.command}", args.run, args)
+
+
+def guarded(command: str, run: Callable[[Any], object], args: Any) -> int:
+    """Runs a command, and returns its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # results hold users' labels, whatever the locale can spell
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     handler = logging.StreamHandler()
@@ -45,22 +51,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
-        args.run(args)
+        run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit
         return 141
     except NbmlmError as error:
-        return _fail(args.command, str(error))
+        return _fail(command, str(error))
     except OSError as error:
-        return _fail(args.command, f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+        return _fail(command, f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    except MemoryError:
+        return _fail(command, "memory ran out, and nothing was replaced. Use fewer texts, or a larger machine.")
     except KeyboardInterrupt:
-        return _fail(args.command, "interrupted. Nothing was replaced.", 130)
+        return _fail(command, "interrupted. Nothing was replaced.", 130)
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
 
 
 def _fail(command: str, message: str, status: int = 1) -> int:
-    print(f"nbmlm {command}: error: {message}", file=sys.stderr)
+    print(f"{command}: error: {message}", file=sys.stderr)
     return status

@@ -10,6 +10,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ReadOptions
 
 if TYPE_CHECKING:
+    from nbmlm_fairseq.workflows.selection import Selection
     from nbmlm_fairseq.workflows.staging import Sources
 
 
@@ -20,6 +21,20 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def positive(text: str) -> float:
+    try:
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"give a number above zero, not {text!r}")
+
+
+def listed(kind: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
+    """Values with commas between them."""
+    return lambda text: tuple(dict.fromkeys(kind(part.strip()) for part in text.split(",")))
 
 
 def add_overwrite(parser: ArgumentParser) -> None:
@@ -33,11 +48,18 @@ def add_reading(parser: ArgumentParser) -> None:
     add("--id-column", metavar="COLUMN", help="default: the row number, or the path inside a folder")
     add("--encoding", metavar="NAME", help="default: UTF-8, else Windows-1252")
     add("--header", choices=("yes", "no"), help="whether the first row holds names (default: a guess)")
+    add("--quotes", choices=("double", "single", "none"), help="what encloses a field (default: a guess)")
+    add(
+        "--skip-unlabeled",
+        action="store_true",
+        help="leave out, and count, rows that should have a label and have none",
+    )
 
 
 def read_options(args: Namespace) -> ReadOptions:
     header = None if args.header is None else args.header == "yes"
-    return ReadOptions(tuple(args.text_column), args.label_column, args.id_column, args.encoding, header)
+    columns = tuple(args.text_column), args.label_column, args.id_column
+    return ReadOptions(*columns, args.encoding, header, skip_unlabeled=args.skip_unlabeled, quotes=args.quotes)
 
 
 def add_data(parser: ArgumentParser) -> None:
@@ -50,6 +72,7 @@ def add_data(parser: ArgumentParser) -> None:
     add("--seed", type=at_least(0), default=1, metavar="N", help="default: %(default)s")
     add("--strip-html", action="store_true", help="turn tags into spaces, and decode entities")
     add("--unescape", action="store_true", help=r"read \n, \t and \" as the characters, as Yelp's CSV needs")
+    add("--compose-accents", action="store_true", help="join letters and their accents (NFC), as subwords expect")
     add_reading(parser)
 
 
@@ -57,9 +80,23 @@ def sources(args: Namespace) -> Sources:
     from nbmlm_fairseq.workflows.staging import Sources
 
     adapt_on = None if args.adapt_on is None else tuple(name.strip() for name in args.adapt_on.split(","))
-    cleaning = Cleaning(args.strip_html, args.unescape)
+    cleaning = Cleaning(args.strip_html, args.unescape, args.compose_accents)
     unlabeled = tuple(args.unlabeled)
     return Sources(args.train, args.valid, args.test, unlabeled, adapt_on, args.seed, read_options(args), cleaning)
+
+
+def add_selection(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("texts to adapt on (labelled splits stay whole)").add_argument
+    add("--dedupe", action="store_true", help="keep the first copy of each text")
+    add("--min-chars", type=at_least(0), default=0, metavar="N", help="leave out shorter texts")
+    add("--holdout", type=at_least(0), metavar="N", help="texts for valid.bin (default: 5%%, at most 1,000)")
+    add("--shards", type=at_least(1), default=1, metavar="K", help="deal them into that many, trained on in turn")
+
+
+def selection(args: Namespace) -> Selection:
+    from nbmlm_fairseq.workflows.selection import Selection
+
+    return Selection(args.dedupe, args.min_chars, args.holdout, args.shards)
 
 
 def add_naive_bayes(parser: ArgumentParser) -> None:

@@ -28,15 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--workers", type=at_least(1), metavar="N", help="tokenizer threads (default: all cores)")
     options.add_overwrite(parser)
     options.add_data(parser)
-    add = parser.add_argument_group("texts to adapt on (labelled splits stay whole)").add_argument
-    add("--dedupe", action="store_true", help="keep the first copy of each text")
-    add("--min-chars", type=at_least(0), default=0, metavar="N", help="leave out shorter texts")
-    add(
-        "--holdout",
-        type=at_least(0),
-        metavar="N",
-        help="texts for valid.bin (default: 5%%, at most 1,000; 0 with --ngrams)",
-    )
+    options.add_selection(parser)
     options.add_naive_bayes(parser)
 
 
@@ -44,21 +36,16 @@ def run(args: Namespace) -> None:
     from nbmlm_fairseq.weights.scores import SUBSAMPLING, NaiveBayes
     from nbmlm_fairseq.workflows.features import Features, NgramFeatures, SubwordFeatures
     from nbmlm_fairseq.workflows.preprocess import preprocess
-    from nbmlm_fairseq.workflows.selection import Selection
 
     if args.srcdict if args.ngrams else args.min_count:
         raise NbmlmError("--min-count goes with --ngrams, and --srcdict with --tokenizer. Leave the other out.")
-    features: Callable[[], Features]
+    if args.ngrams and args.shards > 1:
+        raise NbmlmError("--shards goes with --tokenizer: document vectors train on all texts at once. Leave it out.")
+    features: Callable[[], Features] = partial(SubwordFeatures, args.tokenizer, args.srcdict, args.workers)
+    defaults, selection = NaiveBayes(), options.selection(args)
     if args.ngrams:
-        features, defaults, holdout = (
-            partial(NgramFeatures, args.ngrams, args.min_count),
-            SUBSAMPLING,
-            args.holdout or 0,
-        )
-    else:
-        features = partial(SubwordFeatures, args.tokenizer, args.srcdict, args.workers)
-        defaults, holdout = NaiveBayes(), args.holdout
-    selection = Selection(args.dedupe, args.min_chars, holdout)
+        features, defaults = partial(NgramFeatures, args.ngrams, args.min_count), SUBSAMPLING
+        selection = replace(selection, holdout=args.holdout or 0)
     naive_bayes = replace(defaults, **options.naive_bayes_changes(args))
     manifest = preprocess(options.sources(args), features, args.destdir, selection, naive_bayes, args.overwrite)
     print(f"Wrote {args.destdir}\n{_summary(manifest)}")
@@ -76,6 +63,7 @@ def _summary(manifest: Manifest) -> str:
     lines = {
         "documents": f"{sum(documents.values()):,} ({listed(documents)}), {len(manifest.classes):,} classes",
         "adapt on": f"{adapt['train']:,} texts, {counts['tokens']:,} {manifest.features}",
+        "shards": len(manifest.shards) > 1 and f"{len(manifest.shards):,}",
         "held out": listed({"texts": adapt["valid"]}),
         "left out": listed(left_out),
         "test texts": documents["test"] and ("adapted on, without labels" if manifest.test_texts_seen else "not seen"),

@@ -1,6 +1,6 @@
 # @package _global_
 # Domain adaptation: "DAPT" in Arefyev, Kharchev and Shelmanov (2021), one pass over Amazon reviews.
-# The short run is optimization.max_update=4000 lr_scheduler.warmup_updates=300.
+# The short run is +length=dapt_short.
 
 hydra:
   run:
@@ -25,7 +25,7 @@ dataset:
   batch_size: 16
 
 optimization:
-  update_freq: [64]  # 1,024 samples an update; divide it by the number of GPUs
+  update_freq: [64]  # 1,024 samples an update
   lr: [2.0e-4]
   max_epoch: 0
   max_update: 20000
@@ -35,11 +35,15 @@ task:
   _name: nb_masked_lm
   data: ???
   masking: nb
-  nb_temperature: 0.1
+  nb_temperature: null  # the scheme's own, from the next line
+  default_temperatures: nb=0.1,frequency=2.5,pmi=0.1
+  pmi_min_df: 10
+  snapshots: ''
   nb_weights: null
   long_documents: first
   warmup_fraction: 0.0
   require_pretrained: true
+  shared_batch: 1024  # while batch_size times update_freq is this, several GPUs share it
   sample_break_mode: eos
   tokens_per_sample: 512
   mask_prob: 0.15

@@ -1,5 +1,5 @@
 # @package _global_
-# Fine-tuning on IMDB, as in Arefyev, Kharchev and Shelmanov (2021). Yelp takes optimization.max_epoch=2.
+# Fine-tuning on IMDB, as in Arefyev, Kharchev and Shelmanov (2021). Yelp takes +length=yelp_finetune.
 
 hydra:
   run:
@@ -24,7 +24,7 @@ dataset:
   batch_size: 16
 
 optimization:
-  update_freq: [2]  # 32 documents an update; divide it by the number of GPUs
+  update_freq: [2]  # 32 documents an update
   lr: [1.0e-5]
   max_epoch: 4
   max_update: 0
@@ -37,6 +37,7 @@ task:
   class_weights: none
   warmup_fraction: 0.06
   require_pretrained: true
+  shared_batch: 32  # while batch_size times update_freq is this, several GPUs share it
 
 model:
   _name: roberta_base

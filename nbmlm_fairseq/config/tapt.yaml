@@ -1,7 +1,6 @@
 # @package _global_
 # Task adaptation: "all-TAPT" on IMDB in Arefyev, Kharchev and Shelmanov (2021).
-# The short run is optimization.max_epoch=20. Yelp takes 24 epochs, or 6.
-# On the train split alone, or with only the unlabelled texts added, the paper uses task.nb_temperature=0.8.
+# Other texts and lengths are in recipe/ and length/, as in +recipe=curated_tapt +length=imdb_short.
 
 hydra:
   run:
@@ -24,7 +23,7 @@ dataset:
   batch_size: 16
 
 optimization:
-  update_freq: [64]  # 1,024 samples an update; divide it by the number of GPUs
+  update_freq: [64]  # 1,024 samples an update
   lr: [1.0e-4]
   max_epoch: 100
   max_update: 0
@@ -34,11 +33,15 @@ task:
   _name: nb_masked_lm
   data: ???
   masking: nb
-  nb_temperature: 0.4
+  nb_temperature: null  # the scheme's own, from the next line
+  default_temperatures: nb=0.4,frequency=3.5,pmi=0.1
+  pmi_min_df: 10
+  snapshots: ''
   nb_weights: null
   long_documents: first
   warmup_fraction: 0.06
   require_pretrained: true
+  shared_batch: 1024  # while batch_size times update_freq is this, several GPUs share it
   sample_break_mode: eos
   tokens_per_sample: 512
   mask_prob: 0.15

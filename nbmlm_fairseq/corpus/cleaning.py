@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+import unicodedata
 from dataclasses import dataclass
 
 # Attributes need an "=", so that "a <b and c> d" stays text.
@@ -17,13 +18,14 @@ _ESCAPES = {r"\n": "\n", r"\r": "", r"\t": "\t", r"\"": '"'}
 class Cleaning:
     strip_html: bool = False
     unescape: bool = False
+    compose_accents: bool = False
 
     def __call__(self, text: str) -> str:
         if self.unescape:
             text = re.sub(r'\\[nrt"]', lambda match: _ESCAPES[match[0]], text)
         if self.strip_html:
             text = html.unescape(re.sub(" {2,}", " ", _TAG.sub(" ", text)).strip())
-        return text
+        return unicodedata.normalize("NFC", text) if self.compose_accents else text
 
 
 def whole_characters(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -21,7 +22,7 @@ LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "polarity", 
 
 
 def fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 @dataclass(frozen=True)

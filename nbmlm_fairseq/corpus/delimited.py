@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,12 +11,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from nbmlm_fairseq.corpus.columns import choose_columns, has_header, names_a_column
+from nbmlm_fairseq.corpus.columns import names_a_column
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions
 from nbmlm_fairseq.corpus.encoding import TextFile
+from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
+from nbmlm_fairseq.corpus.rows import head_of, read_rows
 from nbmlm_fairseq.errors import NbmlmError
 
-HEAD = 500  # rows that guesses are made from
+log = logging.getLogger(__name__)
+
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar"}
 _NO_DELIMITER = "\x1f"  # for a table of one column
 _STANDARD, _PLAIN, _SINGLE = "", "quotes are plain text", "single quotes"
@@ -28,7 +32,7 @@ _QUOTINGS: dict[str, dict[str, Any]] = {
 }
 _CARRIAGE_RETURN = "\udc0d"  # no decoded text holds a lone surrogate
 
-csv.field_size_limit(2**31 - 1)
+csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class _Layout:
                     yield line, (row + [""] * width)[:width]
                 line = self.skip + reader.line_num + 1
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise too_long(f"{self.file.name}, line {line}") from None
             cause = str(error) if "fields" in str(error) else "a quote is not closed where its field ends"
             raise NbmlmError(
                 f"{self.file.name}, line {line}: {cause}. Put a text that holds the separator or a quote "
@@ -74,33 +80,24 @@ def read_delimited(
     file: TextFile, usual_delimiter: str, options: ReadOptions, labelled: bool
 ) -> tuple[str, Iterator[Document]]:
     layout = _choose_layout(file, usual_delimiter, options)
-    head = [row for _, row in islice(layout.rows(), HEAD)]
-    header = head.pop(0) if head and has_header(head, options) else None
-    if not head:
-        return "a table", iter(())
-    columns = choose_columns(file.name, header, head, options, labelled)
     notes = [
         f"{DELIMITERS[layout.delimiter]}-separated" if layout.delimiter in DELIMITERS else "one column",
         layout.quoting,
         f"{layout.skip} lines above the table skipped" if layout.skip else "",
-        "no header" if header is None else "" if names_a_column(header, options) else "a header (see --header)",
-        columns.description,
     ]
-    # Where there is nothing but text, an empty row is an empty text. Elsewhere it is a spreadsheet's spacing.
-    only_text = len(columns.text) == len(head[0])
-    rows = enumerate(islice(layout.rows(keep_empty=only_text), 0 if header is None else 1, None), 1)
-    documents = (columns.document(row, number, f"{file.name}, line {line}") for number, (line, row) in rows)
-    return ", ".join(filter(None, notes)), documents
+    return read_rows(file.name, layout.rows, notes, options, labelled)
 
 
 def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions) -> _Layout:
     """The first reading under which the whole file is a rectangle. Failing all, the standard one's error."""
-    head = [line.replace("\r", " ") for line in islice(file.lines(), HEAD)]
+    head = [line.replace("\r", " ") for line in head_of(file.lines())]
     delimiter, skip = _choose_delimiter(head, usual_delimiter, options)
     quotings = [quoting for quoting in _QUOTINGS if quoting != _SINGLE]
     edge = re.escape(delimiter)
     singles, doubles = (sum(bool(re.search(rf"(^|{edge}){q}.*{q}({edge}|$)", line)) for line in head) for q in "'\"")
     quotings.insert(0 if singles > max(doubles, len(head) / 2) else len(quotings), _SINGLE)
+    if options.quotes:
+        return _Layout(file, delimiter, {"double": _STANDARD, "single": _SINGLE, "none": _PLAIN}[options.quotes], skip)
 
     errors, chosen = {}, None
     for quoting in quotings:
@@ -118,12 +115,16 @@ def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions) -
         raise errors[_STANDARD]
     # Two stray quotes can pass for one field of many lines. If each line is a whole row, they were stray.
     plain = _Layout(file, delimiter, _PLAIN, skip)
-    if delimiter == "\t" and chosen != plain:
-        try:
-            return plain if _count(plain.rows()) > count else chosen
-        except NbmlmError:
-            pass
-    return chosen
+    try:
+        lines = _count(plain.rows()) if delimiter in DELIMITERS and chosen != plain else count
+    except NbmlmError:
+        return chosen
+    if lines > count:
+        log.warning(
+            "%s has %s rows if quotes join lines, and %s if they are stray. It is read the %s way; --quotes settles it",
+            *(file.name, f"{count:,}", f"{lines:,}", "second" if delimiter == "\t" else "first"),
+        )
+    return plain if lines > count and delimiter == "\t" else chosen
 
 
 def _choose_delimiter(head: list[str], usual: str, options: ReadOptions) -> tuple[str, int]:
@@ -174,5 +175,6 @@ def _without_empty_tail(row: list[str]) -> list[str]:
     return row[: max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)]
 
 
-def _count(rows: Iterable[object]) -> int:
-    return sum(1 for _ in rows)
+def _count(rows: Iterable[tuple[int, list[str]]]) -> int:
+    """Rows of empty quotes do not count, under any reading."""
+    return sum(any(cell.strip('" ') for cell in row) for _, row in rows)

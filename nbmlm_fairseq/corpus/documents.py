@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,10 +28,13 @@ class ReadOptions:
     encoding: str | None = None
     header: bool | None = None
     trained_columns: tuple[str, ...] = ()  # a model's text columns: used where the header names them all
+    skip_unlabeled: bool = False
+    quotes: str | None = None
 
 
 def digest(text: str) -> int:
-    """64 bits that stand for a text when looking for repeats."""
+    """64 bits that stand for a text when looking for repeats, however its accents are composed."""
+    text = unicodedata.normalize("NFC", text)
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 

@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, check_expansion, too_long
 from nbmlm_fairseq.errors import NbmlmError, first_line
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
@@ -48,16 +49,22 @@ class TextFile:
     def open(cls, path: Path, name: str, encoding: str | None) -> TextFile:
         return cls(path, name, choose_encoding(partial(_blocks, path, name), name, encoding))
 
+    def blocks(self) -> Iterator[str]:
+        with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as text:
+            yield text.read(_BLOCK).removeprefix("\ufeff")
+            yield from iter(partial(text.read, _BLOCK), "")
+
     def lines(self) -> Iterator[str]:
         """Lines with their ends. U+0085, U+2028 and a stray carriage return end none."""
-        with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as text:
-            head = text.read(_BLOCK)
+        head = next(self.blocks())
         end = "\r" if head.count("\r") > 2 * head.count("\n") else "\n"  # old Mac files
         with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline=end) as text:
-            for number, line in enumerate(text):
+            for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1):
+                if len(line) > MOST_CHARACTERS:
+                    raise too_long(f"{self.name}, line {number}")
                 if line.endswith(end):
                     line = line.rstrip("\r\n") + "\n"
-                yield line if number else line.removeprefix("\ufeff")
+                yield line if number > 1 else line.removeprefix("\ufeff")
 
 
 def choose_encoding(blocks: Callable[[], Iterable[bytes]], name: str, asked: str | None) -> str:
@@ -66,7 +73,7 @@ def choose_encoding(blocks: Callable[[], Iterable[bytes]], name: str, asked: str
     marked = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
     encoding = marked or asked or _unmarked_utf16(head) or "utf-8"
     if (b"\0" in head[:512] or head.startswith(b"%PDF")) and not encoding.lower().startswith(("utf-16", "utf-32")):
-        raise NbmlmError(f"{name} is not a text file. Unpack it if it is an archive, or export it as CSV.")
+        raise NbmlmError(f"{name} is not a text file. Export it as CSV, or check its name and --encoding.")
     line = _first_undecodable_line(blocks(), encoding)
     if line is None:
         return encoding
@@ -114,7 +121,10 @@ def _looks_western(blocks: Iterable[bytes]) -> bool:
 
 def _blocks(path: Path, name: str) -> Iterator[bytes]:
     with _open_bytes(path, name) as raw:
-        yield from iter(partial(raw.read, _BLOCK), b"")
+        stored = path.stat().st_size
+        for number, block in enumerate(iter(partial(raw.read, _BLOCK), b"")):
+            check_expansion(number * _BLOCK, stored, name)
+            yield block
 
 
 @contextmanager

@@ -12,38 +12,45 @@ from pathlib import Path
 
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions
 from nbmlm_fairseq.corpus.encoding import TextFile, choose_encoding
+from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.corpus.lines import read_lines
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
-_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
+_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_NOTICE = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # as a file; a folder of that name is a class
 _SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
 _FORMATS = {"", ".txt", ".md", ".html", ".csv", ".tsv", ".json", ".jsonl", ".texts", ".labels", ".gz"}
 
 
 def read_folder(
-    root: Path, options: ReadOptions, labelled: bool, not_classes: Collection[Path]
+    root: Path, name: str, options: ReadOptions, labelled: bool, not_classes: Collection[Path]
 ) -> tuple[str, Iterator[Document]]:
-    entries = [Path(entry.path) for entry in _entries(root)]
+    """``name`` is what the user calls ``root``, which may be an unpacked copy."""
+    entries = visible(root)
     folders = [entry for entry in entries if entry.is_dir()]
     files = [entry for entry in entries if not entry.is_dir()]
     if not folders and _one_file_a_class(files):
-        opened = [TextFile.open(file, str(file), options.encoding) for file in files]
+        opened = [TextFile.open(file, os.path.join(name, file.name), options.encoding) for file in files]
         encodings = " and ".join(sorted({file.encoding for file in opened}))
         documents = (read_lines(file, file.path.suffix[1:], f"{file.path.name}:") for file in opened)
         return f"{encodings}, one file a class, one document a line", chain.from_iterable(documents)
     if not labelled:
-        return "one document a file", _read_files(root, folders or [root], options, files if folders else [])
+        return "one document a file", _read_files(root, name, folders or [root], options, files if folders else [])
 
     classes = [folder for folder in folders if folder.name != "unsup" and folder.resolve() not in not_classes]
     if not classes:
-        raise NbmlmError(f"{root} has no subfolders, so no labels. Make one a class, or name a file inside it.")
+        raise NbmlmError(f"{name} has no subfolders, so no labels. Make one a class, or name a file inside it.")
     if len(classes) > 1 and all(folder.name.lower() in _SPLITS for folder in classes):
-        raise NbmlmError(f"{root} holds splits, not classes. Name one of them, such as {classes[-1]}.")
+        raise NbmlmError(f"{name} holds splits, not classes. Name one, such as {os.path.join(name, classes[-1].name)}.")
     notes = ["one subfolder a class, one document a file"]
     notes += [f"{folder.name}/ is not a class" for folder in folders if folder not in classes]
-    return ", ".join(notes), _read_files(root, classes, options, files)
+    return ", ".join(notes), _read_files(root, name, classes, options, files)
+
+
+def visible(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(folder)]
 
 
 def _one_file_a_class(files: list[Path]) -> bool:
@@ -53,31 +60,39 @@ def _one_file_a_class(files: list[Path]) -> bool:
     return len(files) > 1 and len({file.stem for file in files}) == 1 and named
 
 
-def _read_files(root: Path, folders: list[Path], options: ReadOptions, loose: list[Path]) -> Iterator[Document]:
+def _read_files(
+    root: Path, name: str, folders: list[Path], options: ReadOptions, loose: list[Path]
+) -> Iterator[Document]:
     encodings: Counter[str] = Counter()
     for folder in folders:
-        for path in _files_below(folder):
+        for path in files_below(folder):
+            id_ = os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace").replace(os.sep, "/")
+            place = os.path.join(name, id_)
+            if not os.path.isfile(path):
+                raise NbmlmError(f"{place} is not a plain file. Move it out of the folder.")
+            if os.path.getsize(path) > 4 * MOST_CHARACTERS:
+                raise too_long(place)
             with open(path, "rb") as file:
                 blocks = [file.read()]
-            encoding = choose_encoding(blocks.copy, path, options.encoding)
+            encoding = choose_encoding(blocks.copy, place, options.encoding)
             encodings[encoding] += 1
             text = blocks[0].decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n")
-            id_ = os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace").replace(os.sep, "/")
-            yield Document(id_, text, id_.partition("/")[0], path)
+            yield Document(id_, text, id_.partition("/")[0], place)
     if encodings:
-        log.info("%s: %s", root, ", ".join(f"{count:,} files in {name}" for name, count in encodings.items()))
+        log.info("%s: %s", name, ", ".join(f"{count:,} files in {kind}" for kind, count in encodings.items()))
     if loose:
-        log.warning("%s: skipped %d files outside the subfolders, such as %s", root, len(loose), loose[0].name)
+        log.warning("%s: skipped %d files outside the subfolders, such as %s", name, len(loose), loose[0].name)
 
 
-def _files_below(folder: Path | str) -> Iterator[str]:
+def files_below(folder: Path | str) -> Iterator[str]:
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from _files_below(entry.path)
+            yield from files_below(entry.path)
         else:
             yield entry.path
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        return sorted((entry for entry in entries if not _CLUTTER.fullmatch(entry.name)), key=lambda e: e.name)
+        shown = (entry for entry in entries if not _CLUTTER.fullmatch(entry.name))
+        return sorted((e for e in shown if not _NOTICE.fullmatch(e.name) or e.is_dir()), key=lambda e: e.name)

@@ -10,6 +10,7 @@ from collections import Counter
 import numpy as np
 
 from nbmlm_fairseq.corpus.documents import quoted
+from nbmlm_fairseq.corpus.limits import check_classes
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class Classes:
                 f"{source} has {len(names):,} classes in {rows:,} rows, so those look like ids or texts, not labels. "
                 "Check --label-column."
             )
+        check_classes(len(names), source)
         for name, spellings in zip(names, self._spellings, strict=True):
             if len(spellings) > 1:
                 log.warning("%s: %s are read as one class, %s", source, show_counts(spellings), quoted(name))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
+import os
+import re
 import shutil
 import sys
 import tempfile
@@ -16,54 +19,70 @@ from pathlib import Path
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.delimited import HEAD, read_delimited, starts_with_header
+from nbmlm_fairseq.corpus.archives import is_archive, unpack
+from nbmlm_fairseq.corpus.delimited import read_delimited, starts_with_header
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions, digest, quoted
 from nbmlm_fairseq.corpus.encoding import COMPRESSED_SUFFIXES, TextFile
-from nbmlm_fairseq.corpus.folders import read_folder
-from nbmlm_fairseq.corpus.jsonlines import read_json
+from nbmlm_fairseq.corpus.folders import files_below, read_folder
 from nbmlm_fairseq.corpus.labels import clean_label, show_counts
-from nbmlm_fairseq.corpus.lines import read_lines, read_pair
+from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
+from nbmlm_fairseq.corpus.lines import is_fasttext, read_fasttext, read_lines, read_pair
+from nbmlm_fairseq.corpus.records import read_json
+from nbmlm_fairseq.corpus.rows import head_of
+from nbmlm_fairseq.corpus.sheets import is_parquet, is_workbook, read_parquet, read_workbook
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
+_JSON_START = re.compile(r'\s*(\[\s*\{\s*|\{\s+)"[^"\n]*"\s*:')  # of an array, or of an indented object
 Opened = tuple[str, Iterator[Document]]  # how the source is being read, and its documents
 
 
 def locate(source: str | Path) -> Path:
-    """The path of a source. A ``.texts``/``.labels`` pair goes by either file or by their stem."""
+    """The path of a source. A ``.texts``/``.labels`` pair goes by either file or by their stem.
+
+    For a path that leads on into an archive, this is the archive's.
+    """
     path = Path(source)
     for candidate in (path.with_suffix(".texts") if path.suffix == ".labels" else path, Path(f"{path}.texts")):
         if candidate.exists() or str(source) == STANDARD_INPUT:
             return candidate
+    if archive := next((parent for parent in path.parents if parent.is_file() and is_archive(parent)), None):
+        return archive
     missing = path.with_suffix(".texts") if path.exists() else path
     raise NbmlmError(f"{missing}: no such file or folder. Check the path.")
 
 
 def read(
-    source: str | Path, options: ReadOptions, *, labelled: bool, not_classes: Collection[str | Path] = ()
+    source: str | Path,
+    options: ReadOptions,
+    *,
+    labelled: bool,
+    not_classes: Collection[str | Path] = (),
+    on_skip: Callable[[str], object] = lambda _: None,
 ) -> Iterator[Document]:
     """Streams the documents of a source in order. Each has a label if ``labelled``, and none otherwise."""
-    path = locate(source)
     with ExitStack() as stack:
-        if path.is_dir():
-            opener = partial(read_folder, path, options, labelled, {Path(p).resolve() for p in not_classes})
-        else:
-            name = "standard input" if str(source) == STANDARD_INPUT else str(path)
-            opener = partial(_read_file, _rereadable(path, stack), name, options, labelled)
+        opener = _opener(source, options, labelled, not_classes, stack)
         how, documents = opener()
         log.info("%s: %s", source, how)
 
         labels: Counter[str] = Counter()
         ids = array("Q")
-        total = empty = 0
+        total = empty = skipped = 0
         for document in documents:
             label = None
+            if len(document.text) > MOST_CHARACTERS:
+                raise too_long(document.place)
             if labelled:
                 label = clean_label(document.label or "")
+                if not label and options.skip_unlabeled:
+                    skipped += 1
+                    on_skip(document.id)
+                    continue
                 if not label:
-                    raise NbmlmError(f"{document.place}: no label. Add one, or move the text to an --unlabeled file.")
+                    raise NbmlmError(f"{document.place}: no label. Add one, or pass --skip-unlabeled to leave it out.")
                 labels[label] += 1
             if options.id_column:
                 ids.append(digest(document.id))
@@ -74,8 +93,43 @@ def read(
         if not total:
             raise NbmlmError(f"{source} holds no documents. Check that it is the right file.")
         _refuse_repeated_ids(ids, opener)
+    if skipped:
+        log.warning("%s: left out %s rows that have no label", source, f"{skipped:,}")
     counts = f" ({show_counts(labels)})" if labelled else ""
     log.info("%s: %s documents%s%s", source, f"{total:,}", counts, f", {empty:,} of them empty" if empty else "")
+
+
+def source_digest(source: str | Path) -> str:
+    """Tells whether a source has changed: by a file's first gigabyte and size, or by a folder's names and sizes."""
+    path, hashed = locate(source), hashlib.blake2b(digest_size=16)
+    if path.is_dir():
+        for file in files_below(path):
+            hashed.update(os.fsencode(f"{os.path.relpath(file, path)} {os.path.getsize(file)}\n"))
+        return hashed.hexdigest()
+    if not path.is_file():
+        raise NbmlmError(f"{source} can be read only once, and this command may be resumed. Save it to a file.")
+    labels = path.with_suffix(".labels")
+    for one in [path, *[labels] * (path.suffix == ".texts" and labels.is_file())]:
+        with open(one, "rb") as content:
+            for block in islice(iter(partial(content.read, 1 << 20), b""), 1024):
+                hashed.update(block)
+    return f"{hashed.hexdigest()} {path.stat().st_size} {os.path.relpath(source, path) if is_archive(path) else ''}"
+
+
+def _opener(
+    source: str | Path, options: ReadOptions, labelled: bool, not_classes: Collection[str | Path], stack: ExitStack
+) -> Callable[[], Opened]:
+    found, name = locate(source), "standard input" if str(source) == STANDARD_INPUT else str(source)
+    path = found if found.is_dir() else _rereadable(found, stack)
+    if path.is_file() and is_archive(path):
+        inside = Path(source).relative_to(found) if found in Path(source).parents else Path()
+        path = unpack(path, inside, Path(stack.enter_context(tempfile.TemporaryDirectory())), name)
+        not_classes = [path / Path(other).name for other in not_classes if Path(other).parent == Path(source)]
+    elif path == found:
+        name = str(found)
+    if path.is_dir():
+        return partial(read_folder, path, name, options, labelled, {Path(other).resolve() for other in not_classes})
+    return partial(_read_file, path, name, options, labelled)
 
 
 def _rereadable(path: Path, stack: ExitStack) -> Path:
@@ -90,6 +144,10 @@ def _rereadable(path: Path, stack: ExitStack) -> Path:
 
 
 def _read_file(path: Path, name: str, options: ReadOptions, labelled: bool) -> Opened:
+    if is_parquet(path):
+        return read_parquet(path, name, options, labelled)
+    if is_workbook(path):
+        return read_workbook(path, name, options, labelled)
     file = TextFile.open(path, name, options.encoding)
     how, documents = _read_text(file, options, labelled)
     return f"{file.encoding}, {how}", documents
@@ -102,12 +160,17 @@ def _read_text(file: TextFile, options: ReadOptions, labelled: bool) -> Opened:
         labels = path.with_name(".labels".join(path.name.rsplit(".texts", 1)))
         if not labels.is_file():
             raise NbmlmError(f"{labels}: no such file. It should hold one label for each line of {file.name}.")
-        pair = read_pair(file, TextFile.open(labels, str(labels), options.encoding))
+        pair = read_pair(file, TextFile.open(labels, str(labels), options.encoding), options.skip_unlabeled)
         return f"one document a line, labels from {labels.name}", pair
 
-    head = [line.strip("\n ") for line in islice(file.lines(), HEAD) if line.strip()]
-    if suffix in (".json", ".jsonl", ".ndjson") or (head and all(line.startswith('{"') for line in head)):
+    if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".texts" and _JSON_START.match(next(file.blocks()))):
         return read_json(file, options, labelled)
+    head = [line.strip("\n ") for line in head_of(file.lines()) if line.strip()]
+    if head and all(line.startswith('{"') for line in head):
+        return read_json(file, options, labelled)
+    as_table = suffix in (".csv", ".tsv", ".tab") or options.text_columns or options.label_column or options.id_column
+    if not as_table and suffix != ".texts" and is_fasttext(head) and not starts_with_header(head, options):
+        return "fastText's lines", read_fasttext(file, labelled)
     if suffix == ".csv":
         return read_delimited(file, ",", options, labelled)
     tabbed = suffix != ".texts" and bool(head) and all("\t" in line for line in head)
@@ -117,8 +180,9 @@ def _read_text(file: TextFile, options: ReadOptions, labelled: bool) -> Opened:
 
 
 def _refuse_repeated_ids(ids: array[int], reopen: Callable[[], Opened]) -> None:
-    _, first = np.unique(ids, return_index=True)
-    if len(first) < len(ids):
-        repeat = int(np.setdiff1d(np.arange(len(ids)), first)[0])
-        document = next(islice(reopen()[1], repeat, None))
-        raise NbmlmError(f"{document.place}: the id {quoted(document.id)} is repeated. Choose another --id-column.")
+    values, counts = np.unique(ids, return_counts=True)
+    repeated, seen = set(values[counts > 1].tolist()), set()
+    for document in reopen()[1] if repeated else ():
+        if (value := digest(document.id)) in seen:
+            raise NbmlmError(f"{document.place}: the id {quoted(document.id)} is repeated. Choose another --id-column.")
+        seen |= {value} & repeated

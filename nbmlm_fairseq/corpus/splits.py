@@ -1,8 +1,15 @@
-"""Seeded draws of documents."""
+"""Seeded draws of documents, and leaks between splits."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
+
 import numpy as np
+
+from nbmlm_fairseq.corpus.documents import digest
+
+log = logging.getLogger(__name__)
 
 DEV_SHARE = 0.2
 DEV_MOST = 10_000  # with the share, the papers' 5,000 for IMDB and 10,000 for Yelp
@@ -49,3 +56,9 @@ def draw_folds(labels: np.ndarray, digests: np.ndarray, folds: int, seed: int) -
     fold = np.full(len(first), -1)
     fold[dealt] = np.arange(len(dealt)) % folds
     return fold[text]
+
+
+def warn_of_overlap(held: Sequence[str], name: str, seen: Sequence[str], place: str) -> None:
+    known = set(map(digest, seen if held else ()))
+    if repeated := sum(digest(text) in known for text in held):
+        log.warning("%s of the %s texts are in %s too, so they were seen", f"{repeated:,}", name, place)

@@ -14,6 +14,7 @@ from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.windows import first_window, padded
 from nbmlm_fairseq.progress import progress
+from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords
 
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}  # on a CPU, malloc keeps tensors of that size between batches
@@ -38,10 +39,12 @@ class EncoderClassifier:
         self._encoder = Encoder(self._model, self._subwords.vocabulary.specials.pad)
         self._window = min(self._subwords.for_transformers().model_max_length, pretrained.max_positions(config))
 
-    @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> Output:
+        return self.run(self._subwords.encode(list(texts)))
+
+    @torch.inference_mode()
+    def run(self, items: Ragged) -> Output:
         specials, model = self._subwords.vocabulary.specials, self._model
-        items = self._subwords.encode(list(texts))
         samples = [first_window(item, specials, self._window) for item in items]
         last = [module for module in model.modules() if isinstance(module, torch.nn.Linear)][-1]
         logits, features = (
@@ -60,6 +63,18 @@ class EncoderClassifier:
     def save(self, folder: Path) -> None:
         self._model.save_pretrained(folder)
         self._subwords.save(folder)
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count()
+
+
+def release_gpu() -> None:
+    torch.cuda.empty_cache()
+
+
+def use_threads(count: int) -> None:
+    torch.set_num_threads(count)
 
 
 def _batches(sizes: np.ndarray, tokens: int) -> Iterator[np.ndarray]:

@@ -70,3 +70,23 @@ def mcnemar(right: np.ndarray, other_right: np.ndarray) -> tuple[int, int, float
 
     first, second = int((right & ~other_right).sum()), int((~right & other_right).sum())
     return first, second, min(1.0, 2 * float(binom.cdf(min(first, second), first + second, 0.5)))
+
+
+def stars(p: float) -> str:
+    return "**" if p < 0.01 else "*" if p < 0.05 else ""
+
+
+def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    """The sample deviation; of one value, zero."""
+    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's, at 95%."""
+    from scipy.stats import t
+
+    if len(values) < 2:
+        return None
+    mean, deviation = mean_and_deviation(values)
+    half = float(t.ppf(0.975, len(values) - 1)) * deviation / len(values) ** 0.5
+    return mean - half, mean + half

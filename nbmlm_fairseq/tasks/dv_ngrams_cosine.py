@@ -12,7 +12,7 @@ from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II, MISSING
 
-from nbmlm_fairseq.bridge import run, steps
+from nbmlm_fairseq.bridge import run, signals, steps
 from nbmlm_fairseq.bridge.checkpoints import Notes, files_of
 from nbmlm_fairseq.bridge.vectors import check_same_tables
 from nbmlm_fairseq.classifiers.probe import probe
@@ -123,6 +123,7 @@ class DvNgramsCosineTask(FairseqTask):
         return dataset.in_order(epoch)
 
     def begin_epoch(self, epoch: int, model: DvNgrams) -> None:
+        signals.guard_the_run(self.root)
         self.epoch = epoch
 
     @run.plain_errors()

@@ -17,28 +17,25 @@ from nbmlm_fairseq.criterions.nb_classify import ClassifyCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.tasks.options import EncoderOptions
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class NbClassifyConfig(SentencePredictionConfig):
+class NbClassifyConfig(EncoderOptions, SentencePredictionConfig):
     class_weights: ChoiceEnum(["none", "balanced"]) = field(  # type: ignore[valid-type]
         default="none", metadata={"help": "balanced makes every class weigh the same in the loss"}
     )
-    warmup_fraction: float = field(
-        default=0.0, metadata={"help": "share of the updates to warm up for, if --warmup-updates is 0"}
-    )
-    require_pretrained: bool = field(default=False, metadata={"help": "refuse to start from random weights"})
     # The stock task takes these from its criterion.
     regression_target: bool = field(default=False, metadata={"help": "not supported"})
     classification_head_name: str = field(default="sentence_classification_head", metadata={"help": "in the weights"})
-    reuse_dataloader: bool = field(default=False, metadata={"help": "no effect: each epoch gets new workers"})
 
 
 @register_task("nb_classify", dataclass=NbClassifyConfig)
 class NbClassifyTask(EncoderTask, SentencePredictionTask):
     cfg: NbClassifyConfig
+    head_classes: list[str]
 
     def __init__(self, cfg: NbClassifyConfig) -> None:
         path = Path(cfg.data)
@@ -49,9 +46,9 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
             )
         super().__init__(cfg, data)
         assert data.manifest
-        self.head_classes = self.classes = data.manifest.classes
-        if cfg.num_classes not in (-1, len(self.classes)):
-            raise NbmlmError(f"{path} has {len(self.classes)} classes, not {cfg.num_classes}. Leave out --num-classes.")
+        self.head_classes = data.manifest.classes
+        if cfg.num_classes not in (-1, len(self.head_classes)):
+            raise NbmlmError(f"{path} has {len(self.head_classes)} classes. Leave out --num-classes.")
         if cfg.max_positions < 3:
             raise NbmlmError(f"--max-positions must be at least 3, not {cfg.max_positions}.")
         self.window = cfg.max_positions
@@ -66,7 +63,7 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
     def fit_to_model(self, model: Any) -> None:
         self.window = min(self.window, model.max_positions(), self.data.window)
         if self.encoder_config is None:
-            model.register_classification_head(self.cfg.classification_head_name, num_classes=len(self.classes))
+            model.register_classification_head(self.cfg.classification_head_name, num_classes=len(self.head_classes))
             for parameter in model.encoder.lm_head.parameters():  # pytorch_ddp fails on any without a gradient
                 parameter.requires_grad = parameter is model.encoder.sentence_encoder.embed_tokens.weight
 

@@ -1,6 +1,7 @@
 """``--task nb_masked_lm``: stock ``masked_lm``, with targets drawn by Naive Bayes importance."""
 
 import logging
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, takewhile
@@ -13,6 +14,7 @@ from fairseq.dataclass import ChoiceEnum
 from fairseq.tasks import register_task
 from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES
 from fairseq.tasks.masked_lm import MaskedLMConfig, MaskedLMTask
+from omegaconf import open_dict
 
 from nbmlm_fairseq.bridge import run
 from nbmlm_fairseq.bridge.datasets import MaskedDataset, spans_of
@@ -25,9 +27,10 @@ from nbmlm_fairseq.datadir.directory import DICTIONARY, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
-from nbmlm_fairseq.masking.schemes import DEFAULT_TEMPERATURE, make_scheme, uniform
+from nbmlm_fairseq.masking.schemes import PMI_MIN_DF, default_temperature, make_scheme, uniform
 from nbmlm_fairseq.masking.windows import LONG_DOCUMENTS, WINDOW, Windows
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
+from nbmlm_fairseq.tasks.options import EncoderOptions
 from nbmlm_fairseq.tokens.spelling import Spelling
 
 log = logging.getLogger(__name__)
@@ -36,24 +39,24 @@ VALIDATION_SEED = 0  # not --seed, so that every run is scored on the same masks
 
 
 @dataclass
-class NbMaskedLMConfig(MaskedLMConfig):
-    masking: str = field(default="nb", metadata={"help": "how targets are drawn: nb or uniform"})
-    nb_temperature: float = field(default=DEFAULT_TEMPERATURE, metadata={"help": "T in exp(importance / T)"})
+class NbMaskedLMConfig(EncoderOptions, MaskedLMConfig):
+    masking: str = field(default="nb", metadata={"help": "how targets are drawn: nb, uniform, frequency or pmi"})
+    nb_temperature: Optional[float] = field(
+        default=None, metadata={"help": "T in exp(importance / T); default: 0.4, or 3.5 for frequency and 0.1 for pmi"}
+    )
+    default_temperatures: str = field(default="", metadata={"help": "other defaults, as in nb=0.1,frequency=2.5"})
+    pmi_min_df: int = field(default=PMI_MIN_DF, metadata={"help": "under pmi, tokens in fewer documents score 0"})
+    snapshots: str = field(default="", metadata={"help": "updates after which to keep the weights, as in 100,200"})
     nb_weights: Optional[str] = field(default=None, metadata={"help": "default: nb_weights.tsv in the data directory"})
     long_documents: ChoiceEnum(LONG_DOCUMENTS) = field(  # type: ignore[valid-type]
         default="first", metadata={"help": "of a long document, take the first window, a fresh random one, or all"}
     )
-    warmup_fraction: float = field(
-        default=0.0, metadata={"help": "share of the updates to warm up for, if --warmup-updates is 0"}
-    )
-    require_pretrained: bool = field(default=False, metadata={"help": "refuse to start from random weights"})
     # Stock options, with the paper's defaults.
     sample_break_mode: SAMPLE_BREAK_MODE_CHOICES = field(
         default="eos", metadata={"help": "eos: one document a sample; none, complete, complete_doc: as in masked_lm"}
     )
     tokens_per_sample: int = field(default=WINDOW, metadata={"help": "the window, with both end tokens"})
     mask_whole_words: bool = field(default=False, metadata={"help": "draw whole words, each by its highest score"})
-    reuse_dataloader: bool = field(default=False, metadata={"help": "no effect: each epoch gets new workers"})
 
 
 @register_task("nb_masked_lm", dataclass=NbMaskedLMConfig)
@@ -66,6 +69,19 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
             raise NbmlmError("nb_masked_lm draws no spans. Leave out --mask-multiple-length and --mask-stdev.")
         self.paths = [Path(cfg.data)] if Path(cfg.data).is_dir() else list(map(Path, utils.split_paths(cfg.data)))
         super().__init__(cfg, DataDirectory(self.paths[0]).require(SUBWORDS))
+        if len(self.paths) == 1 and self.data.manifest:
+            self.paths = [self.data.path / shard for shard in self.data.manifest.shards]
+        if len(self.paths) > 1:
+            log.info("Training on %d shards in turn. fairseq counts each as an epoch", len(self.paths))
+        if cfg.nb_temperature is None:
+            cfg.nb_temperature = default_temperature(cfg.masking, cfg.default_temperatures)
+            if self.root is not None:  # so that the checkpoint records it
+                with open_dict(self.root.task):
+                    self.root.task.nb_temperature = cfg.nb_temperature
+        log.info("Masking: %s", cfg.masking + f", at T = {cfg.nb_temperature:g}" * (cfg.masking != "uniform"))
+        if not re.fullmatch(r"[\d, ]*", str(cfg.snapshots)):
+            raise NbmlmError(f"--snapshots takes numbers of updates, as in 100,200, not {cfg.snapshots!r}.")
+        self.snapshots = set(map(int, re.findall(r"\d+", str(cfg.snapshots))))
         for shard in self.paths[1:]:
             if (shard / DICTIONARY).exists():
                 other = DataDirectory(shard).vocabulary
@@ -110,7 +126,9 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
 
     @cached_property
     def _scheme(self) -> Any:
-        return make_scheme(self.cfg.masking, self.cfg.nb_temperature, lambda: self.data.scores(self.cfg.nb_weights))
+        cfg = self.cfg
+        assert cfg.nb_temperature is not None
+        return make_scheme(cfg.masking, cfg.nb_temperature, self.data, cfg.nb_weights, cfg.pmi_min_df)
 
     @cached_property
     def _masker(self) -> Masker:
@@ -126,6 +144,9 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
         if not sum(output.get("sample_size", 0) for output in logging_outputs):
             logging_outputs = [*logging_outputs, {"sample_size": 1e-9}]
         super().reduce_metrics(logging_outputs, criterion)
+
+    def has_sharded_data(self, split: str) -> bool:
+        return self.shards > 1
 
     def max_positions(self) -> int:
         return self.cfg.tokens_per_sample

@@ -6,6 +6,7 @@ import json
 import logging
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -16,6 +17,7 @@ import numpy as np
 
 from nbmlm_fairseq.progress import duration, progress
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
+from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.vectors.inference import Embedder, Moments
 from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables
@@ -24,7 +26,7 @@ from nbmlm_fairseq.vectors.training import Trainer
 log = logging.getLogger(__name__)
 
 SETTINGS_FILE = "settings.json"
-_TEXTS_AT_ONCE = 4096
+_TEXTS_AT_ONCE = 2048
 _TIMED_STEPS = 3
 
 
@@ -75,9 +77,20 @@ class VectorModel:
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         vectors = np.empty((len(texts), self.settings.dimensions), np.float32)
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            rows = slice(start, start + _TEXTS_AT_ONCE)
-            vectors[rows] = self.embed_items(self.vocabulary.encode(texts[rows]))
+
+        def infer(start: int, items: Ragged) -> None:
+            vectors[start : start + len(items)] = self.embed_items(items)
+
+        # Splitting texts holds the interpreter, and inference does not, so they overlap.
+        with ThreadPoolExecutor(1) as pool:
+            last = None
+            for start in range(0, len(texts), _TEXTS_AT_ONCE):
+                items = self.vocabulary.encode(texts[start : start + _TEXTS_AT_ONCE])
+                if last:
+                    last.result()
+                last = pool.submit(infer, start, items)
+            if last:
+                last.result()
         return vectors
 
     def with_keep(self, keep: np.ndarray) -> VectorModel:

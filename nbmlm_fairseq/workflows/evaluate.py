@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from nbmlm_fairseq.corpus.documents import ReadOptions, quoted
 from nbmlm_fairseq.corpus.ids import align
 from nbmlm_fairseq.corpus.labels import clean_label, label_key
+from nbmlm_fairseq.corpus.limits import check_classes
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, median_run
@@ -24,7 +26,13 @@ log = logging.getLogger(__name__)
 def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Sequence[Path] = ()) -> dict[str, Any]:
     """The report that ``--json`` prints. Its top-level figures are those of the median run."""
     files = {path: read_predictions(path) for path in (*runs, *against)}
-    ids, labels = zip(*((d.id, str(d.label)) for d in read(gold, options, labelled=True)), strict=True)
+    skipped: set[str] = set()
+    documents = read(gold, options, labelled=True, on_skip=skipped.add)
+    ids, labels = zip(*((document.id, str(document.label)) for document in documents), strict=True)
+    if skipped:  # the predictions may cover those rows too
+        for path, (its_ids, its_labels) in files.items():
+            kept = [id_ not in skipped for id_ in its_ids]
+            files[path] = list(compress(its_ids, kept)), list(compress(its_labels, kept))
     spellings = {
         label: label_key(clean_label(label))
         for some in (labels, *(f[1] for f in files.values()))
@@ -32,6 +40,7 @@ def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Seq
     }
     names = {key: label for label, key in reversed(spellings.items())}  # gold's spelling wins
     classes = sorted(names.values())
+    check_classes(len(classes), gold)
     index = {label: classes.index(names[key]) for label, key in spellings.items()}
     truth = np.array([index[label] for label in labels])
 

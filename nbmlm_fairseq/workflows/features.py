@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import unicodedata
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -39,16 +40,23 @@ class SubwordFeatures:
     window: int | None = WINDOW
 
     def __init__(self, tokenizer: str, srcdict: Path | None, workers: int | None) -> None:
-        self._subwords = load_subwords(tokenizer, workers)
+        self._subwords, self._decomposed = load_subwords(tokenizer, workers), 0
         self.settings: dict[str, Any] = {"tokenizer": tokenizer, "srcdict": srcdict and str(srcdict), "window": WINDOW}
         own = self._subwords.vocabulary
         self._vocabulary = read_stock_vocabulary(srcdict) if srcdict else own
         self._stored_id = renumbering(own, self._vocabulary) if srcdict else np.arange(len(own))
 
     def encode(self, texts: list[str]) -> Ragged:
+        self._decomposed += sum(not unicodedata.is_normalized("NFC", text) for text in texts)
         return self._subwords.encode(texts)
 
     def finish(self, items: Ragged, trained_on: np.ndarray, folder: Path) -> Vocabulary:
+        if self._decomposed:
+            log.warning(
+                "%s texts hold accents apart from their letters, or the like, which most tokenizers split differently. "
+                "--compose-accents joins them",
+                f"{self._decomposed:,}",
+            )
         self._subwords.save(folder)
         return self._vocabulary
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import logging
 import time
@@ -13,18 +14,19 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.classifiers.examples import Examples, Fold
+from nbmlm_fairseq.corpus.reader import source_digest
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.progress import duration
-from nbmlm_fairseq.workflows.launch import PACKAGE, hydra_command, run_stage
+from nbmlm_fairseq.workflows.launch import composed, hydra_command, run_stage
 from nbmlm_fairseq.workflows.schedule import Paper, Run, plan
 
 log = logging.getLogger(__name__)
 
 DEFAULT_ENCODER = "FacebookAI/roberta-base"  # the paper's, and the one that its settings were chosen for
 SMALL_ENCODER = "google/bert_uncased_L-2_H-128_A-2"
-_NEVER = 10**6
+NEVER = 10**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,25 +38,13 @@ class Finetuning:
     balanced: bool
     seed: int
     stages: Path
+    adapt: bool = True
 
     def run(self, deadline: float | None, threads: int, in_ensemble: bool) -> Path:
         """Returns the Transformers folder of the classifier. An ensemble will also run it over all labelled texts."""
-        from nbmlm_fairseq.bridge.checkpoints import Checkpoint
         from nbmlm_fairseq.bridge.convert import to_transformers
-        from nbmlm_fairseq.encoders.pretrained import load_config
 
-        stages, encoder = self.stages, self.encoder
-        if encoder.endswith(".pt") or Path(encoder).is_file():
-            if Checkpoint(encoder).notes is None:
-                raise NbmlmError(
-                    f"{encoder} does not carry its dictionary. Run `nbmlm convert` on it with --data, and give that "
-                    "folder as the encoder."
-                )
-            if not (stages / "encoder").exists():
-                to_transformers(Path(encoder), stages / "encoder")
-            encoder = str(stages / "encoder")
-        load_config(encoder)
-        encoder = str(Path(encoder).resolve()) if Path(encoder).exists() else encoder
+        stages, encoder = self.stages, as_transformers(self.encoder, self.stages / "encoder")
         run_stage("preprocess", self._preprocess_command(encoder), stages)
         if not (commands := stages / "commands.json").exists():  # a resumed run must keep its schedule
             with new_file(commands) as temporary:
@@ -95,13 +85,13 @@ class Finetuning:
         seconds = (
             None if deadline is None else deadline - time.monotonic() - in_ensemble * (train + dev) * speed.predict
         )
-        adapt, finetune = plan(speed, _paper(), len(sizes), train, dev, seconds)
+        adapt, finetune = plan(speed, paper_settings(), len(sizes), train, dev, seconds)
         log.info("On %s, with %d documents a batch:", speed.device, speed.batch)
-        for name, run in (("adapting", adapt), ("fine-tuning", finetune)):
+        for name, run in [("adapting", adapt)] * self.adapt + [("fine-tuning", finetune)]:
             log.info(
                 "  %s takes about %s: %d updates, %.2g epochs", name, duration(run.seconds), run.updates, run.epochs
             )
-        if adapt.seconds + finetune.seconds > 2 * 3600 or finetune.epochs < 1:
+        if self.adapt * adapt.seconds + finetune.seconds > 2 * 3600 or finetune.epochs < 1:
             log.warning(
                 "%s. Consider --minutes, a GPU, --encoder %s, or --method dv+bon",
                 "The budget affords less than one epoch" if finetune.epochs < 1 else "That is hours on this machine",
@@ -125,25 +115,52 @@ class Finetuning:
         adapting = shared(adapt, "adapt") | {
             "model.hf_model": Path(encoder),
             "task.tokens_per_sample": speed.window,
-            "dataset.validate_interval": _NEVER,
-            "checkpoint.save_interval": _NEVER,
+            "dataset.validate_interval": NEVER,
+            "checkpoint.save_interval": NEVER,
             "checkpoint.save_interval_updates": max(1, round(adapt.updates * 600 / adapt.seconds)),  # ten minutes
             "checkpoint.keep_interval_updates": 1,
         }
         if adapt.epochs > 5 and "test" not in self.examples.adapt_on:
             adapting["task.nb_temperature"] = 0.8  # the paper's for many epochs over the train texts
         finetuning = shared(finetune, "finetune") | {
-            "checkpoint.finetune_from_model": self.stages / "adapt/checkpoint_last.pt",
             "checkpoint.best_checkpoint_metric": self.metric.replace("-", "_"),
             "task.class_weights": "balanced" if self.balanced else "none",
         }
+        if not self.adapt:
+            return {"finetune": hydra_command("finetune", finetuning | {"model.hf_model": Path(encoder)})}
+        finetuning["checkpoint.finetune_from_model"] = self.stages / "adapt/checkpoint_last.pt"
         return {"adapt": hydra_command("tapt", adapting), "finetune": hydra_command("finetune", finetuning)}
 
 
-def _paper() -> Paper:
-    from omegaconf import OmegaConf
+def as_transformers(encoder: str, folder: Path) -> str:
+    """A hub name, or a folder's full path. A checkpoint is exported to ``folder``."""
+    from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+    from nbmlm_fairseq.bridge.convert import to_transformers
+    from nbmlm_fairseq.encoders.pretrained import load_config
 
-    tapt, finetune = configs = [OmegaConf.load(PACKAGE / f"config/{name}.yaml") for name in ("tapt", "finetune")]
+    if encoder.endswith(".pt") or Path(encoder).is_file():
+        if Checkpoint(encoder).notes is None:
+            raise NbmlmError(
+                f"{encoder} does not carry its dictionary. Run `nbmlm convert` on it with --data, and give that "
+                "folder as the encoder."
+            )
+        if not folder.exists():
+            to_transformers(Path(encoder), folder)
+        encoder = str(folder)
+    load_config(encoder)
+    return str(Path(encoder).resolve()) if Path(encoder).exists() else encoder
+
+
+def encoder_identity(encoder: str) -> str:
+    """A hub name, or a digest of a local model's files."""
+    files = [path for path in (Path(encoder), *sorted(Path(encoder).glob("*"))) if path.is_file()]
+    return (
+        hashlib.blake2b(" ".join(map(source_digest, files)).encode(), digest_size=8).hexdigest() if files else encoder
+    )
+
+
+def paper_settings(adaptation: str = "tapt") -> Paper:
+    adapt, finetune = configs = [composed(name) for name in (adaptation, "finetune")]
     batches = [config.dataset.batch_size * config.optimization.update_freq[0] for config in configs]
-    rates = tapt.optimization.lr[0], finetune.optimization.lr[0]
+    rates = adapt.optimization.lr[0], finetune.optimization.lr[0]
     return Paper(batches[0], rates[0], batches[1], rates[1], finetune.optimization.max_epoch)

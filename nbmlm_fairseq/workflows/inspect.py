@@ -12,7 +12,7 @@ from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.masker import Masker, MaskRates, sample_generator
-from nbmlm_fairseq.masking.schemes import Scheme, make_scheme, uniform
+from nbmlm_fairseq.masking.schemes import PMI_MIN_DF, Scheme, default_temperature, make_scheme, uniform
 from nbmlm_fairseq.masking.windows import WINDOW, Windows, document_spans
 from nbmlm_fairseq.tokens.spelling import Spelling
 
@@ -44,12 +44,20 @@ class Inspection:
 
 
 def inspect(
-    path: Path, masking: str, temperature: float, table: Path | None = None, whole_words: bool = False, seed: int = 1
+    path: Path,
+    masking: str,
+    temperature: float | None = None,
+    table: Path | None = None,
+    whole_words: bool = False,
+    seed: int = 1,
+    pmi_min_df: int | None = None,
+    window: int = WINDOW,
 ) -> Inspection:
     data = DataDirectory(path).require(SUBWORDS)
-    schemes = {"uniform": uniform, masking: make_scheme(masking, temperature, lambda: data.scores(table))}
+    temperature = default_temperature(masking) if temperature is None else temperature
+    schemes = {"uniform": uniform, masking: make_scheme(masking, temperature, data, table, pmi_min_df or PMI_MIN_DF)}
     items = data.items("train")
-    windows = Windows(items.ids, document_spans(items.offsets), data.vocabulary.specials, WINDOW, "first")
+    windows = Windows(items.ids, document_spans(items.offsets), data.vocabulary.specials, window, "first")
     if not len(windows):
         raise NbmlmError(f"{path / 'train.bin'} holds no text. Preprocess again.")
     log.info("%s: %s", path, windows.report())

@@ -33,14 +33,18 @@ def open_classifier(path: Path, data: Path | None = None) -> Classifier:
     """A saved model, a fine-tuned checkpoint, or the Transformers folder that one was converted to."""
     if not path.is_file() and ((path / saved.NAME).exists() or not (path / "config.json").exists()):
         return Classifier.load(path)
+    part = open_encoder(path, data)
+    cleaning = Cleaning(**part.encoder.cleaning)
+    return Classifier(part.encoder.classes, {"nb-mlm": part}, np.zeros(len(part.encoder.classes)), cleaning)
+
+
+def open_encoder(path: Path, data: Path | None = None) -> Transformer:
     with tempfile.TemporaryDirectory() as scratch:
         if path.is_file():
             from nbmlm_fairseq.bridge.convert import to_transformers
 
             to_transformers(path, Path(scratch), data, classifier_only=True)
-        part = Transformer.load(Path(scratch) if path.is_file() else path, {})
-    cleaning = Cleaning(**part.encoder.cleaning)
-    return Classifier(part.encoder.classes, {"nb-mlm": part}, np.zeros(len(part.encoder.classes)), cleaning)
+        return Transformer.load(Path(scratch) if path.is_file() else path, {})
 
 
 def predict(

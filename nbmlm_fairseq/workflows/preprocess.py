@@ -46,9 +46,9 @@ def preprocess(
         staged = stage(sources, features.encode, Path(scratch))
         uses = selection.uses(staged, sources)
         vocabulary = features.finish(staged.items, uses == ADAPTED, folder / directory.TOKENIZER)
-        token_counts = _write_items(folder, staged, uses, features, vocabulary)
+        token_counts = _write_items(folder, staged, uses, selection, features, vocabulary)
         _write_labels(folder, staged)
-        _write_documents(folder, staged, uses)
+        _write_documents(folder, staged, uses, selection.shards)
 
         uncut = read_items(folder / (DOCUMENTS if features.window else INPUTS) / "train")
         train_labels = staged.labels[staged.splits == TRAIN]
@@ -69,20 +69,23 @@ def preprocess(
                 **asdict(selection),
                 "naive_bayes": {**asdict(naive_bayes), "min_df": min_df},
             },
+            shards=selection.shard_folders,
         )
         result.write(folder)
     return result
 
 
 def _write_items(
-    folder: Path, staged: Staged, uses: np.ndarray, features: Features, vocabulary: Vocabulary
+    folder: Path, staged: Staged, uses: np.ndarray, selection: Selection, features: Features, vocabulary: Vocabulary
 ) -> dict[str, int]:
     """Deals the staged items out to every .bin in one pass, and writes the dictionary with their counts."""
-    outputs = {USES[use]: uses == use for use in (ADAPTED, HELD_OUT)}
+    shards = selection.shard_of(uses)
+    outputs = {f"{name}/train": (shards, number) for number, name in enumerate(selection.shard_folders)}
+    outputs["valid"] = uses, HELD_OUT
     for split in _labelled_splits(staged):
-        outputs[f"{INPUTS}/{SPLITS[split]}"] = staged.splits == split
+        outputs[f"{INPUTS}/{SPLITS[split]}"] = staged.splits, split
     if features.window:  # weights are counted on whole documents
-        outputs[f"{DOCUMENTS}/train"] = staged.splits == TRAIN
+        outputs[f"{DOCUMENTS}/train"] = staged.splits, TRAIN
 
     occurrences = np.zeros(len(vocabulary), np.int64)
     totals = Counter(tokens=0, empty_documents=0, cut_classifier_documents=0, cut_classifier_tokens=0)
@@ -91,10 +94,10 @@ def _write_items(
         for rows, chunk in staged.items.chunks():
             chunk = features.transform(chunk)
             totals["empty_documents"] += int((chunk.sizes <= bool(features.window)).sum())
-            for name, member in outputs.items():
-                items = chunk.take(np.flatnonzero(member[rows]))
-                if name == USES[ADAPTED]:
-                    occurrences += np.bincount(items.ids, minlength=len(vocabulary))
+            adapted = chunk.ids[np.repeat(shards[rows] >= 0, chunk.sizes)]
+            occurrences += np.bincount(adapted, minlength=len(vocabulary))
+            for name, (codes, code) in outputs.items():
+                items = chunk.take(np.flatnonzero(codes[rows] == code))
                 if name.startswith(INPUTS) and features.window:
                     excess = np.maximum(items.sizes - (features.window - 1), 0)
                     totals["cut_classifier_documents"] += int((excess > 0).sum())
@@ -126,7 +129,7 @@ def _write_labels(folder: Path, staged: Staged) -> None:
     write_dictionary(folder / LABELS / DICTIONARY, symbols, counts)
 
 
-def _write_documents(folder: Path, staged: Staged, uses: np.ndarray) -> None:
+def _write_documents(folder: Path, staged: Staged, uses: np.ndarray, shards: int) -> None:
     (folder / DOCUMENTS).mkdir(exist_ok=True)
     next_item, next_adapt_item = [0] * len(SPLITS), [0] * len(USES)
     with ExitStack() as stack:
@@ -143,6 +146,8 @@ def _write_documents(folder: Path, staged: Staged, uses: np.ndarray) -> None:
                 "adapt": USES[use],
                 "adapt_item": next_adapt_item[use] if use <= HELD_OUT else None,
             }
+            if use == ADAPTED and shards > 1:
+                record["adapt_item"], record["shard"] = divmod(next_adapt_item[use], shards)
             files[split].write(json.dumps(record) + "\n")
             next_item[split] += 1
             next_adapt_item[use] += 1

@@ -35,11 +35,19 @@ class Run:
     seconds: float
 
 
-def plan(speed: Speed, paper: Paper, texts: int, train: int, dev: int, seconds: float | None) -> tuple[Run, Run]:
+def plan(
+    speed: Speed,
+    paper: Paper,
+    texts: int,
+    train: int,
+    dev: int,
+    seconds: float | None,
+    adapt_epochs: int = ADAPT_EPOCHS,
+) -> tuple[Run, Run]:
     """For adapting on ``texts`` documents, and for fine-tuning on ``train`` with ``dev`` scored each epoch."""
     updates_an_epoch = math.ceil(train / paper.finetune_batch)
     epochs: float = min(20, max(paper.finetune_epochs, math.ceil(_ENOUGH_UPDATES[1] / updates_an_epoch)))
-    scoring, adapt_samples = dev * speed.predict, float(ADAPT_EPOCHS * texts)
+    scoring, adapt_samples = dev * speed.predict, float(adapt_epochs * texts)
     an_epoch = train * speed.finetune + scoring
     if seconds is not None:
         free = max(0.0, seconds - 2 * _START_UP - 2 * scoring)

@@ -21,6 +21,7 @@ class Selection:
     dedupe: bool = False
     min_chars: int = 0
     holdout: int | None = None  # None is 5% of the texts, and at most the paper's 1,000
+    shards: int = 1
 
     def uses(self, staged: Staged, sources: Sources) -> np.ndarray:
         """An index into ``USES`` for each document."""
@@ -44,3 +45,15 @@ class Selection:
         pool = unlabeled if len(unlabeled) >= 2 * holdout else rows
         uses[np.random.default_rng([sources.seed, 1]).choice(pool, holdout, replace=False)] = HELD_OUT
         return uses
+
+    def shard_of(self, uses: np.ndarray) -> np.ndarray:
+        """The texts to adapt on are dealt out in turn, so every shard is like the whole. The others get -1."""
+        if self.shards > (texts := int((uses == ADAPTED).sum())):
+            raise NbmlmError(f"{texts:,} texts cannot fill {self.shards:,} shards. Lower --shards.")
+        shards = np.full(len(uses), -1, np.int32)
+        shards[uses == ADAPTED] = np.arange(texts) % self.shards
+        return shards
+
+    @property
+    def shard_folders(self) -> list[str]:
+        return [".", *(f"shard{number}" for number in range(1, self.shards))]

@@ -1,0 +1,5 @@
+# @package _global_
+# Domain adaptation: one pass over the Amazon reviews.
+
+optimization:
+  max_update: 20000

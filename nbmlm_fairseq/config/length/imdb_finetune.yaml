@@ -1,0 +1,5 @@
+# @package _global_
+# Fine-tuning on IMDB.
+
+optimization:
+  max_epoch: 4

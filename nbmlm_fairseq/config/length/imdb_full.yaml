@@ -1,0 +1,5 @@
+# @package _global_
+# Task adaptation on IMDB.
+
+optimization:
+  max_epoch: 100

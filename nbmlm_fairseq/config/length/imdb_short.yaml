@@ -1,0 +1,5 @@
+# @package _global_
+# Short task adaptation on IMDB.
+
+optimization:
+  max_epoch: 20

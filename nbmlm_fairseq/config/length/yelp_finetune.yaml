@@ -1,0 +1,5 @@
+# @package _global_
+# Fine-tuning on Yelp.
+
+optimization:
+  max_epoch: 2

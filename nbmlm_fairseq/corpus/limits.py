@@ -1,0 +1,31 @@
+"""What no real data set reaches. Beyond these a file is refused, before it can fill the memory or the disk."""
+
+from __future__ import annotations
+
+from nbmlm_fairseq.errors import NbmlmError
+
+MOST_CHARACTERS = 20_000_000  # of a document, a line or a JSON value
+MOST_NESTING = 100
+MOST_CLASSES = 5000
+MOST_EXPANSION = 200  # times the stored size; text shrinks 3 to 10 times
+FREE_EXPANSION = 1 << 28  # bytes that anything may expand to
+
+
+def too_long(place: str) -> NbmlmError:
+    return NbmlmError(
+        f"{place}: more than {MOST_CHARACTERS:,} characters in one piece. Look for a quote or a bracket that is not "
+        "closed, or for missing line breaks; or split the text."
+    )
+
+
+def check_classes(count: int, source: str) -> None:
+    if count > MOST_CLASSES:
+        raise NbmlmError(f"{source} has {count:,} classes, and the limit is {MOST_CLASSES:,}. Check --label-column.")
+
+
+def check_expansion(size: int, stored: int, name: str) -> None:
+    if size > max(FREE_EXPANSION, MOST_EXPANSION * stored):
+        raise NbmlmError(
+            f"{name} expands to more than {MOST_EXPANSION} times its size. If you trust it, unpack it yourself or "
+            "export it as CSV."
+        )

@@ -1,0 +1,1 @@
+"""``nbmlm compare``: masking schemes against each other, from users' files to a report."""

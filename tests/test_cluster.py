@@ -1,0 +1,151 @@
+"""Signals, several launchers, and Slurm where a cluster answers."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+import pytest
+import torch
+from helpers import ENVIRONMENT, NO_GPU, ROOT, SAMPLE, logged, masked_lm_options, run, train_refusal, weights_of
+from omegaconf import OmegaConf
+
+from nbmlm_fairseq.bridge.run import share_batch
+
+HAS_SLURM = shutil.which("sinfo") and os.path.exists(os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"))
+slurm = pytest.mark.skipif(
+    not (HAS_SLURM and os.environ.get("NBMLM_TEST_SLURM")), reason="set NBMLM_TEST_SLURM=1 on a cluster"
+)
+
+
+def started(*command, log, **variables):
+    with open(log, "w") as file:
+        options = {"stdout": file, "stderr": file, "cwd": log.parent, "start_new_session": True}
+        return subprocess.Popen(list(map(str, command)), env=ENVIRONMENT | NO_GPU | variables, **options)
+
+
+def wait_for(text, log):
+    deadline = time.monotonic() + 200
+    while not (log.exists() and text in log.read_text()):
+        assert time.monotonic() < deadline, log.read_text()[-3000:]
+        time.sleep(0.02)
+
+
+def assert_same(a, b):
+    torch.testing.assert_close(*(dict(weights_of(folder / "checkpoint_last.pt")) for folder in (a, b)), rtol=0, atol=0)
+
+
+def test_sigterm_to_every_process_saves_and_the_run_goes_on_exactly(roberta_data, roberta_checkpoint, tmp_path):
+    options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
+    options += ["--max-update", 150, "--batch-size", 2, "--num-workers", 2, "--snapshots", "3,108"]
+    run("fairseq-train", *options, "--save-dir", tmp_path / "a")
+    process = started("fairseq-train", *options, "--save-dir", tmp_path / "b", log=tmp_path / "log")
+    wait_for('"num_updates": "5"', tmp_path / "log")
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait(100) == 143 and "Traceback" not in (tmp_path / "log").read_text()
+    stopped = logged((tmp_path / "log").read_text(), "train_inner", "num_updates")[-1]
+    assert (
+        logged(run("fairseq-train", *options, "--save-dir", tmp_path / "b"), "train_inner", "num_updates")[0]
+        == stopped + 1
+    )
+    assert_same(tmp_path / "a", tmp_path / "b")
+    assert sorted(path.name for path in (tmp_path / "b").glob("snap*")) == ["snapshot_108.pt", "snapshot_3.pt"]
+
+
+def test_a_save_directory_in_use_is_refused(roberta_data, roberta_checkpoint, tmp_path):
+    from nbmlm_fairseq.files import exclusive
+
+    options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
+    with exclusive(tmp_path):
+        assert "Another run" in train_refusal([*options, "--save-dir", tmp_path, "--max-update", 1])
+
+
+@pytest.fixture(scope="module")
+def recipe(roberta_data, roberta_checkpoint):
+    small = "task.tokens_per_sample=32 dataset.batch_size=4 optimization.update_freq=[2] task.shared_batch=8"
+    short = "optimization.max_update=60 dataset.num_workers=0 common.log_interval=1"
+    return [ROOT / "train_scripts/tapt.sh", roberta_data, roberta_checkpoint, *small.split(), *short.split()]
+
+
+def test_two_nodes_share_the_batch_and_stop_together(recipe, tmp_path):
+    def nodes(stop_file):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            meeting = ["--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1]]
+        launch = ["torchrun", "--nnodes", 2, "--nproc-per-node", 1, *meeting]
+        processes = [
+            started(
+                *launch, "--node-rank", n, "--no-python", *recipe, log=tmp_path / f"{n}.log", NBMLM_STOP_FILE=stop_file
+            )
+            for n in (0, 1)
+        ]
+        return [process.wait(300) for process in processes], (tmp_path / "0.log").read_text()
+
+    statuses, output = nodes(str(SAMPLE))  # any file that exists
+    assert all(statuses) and "Told to stop, after update 1" in output
+    assert "up to 8 samples: 4 a batch x 1 accumulated x 2 processes" in output
+    statuses, output = nodes("")
+    assert statuses == [0, 0] and "@ 1 updates" in output and "num_updates=60" in output
+
+
+@pytest.mark.parametrize("processes", [1, 2, 3, 4, 6, 8, 24, 64, 128])
+def test_the_batch_is_the_papers_for_any_number_of_gpus(processes):
+    for whole in (1024, 32)[: 1 + (processes <= 8)]:
+        root = {"dataset": {"batch_size": 16}, "optimization": {"update_freq": [whole // 16]}}
+        root = OmegaConf.create({**root, "distributed_training": {"distributed_world_size": processes}})
+        share_batch(root, whole)
+        total = root.dataset.batch_size * root.optimization.update_freq[0] * processes
+        assert root.dataset.batch_size <= 16 and abs(total - whole) <= (whole % processes and processes / 2)
+
+
+def sbatch(*arguments, cwd, **variables):
+    return run("sbatch", "--parsable", "--output=job.log", *arguments, cwd=cwd, **variables).strip()
+
+
+@slurm
+@pytest.mark.parametrize("name", ["one_node", "several_nodes"])
+def test_a_warned_job_saves_is_requeued_and_ends_as_an_unbroken_one(name, recipe, tmp_path):
+    command = [ROOT / f"train_scripts/slurm/{name}.sbatch", *recipe, "optimization.max_update=200"]
+    options, variables = (
+        (["--ntasks=2", "--ntasks-per-node=2"], {"MASTER_ADDR": "127.0.0.1"})
+        if "several" in name
+        else ([], {"PROCESSES": "2"})
+    )
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+    sbatch("--wait", *options, *command, cwd=tmp_path / "a", **variables)
+    job = sbatch(*options, *command, cwd=tmp_path / "b", **variables)
+    wait_for("num_updates=5,", log := tmp_path / "b/job.log")
+    run("scancel", "--batch", "--signal=USR1", job)
+    wait_for("Requeueing", log)
+    while "PENDING" not in run("squeue", "--jobs", job, "--format=%T"):
+        time.sleep(0.2)
+    run("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm holds a requeued job for two minutes
+    wait_for("done training", log)
+    assert "Told to stop" in log.read_text() and "x 2 processes" in log.read_text()
+    assert_same(tmp_path / "a/checkpoints/tapt", tmp_path / "b/checkpoints/tapt")
+
+
+@slurm
+def test_an_array_runs_each_seed(recipe, tmp_path):
+    sbatch("--wait", "--array=1-2", ROOT / "train_scripts/slurm/seeds.sbatch", *recipe, cwd=tmp_path)
+    with pytest.raises(AssertionError, match="not equal"):
+        assert_same(tmp_path / "checkpoints/seed1", tmp_path / "checkpoints/seed2")
+
+
+@slurm
+def test_compare_under_slurm(roberta_checkpoint, tmp_path):
+    options = "--masking none,nb --seeds 1 --steps 2 --checkpoints 1 --finetune optimization.max_epoch=1 --slurm"
+    run(
+        "nbmlm",
+        "compare",
+        "--train",
+        SAMPLE,
+        "--encoder",
+        roberta_checkpoint,
+        *options.split(),
+        "--out",
+        tmp_path / "a b",
+    )
+    assert (tmp_path / "a b/report.html").exists() and len(list(tmp_path.glob("a b/slurm/1/*.log"))) == 2

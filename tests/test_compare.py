@@ -1,0 +1,107 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from helpers import SAMPLE, nbmlm, refusal, sample_rows, write_csv
+from scipy import stats
+
+from nbmlm_fairseq.evaluation.predictions import PredictionWriter
+from nbmlm_fairseq.workflows.compare.jobs import Job
+
+NAMES = {"positive": "=1+1 <script>", "negative": "$a_{b$"}
+
+
+@pytest.fixture(scope="module")
+def command(roberta_checkpoint, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compare")
+    rows = [(text, NAMES[label]) for text, label in sample_rows()]
+    data = ["--train", write_csv(folder / "train.csv", rows[80:]), "--test", write_csv(folder / "test.csv", rows[:80])]
+    return ["compare", *data, "--encoder", roberta_checkpoint, "--steps", 4, "--checkpoints", 2]
+
+
+def test_the_runs_are_real_and_are_not_repeated(command, tmp_path):
+    out, small = (
+        tmp_path / "my runs, 1",
+        ["--finetune", "optimization.max_epoch=2", "--finetune", "optimization.lr=[3e-3]"],
+    )
+    command = [*command, *small, "--masking", "none,nb", "--seeds", 1, "--out", out]
+    first = nbmlm(*command, "--jobs", 2)
+    assert first.status == 0 and first.err.count("\n$ fairseq-hydra-train") == 4, first.err
+    report = json.loads((out / "report.json").read_text())
+    for name, scheme in report["schemes"].items():
+        for point in scheme["test"]["curve"]:
+            file = out / scheme["runs"][0]["folder"] / f"step{point['step']}.test.csv"
+            assert json.loads(nbmlm("evaluate", file, "--gold", command[4], "--json").out)["accuracy"] == point["mean"]
+        last = scheme["dev"]["curve"][-1]
+        logged = re.findall(r"best_accuracy ([\d.]+)", file.with_name(f"step{last['step']}.log").read_text())
+        assert 100 * last["mean"] == pytest.approx(float(logged[-1]), abs=0.01), name
+    assert [point["step"] for point in report["schemes"]["nb"]["test"]["curve"]] == [2, 4]
+    again = nbmlm(*command)
+    assert again.out == first.out and "fairseq-hydra-train" not in again.err
+    assert "other data or settings" in refusal(*command, "--steps", 5)
+
+
+def test_the_statistics_and_the_page_from_known_predictions(command, tmp_path, monkeypatch):
+    """Each job writes predictions of a chosen quality, in reverse order. The search must go by dev, not test."""
+    from nbmlm_fairseq.datadir.directory import DataDirectory
+
+    def wrong(name, seed, step, split):
+        by_run = {
+            "none": 30,
+            "uniform": 28 - step,
+            "nb-T0.1-m3": 12 - step,
+            "nb-T0.8-m3": 20 if split == "valid" else 0,
+        }
+        return by_run[name] + seed**2 * (1 + (name == "uniform"))
+
+    def predict(job, *_):
+        data, (name, seed) = DataDirectory(job.data), job.folder.rpartition("/")[2].split("-seed")
+        for point in job.points:
+            for split in ("valid", "test"):
+                records, classes = list(data.documents(split)), data.manifest.classes
+                labels = np.array([classes.index(record["label"]) for record in records])
+                labels[: wrong(name, int(seed), point.step, split)] ^= 1
+                job.predictions(point.step, split).parent.mkdir(parents=True, exist_ok=True)
+                with open(job.predictions(point.step, split), "w") as file:
+                    PredictionWriter(file, classes).write([r["id"] for r in records][::-1], np.eye(2)[labels[::-1]])
+
+    monkeypatch.setattr(Job, "run", predict)
+    result = nbmlm(*command, "--temperature", "0.8,0.1", "--min-df", 3, "--out", tmp_path)
+    report = json.loads((tmp_path / "report.json").read_text())
+    nb, uniform = (report["schemes"][name]["test"] for name in ("nb", "uniform"))
+    assert report["schemes"]["nb"]["temperature"] == 0.1 and len(report["search"]) == 2
+    assert (nb["median_seed"], nb["error"], uniform["error"]) == (2, pytest.approx(12 / 80), pytest.approx(32 / 80))
+    assert nb["against_uniform"]["mcnemar_p"] == pytest.approx(stats.binomtest(0, 20).pvalue)
+    paired = stats.ttest_rel(nb["curve"][-1]["accuracies"], uniform["curve"][-1]["accuracies"])
+    assert nb["against_uniform"]["gain_interval"] == pytest.approx(list(paired.confidence_interval()))
+    assert (nb["steps_to_uniform"], uniform["steps_to_uniform"]) == (2, 4) and "15.00**" in result.out
+
+    tags, text = [], []
+    parser = HTMLParser()
+    parser.handle_starttag, parser.handle_data = (lambda *tag: tags.append(tag)), text.append
+    parser.feed((tmp_path / "report.html").read_text())
+    assert not {"script", "link", "a"} & {name for name, _ in tags} and NAMES["positive"] in "".join(text)
+    assert [dict(attributes)["src"][:5] for name, attributes in tags if name == "img"] == ["data:"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--masking nb,best", "no masking scheme 'best'"),
+        ("--adapt fast", "no Hydra override"),
+        ("--adapt common.seed=3", "compare sets common.seed"),
+        ("--adapt +length=forever", "imdb_short"),
+        ("--after absent", "no finished experiment"),
+        ("--sbatch=--time=1", "goes with --slurm"),
+    ],
+)
+def test_refusals(options, message, command, tmp_path):
+    assert message in refusal(*command, *options.split(), "--out", tmp_path / "out")
+
+
+def test_a_folder_of_the_users_is_never_replaced(command, tmp_path):
+    (tmp_path / "thesis.tex").touch()
+    assert "in the way" in refusal(*command, "--out", tmp_path, "--overwrite")
+    assert "lies inside" in refusal(*command, "--out", SAMPLE.parent, "--unlabeled", SAMPLE)

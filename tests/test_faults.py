@@ -1,0 +1,130 @@
+"""Each fault gets one message, and what was there before still opens."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import ENVIRONMENT, SAMPLE, nbmlm, refusal, run
+
+from nbmlm_fairseq.files import new_folder
+
+FIT = ["fit", "--train", SAMPLE, "--method", "bon", "--overwrite", "--out"]
+
+
+@pytest.fixture
+def model(tmp_path):
+    assert nbmlm(*FIT, tmp_path / "model").status == 0
+    before = nbmlm("predict", tmp_path / "model", SAMPLE).out
+    yield tmp_path / "model"
+    assert nbmlm("predict", tmp_path / "model", SAMPLE).out == before
+
+
+def started(*command):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(["nbmlm", *map(str, command)], env=ENVIRONMENT, text=True, **pipes)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_run_keeps_the_old_directory_and_bars_a_second_run(number, ngram_data, tmp_path):
+    data = shutil.copytree(ngram_data, tmp_path / "data")
+    command = ["preprocess", "--ngrams", 2, "--destdir", data, "--overwrite", "--train"]
+    process = started(*command, "-")  # it waits for its input
+    while not list(tmp_path.glob(".data.partial-*/new/*")):
+        time.sleep(0.02)
+    assert "Another run is writing" in refusal(*command, SAMPLE)
+    process.send_signal(number)
+    process.wait(60)
+    errors = process.communicate()[1]
+    assert (data / "train.bin").read_bytes() == (ngram_data / "train.bin").read_bytes() and "Traceback" not in errors
+    if number != signal.SIGKILL:
+        assert process.returncode == 130 and "Nothing was replaced" in errors and os.listdir(tmp_path) == ["data"]
+    assert nbmlm(*command, SAMPLE).status == 0
+
+
+def test_a_kill_between_the_two_renames_is_mended_by_the_next_run(model):
+    (scratch := model.with_name(".model.partial-x")).mkdir()
+    model.rename(scratch / "old")
+    with pytest.raises(KeyboardInterrupt), new_folder(model, True, "model.json"):
+        raise KeyboardInterrupt
+
+
+def test_no_room_to_write(model):
+    output = run("bash", "-c", 'ulimit -f 20; exec "$@"', "-", "nbmlm", *FIT, model, ok=False)
+    assert "No room is left" in output and "Traceback" not in output
+
+
+def test_a_destination_that_cannot_be_written(model):
+    assert "Cannot write" in refusal("predict", model, SAMPLE, "--out", model / "model.json/p.csv")
+    assert "Cannot write" in refusal(*FIT, model / "model.json/model")
+
+
+def test_a_closed_pipe_is_quiet(model):
+    process = started("predict", model, SAMPLE)
+    process.stdout.close()
+    assert process.wait(60) == 141 and "Error" not in process.stderr.read()
+
+
+def test_no_network(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        offline = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "HF_HOME": str(tmp_path),
+            "no_proxy": "*",
+        }
+        output = run("nbmlm", "convert", "someone/model", tmp_path / "a.pt", ok=False, **offline)
+    assert "Check the name and the network" in output and "Traceback" not in output
+
+
+@pytest.mark.parametrize("method", ["bon", "dv"])
+def test_each_file_of_a_model_cut_short(method, tmp_path):
+    model = tmp_path / "model"
+    assert nbmlm(*FIT, model, "--method", method, "--epochs", 1).status == 0
+    for path in filter(os.path.isfile, model.rglob("*")):
+        content = path.read_bytes()
+        for size in (0, len(content) // 2):
+            path.write_bytes(content[:size])
+            assert "damaged" in refusal("predict", model, SAMPLE), path
+        path.write_bytes(content)
+    (model / "model.json").write_text(json.dumps({"format_version": 2}))
+    assert "Upgrade" in refusal("predict", model, SAMPLE)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "dict.txt", "train.bin", "train.idx", "nb_weights.tsv"])
+def test_a_data_directory_cut_short(name, bert_data, tmp_path):
+    data = shutil.copytree(bert_data, tmp_path / "data")
+    (data / name).write_bytes((bert_data / name).read_bytes()[:70])
+    assert name in refusal("inspect", data)
+
+
+def test_no_code_is_run_from_a_model(tmp_path):
+    import numpy as np
+    import torch
+
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"model": Payload()}, tmp_path / "a.pt")
+    assert "could run code" in refusal("predict", tmp_path / "a.pt", SAMPLE)
+    assert nbmlm(*FIT, tmp_path / "model").status == 0
+    np.savez(tmp_path / "model/bon/weights.npz", plain=np.array([Payload()]))
+    assert "damaged" in refusal("predict", tmp_path / "model", SAMPLE) and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq needs no hook there")
+def test_doctor_says_what_to_do():
+    output = run("nbmlm", "doctor", ok=False, NBMLM_NO_HOOK="1")
+    assert "Unset NBMLM_NO_HOOK" in output and "GPUs              none" in output
+    assert os.path.exists(nbmlm("doctor", "--config-dir").out.strip() + "/tapt.yaml")
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from nbmlm_fairseq.cli.main import build_parser; build_parser(); print('numpy' in sys.modules)"
+    assert run(sys.executable, "-c", code).strip() == "False"

@@ -1,0 +1,96 @@
+"""Every recipe of train_scripts/paper, end to end at toy size, from elsewhere and with a space in every path."""
+
+import csv
+import gzip
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import ROOT, run, sample_rows, weights_of
+
+from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+
+TOY = "--masking nb --seeds 1 --steps 1 --checkpoints 1 --holdout 4 --min-df 2 --finetune optimization.max_epoch=1"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Corpora in the layouts of IMDB, Yelp and Amazon, and a copy of the scripts."""
+    home = tmp_path_factory.mktemp("recipes") / "my work"
+    shutil.copytree(ROOT / "train_scripts", home / "train_scripts")
+    for number, (text, label) in enumerate(rows := sample_rows()):
+        folder = ("train/", "train/", "test/")[number % 3] + label[:3] if number < 240 else "train/unsup"
+        (home / "aclImdb" / folder).mkdir(parents=True, exist_ok=True)
+        (home / "aclImdb" / folder / f"{number}.txt").write_text(text)
+    shutil.make_archive(home / "imdb", "gztar", home, "aclImdb")
+    (home / "yelp").mkdir()
+    for name, some in (("train", rows[:100]), ("test", rows[100:140])):
+        with open(home / f"yelp/{name}.csv", "w", newline="") as file:
+            csv.writer(file, quoting=csv.QUOTE_ALL).writerows((1 + (label == "positive"), text) for text, label in some)
+    with gzip.open(home / "reviews.json.gz", "wt") as file:
+        file.writelines(json.dumps({"reviewText": f"{text} " * 9}) + "\n" for text, _ in rows[:40])
+    return home
+
+
+def recipe(home, name, *arguments):
+    return run(home / f"train_scripts/paper/{name}.sh", *arguments, cwd=home)
+
+
+def report(folder):
+    found = json.loads((folder / "report.json").read_text())
+    assert (folder / "report.html").exists() and found["adaptation"]["batch"] == 1024 and found["split"] == "test"
+    return found["adapted_on"], found["schemes"]["nb"]["temperature"], found["adaptation"]["rate"]
+
+
+def adapted(folder):
+    return next(folder.glob("runs/*/adapt/checkpoint_last.pt"))
+
+
+def test_table_1_on_yelp(home, roberta_checkpoint):
+    recipe(
+        home,
+        "nbmlm_table1",
+        "short",
+        "yelp",
+        "the out",
+        "reviews.json.gz",
+        "--encoder",
+        roberta_checkpoint,
+        *TOY.split(),
+    )
+    domain, task, both = (home / f"the out/{name}-short" for name in ("dapt", "all_tapt", "dapt_all_tapt"))
+    assert report(domain) == (["unlabeled"], 0.1, 2e-4)
+    assert report(task) == report(both) == (["train", "valid", "test"], 0.4, 1e-4)
+    assert Checkpoint(adapted(both)).state["cfg"]["checkpoint"]["finetune_from_model"] == str(adapted(domain))
+    assert all(torch.isfinite(tensor).all() for tensor in weights_of(adapted(both)).values())
+
+
+def test_the_kinds_of_task_adaptation_on_imdb(home, roberta_checkpoint, tiny_model):
+    for name, encoder, expected in [
+        ("tapt", tiny_model("bert"), (["train"], 0.8, 1e-4)),
+        ("curated_tapt", roberta_checkpoint, (["train", "unlabeled"], 0.8, 1e-4)),
+        ("train_dev_test_tapt", roberta_checkpoint, (["train", "valid", "test"], 0.4, 1e-4)),
+    ]:
+        recipe(home, name, "full", "imdb.tar.gz", "on imdb", "--encoder", encoder, *TOY.split())
+        assert report(home / f"on imdb/{name}-full") == expected
+
+
+def test_the_second_papers_studies(home, roberta_checkpoint):
+    options = ["aclImdb", "study", "--encoder", roberta_checkpoint, "--epochs", 10]
+    rows = recipe(home, "dv_table1", *options).split("test accuracy\n")[1].splitlines()[:7]
+    assert [row.split()[-2] for row in rows] == ["160"] * 3 + ["128"] * 4 and float(rows[0].split()[-1]) > 60
+    recipe(home, "dv_labels", *options, "--sizes", "6,20000", "--subsets", 3, "--encoder", "none")
+    found = json.loads((home / "study/dv/accuracies.json").read_text())
+    assert found["128 0 BON"] > max(found[f"6 {number} BON"] for number in range(3))
+    assert (home / "study/dv/labels.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("length", "steps"), [("imdb_short", 20), ("imdb_full", 100), ("yelp_short", 6), ("yelp_full", 24)]
+)
+def test_lengths_are_the_papers(length, steps):
+    from nbmlm_fairseq.workflows.launch import composed
+
+    assert composed("tapt", [f"+length={length}"]).optimization.max_epoch == steps
+    assert composed("dapt", ["+length=dapt_short"]).optimization.max_update == 4000

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Usage: sbatch --nodes=M --gpus-per-node=N several_nodes.sbatch SCRIPT [ARGUMENT...]
+# One torchrun on each node, with a process for each GPU. The nodes must share the working and the save directory.
+#SBATCH --job-name=nbmlm
+#SBATCH --ntasks-per-node=1
+#SBATCH --time=24:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+. "$(nbmlm doctor --config-dir)/slurm.sh"
+
+export MASTER_ADDR=${MASTER_ADDR:-$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)}
+export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
+# The inner shell reads these variables, on each node.
+requeue_when_warned srun bash -c 'exec torchrun --nnodes "$SLURM_NTASKS" --node-rank "$SLURM_PROCID" \
+  --master-addr "$MASTER_ADDR" --master-port "$MASTER_PORT" --nproc-per-node "${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}" \
+  --no-python "$@"' node "$@"
