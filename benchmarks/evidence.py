@@ -10,10 +10,7 @@ import subprocess
 import sys
 
 import numpy as np
-from common import CACHE, ROOT, imdb
-
-from nbmlm_fairseq.workflows.compare.page import title
-from nbmlm_fairseq.workflows.plots import save_figure, step_curves
+from common import CACHE, imdb
 
 LABELS, DEV, UNLABELLED = 2000, 2000, 16_000
 SHARED = """--train evidence-train.jsonl --valid evidence-dev.jsonl --unlabeled evidence-unlabeled.jsonl
@@ -46,7 +43,4 @@ if sys.argv[1:] == ["pilot"]:  # on the baselines alone, so that nothing is tune
         short = ["--masking", "none,uniform", "--seeds", 1, "--steps", 50, "--checkpoints", 1]
         compare(f"evidence-pilot-{rates[0]}", *rates, *short)
 else:
-    compare("evidence", 6e-4, 6e-4, "--test", imdb() / "test", "--seeds", 3, "--checkpoints", 2)
-    schemes = json.loads((CACHE / "evidence/report.json").read_text())["schemes"]
-    curves = {side: {title(name, s): s[side]["curve"] for name, s in schemes.items()} for side in ("test", "dev")}
-    save_figure(step_curves(curves), ROOT / "docs/evidence.png", overwrite=True)
+    compare("evidence", 6e-4, 6e-4, "--test", imdb() / "test", "--seeds", 3, "--checkpoints", 1)
