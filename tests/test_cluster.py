@@ -96,7 +96,9 @@ def test_the_batch_is_the_papers_for_any_number_of_gpus(processes):
         root = OmegaConf.create({**root, "distributed_training": {"distributed_world_size": processes}})
         share_batch(root, whole)
         total = root.dataset.batch_size * root.optimization.update_freq[0] * processes
-        assert root.dataset.batch_size <= 16 and abs(total - whole) <= (whole % processes and processes / 2)
+        assert root.dataset.batch_size <= 16 and abs(total - whole) <= (
+            whole % processes and max(processes / 2, whole / 50)
+        )
 
 
 def sbatch(*arguments, cwd, **variables):

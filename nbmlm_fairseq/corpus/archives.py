@@ -101,10 +101,10 @@ def _members(archive: Path) -> Iterator[_Member]:
             if not entry.isdir():
                 yield _Member(entry.name, entry.size, partial(tar.extractfile, entry) if entry.isfile() else None)
         # tarfile takes a cut for the end. A whole archive has blocks of zeros there.
-        tar.fileobj.seek(tar.offset)  # type: ignore[union-attr]
-        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # type: ignore[union-attr]
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it is cut short")
-        tar.fileobj.read(1 << 24)  # type: ignore[union-attr]  # to the end, where the compressor checks its sum
+        tar.fileobj.read(1 << 24)  # to the end, where the compressor checks its sum
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:

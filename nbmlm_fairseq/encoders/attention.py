@@ -68,7 +68,7 @@ class _AttentionWithDropout(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         q, k, v, *kept = ctx.saved_tensors
         grad_q, grad_k, grad_v = map(_empty_like, (q, k, v))
         for rows, chances, mask in zip(ctx.blocks, kept[::2], kept[1::2], strict=True):

@@ -50,7 +50,7 @@ class _TokenLoss(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(ctx: Any, scale: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, scale: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         grads, ctx.grads = ctx.grads, None  # with no other owner, autograd keeps them rather than copies
         unscaled = scale.is_cpu and scale == 1
         return (*(grad if unscaled else grad.mul_(scale) for grad in grads), None, None)

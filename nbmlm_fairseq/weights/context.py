@@ -28,20 +28,19 @@ class ConditionalPmi:
         self._size = size
         self._common = count_features(items, labels, size, binary=True).docs >= min_df
         shape = size * size, int(labels.max()) + 1
-        keys, classes, counts = [], [], []
+        tallies = []
         for rows, chunk in items.chunks():
             before = np.roll(chunk.ids.astype(np.int64), 1)
             before[chunk.offsets[:-1][chunk.sizes > 0]] = bos
             cells = (before * size + chunk.ids) * shape[1] + np.repeat(labels[rows], chunk.sizes)
-            cells, times = np.unique(cells, return_counts=True)
-            keys, classes, counts = [*keys, cells // shape[1]], [*classes, cells % shape[1]], [*counts, times]
+            tallies.append(np.unique(cells, return_counts=True))
+        cells, counts = map(np.concatenate, zip(*tallies, strict=True))
+        (keys, of_class), times = divmod(cells, shape[1]), counts.astype(np.float32)
         # The last pair stands for those that were never seen.
-        self._pairs, pair = np.unique(np.concatenate([*keys, [shape[0]]]), return_inverse=True)
-        of_class, times = np.concatenate(classes), np.concatenate(counts).astype(np.float32)
+        self._pairs, pair = np.unique(np.append(keys, shape[0]), return_inverse=True)
         self._by_pair = sparse.csr_matrix((times, (pair[:-1], of_class)), (len(self._pairs), shape[1]))
         self._by_left, self._by_right = (
-            sparse.csr_matrix((times, (side, of_class)), (size, shape[1]))
-            for side in divmod(np.concatenate(keys), size)
+            sparse.csr_matrix((times, (side, of_class)), (size, shape[1])) for side in divmod(keys, size)
         )
         self._prior = np.bincount(of_class, times) / times.sum()
 

@@ -57,10 +57,10 @@ class Study:
         if encoder != "none":
             require_fairseq()
         settings, out = FitSettings(seed=sources.seed, epochs=epochs), out.resolve()
-        examples, *test = read_examples(sources, settings)
-        identity = fingerprint(examples, settings, [test[0], list(map(int, test[1]))])
+        examples, texts, labels = read_examples(sources, settings)
+        identity = fingerprint(examples, settings, [texts, labels.tolist()])
         with work_folder(out, identity, overwrite):
-            yield cls(examples, (list(test[0]), np.asarray(test[1])), sources.seed, out, encoder, epochs)
+            yield cls(examples, (texts, labels), sources.seed, out, encoder, epochs)
 
     def table(self) -> list[tuple[str, int, float]]:
         """Each row's name, labels and test accuracy. As in the paper, the first three get dev's labels too."""

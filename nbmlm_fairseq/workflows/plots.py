@@ -96,7 +96,7 @@ def label_curves(by_size: Mapping[int, Mapping[str, tuple[float, float]]]) -> Fi
 def write_figure(figure: Figure, file: Path | IO[bytes], kind: str) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=kind, dpi=110, **({"metadata": {"Date": None}} if kind == "svg" else {}))
+        figure.savefig(file, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else None)
 
 
 def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:

@@ -147,7 +147,8 @@ def _prepare(sources: Sources, selection: Selection, protocol: Protocol, out: Pa
 
 
 def _most_masked(plan: Plan, variants: Sequence[Variant]) -> dict[str, list[tuple[str, float]]]:
-    task, found = plan.adapting.task, {}
+    task = plan.adapting.task
+    found: dict[str, list[tuple[str, float]]] = {}
     for variant in variants:
         if variant.scheme != NONE:
             options = plan.table(variant), task.mask_whole_words, 1, variant.min_df, task.tokens_per_sample

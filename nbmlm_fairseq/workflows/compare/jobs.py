@@ -134,7 +134,7 @@ class Runner:
             finally:
                 slots.put(slot)
 
-        with ThreadPoolExecutor(self.at_once, initializer=use_threads, initargs=[threads]) as pool:
+        with ThreadPoolExecutor(self.at_once, initializer=use_threads, initargs=(threads,)) as pool:
             try:
                 for future in wait([pool.submit(run, job) for job in jobs], return_when=FIRST_EXCEPTION).done:
                     future.result()
