@@ -19,13 +19,11 @@ from sklearn.pipeline import make_pipeline
 from nbmlm_fairseq.corpus.documents import ReadOptions
 from nbmlm_fairseq.corpus.reader import read
 
-SMALL = ["--encoder", "google/bert_uncased_L-2_H-128_A-2"]
 ALL_TEXTS = ["--adapt-on", "train,valid,test,unlabeled"]
 IMDB_RUNS = {
     "bon": ["--method", "bon"],
     "dv+bon": ALL_TEXTS,
     "dv+bon-unseen": [],
-    "nb-mlm": ["--method", "nb-mlm", *SMALL, "--minutes", 5],
 }
 SMALL_SETS = {"ag-news": "ag_news/test.csv", "rt-polarity": "rt-polarity", "uci": "uci_sentences/imdb_labelled.txt"}
 # One fit, with no tuning.
