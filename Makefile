@@ -26,7 +26,7 @@ lint: install
 	"$(BIN)/lint-imports"
 
 test: lint
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	"$(BIN)/pytest" --numprocesses 2 --dist worksteal
 
 .venv/peers: .venv/installed
 	$(PIP) --editable '.[benchmarks]'

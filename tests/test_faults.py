@@ -25,9 +25,15 @@ def model(tmp_path):
     assert nbmlm("predict", tmp_path / "model", SAMPLE).out == before
 
 
+def heed_interrupts():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit it ignored
+
+
 def started(*command):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(["nbmlm", *map(str, command)], env=ENVIRONMENT, text=True, **pipes)
+    return subprocess.Popen(
+        ["nbmlm", *map(str, command)], env=ENVIRONMENT, text=True, preexec_fn=heed_interrupts, **pipes
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -6,6 +6,7 @@ from helpers import PACKAGE, ROOT, logged, masked_lm_options, nbmlm, run, torchr
 from omegaconf import OmegaConf
 
 from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+from nbmlm_fairseq.masking.schemes import default_temperature
 
 DECAY = ["--lr-scheduler", "polynomial_decay", "--warmup-updates", 3, "--total-num-update", 40]
 
@@ -69,7 +70,8 @@ def test_hydra_with_the_dapt_config(roberta_data, roberta_checkpoint, tmp_path):
 @pytest.mark.parametrize(("name", "rate", "temperature"), [("tapt", 1e-4, 0.4), ("dapt", 2e-4, 0.1)])
 def test_configs_hold_the_papers_settings(name, rate, temperature):
     config = OmegaConf.load(PACKAGE / f"config/{name}.yaml")
-    assert (config.optimization.lr[0], config.task.nb_temperature) == (rate, temperature)
+    assert config.optimization.lr[0] == rate and config.task.nb_temperature is None
+    assert default_temperature("nb", config.task.default_temperatures) == temperature
     assert config.dataset.batch_size * config.optimization.update_freq[0] == 1024
 
 

@@ -29,7 +29,7 @@ def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
     """As plain Python values."""
     values = np.asarray(labels, dtype=object)
     if values.shape not in ((rows,), (rows, 1)):
-        raise NbmlmError(f"There are {rows:,} texts, but {name} has the shape {values.shape}. Give each a label.")
+        raise NbmlmError(f"There are {rows:,} texts, but {name} has the shape {values.shape}. Give one label for each.")
     plain = [value.item() if isinstance(value, np.generic) else value for value in values.ravel()]
     for row, value in enumerate(plain):
         if not isinstance(value, str | int | float) or value != value or not str(value).strip():

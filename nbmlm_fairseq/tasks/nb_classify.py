@@ -48,7 +48,8 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         assert data.manifest
         self.head_classes = data.manifest.classes
         if cfg.num_classes not in (-1, len(self.head_classes)):
-            raise NbmlmError(f"{path} has {len(self.head_classes)} classes. Leave out --num-classes.")
+            found = len(self.head_classes)
+            raise NbmlmError(f"{path} has {found} classes, not {cfg.num_classes}. Leave out --num-classes.")
         if cfg.max_positions < 3:
             raise NbmlmError(f"--max-positions must be at least 3, not {cfg.max_positions}.")
         self.window = cfg.max_positions
