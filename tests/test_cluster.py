@@ -123,6 +123,7 @@ def test_a_warned_job_saves_is_requeued_and_ends_as_an_unbroken_one(name, recipe
     wait_for("Requeueing", log)
     while "PENDING" not in run("squeue", "--jobs", job, "--format=%T"):
         time.sleep(0.2)
+    time.sleep(3)  # a node refuses a job in the second in which it ended
     run("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm holds a requeued job for two minutes
     wait_for("done training", log)
     assert "Told to stop" in log.read_text() and "x 2 processes" in log.read_text()

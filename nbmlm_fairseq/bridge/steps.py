@@ -77,6 +77,7 @@ def announce_disk(root: Any, size: int) -> None:
     if root.checkpoint.no_save:
         return
     folder = Path(root.checkpoint.save_dir)
+    folder.mkdir(parents=True, exist_ok=True)  # the first process makes it, perhaps later
     kept = "" if root.checkpoint.no_epoch_checkpoints else ", and one more for each epoch that is kept"
     log.info("A checkpoint takes %s: up to %s in %s%s", in_gigabytes(size), in_gigabytes(3 * size), folder, kept)
     if (free := shutil.disk_usage(folder).free) < size:
