@@ -73,3 +73,11 @@ without_unlabeled() {
     [ -n "$skipping" ] || others+=("$option")
   done
 }
+
+# dv_study STUDY CORPUS OUT OPTION...: one of the second paper's studies, into OUT/dv.
+dv_study() {
+  [ $# -ge 3 ] || usage
+  open_corpus "$2" "$3"
+  use_all_texts "${@:4}"
+  python "$HERE/dv_study.py" "$1" "${splits[@]}" --adapt-on "$texts" --out "$3/dv" "${@:4}"
+}

@@ -3,7 +3,4 @@
 # Figure 1 of the DV-ngrams-cosine paper: accuracy against the number of labels.
 set -euo pipefail
 . "$(dirname "$0")/common.sh"
-[ $# -ge 2 ] || usage
-open_corpus "$1" "$2"
-use_all_texts "${@:3}"
-python "$HERE/dv_study.py" labels "${splits[@]}" --adapt-on "$texts" --out "$2/dv" "${@:3}"
+dv_study labels "$@"
