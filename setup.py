@@ -39,7 +39,7 @@ setup(
         "numba>=0.61",
         "numpy>=1.23",
         "protobuf",
-        "scikit-learn>=1.3",
+        "scikit-learn>=1.3,<1.12",  # which drops liblinear
         "scipy>=1.10",
         "sentencepiece>=0.1.99",
         "tokenizers>=0.21",

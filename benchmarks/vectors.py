@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from nbmlm_fairseq.bridge.checkpoints import Checkpoint
 from nbmlm_fairseq.bridge.vectors import read_vector_model
-from nbmlm_fairseq.classifiers.linear import fit_head, refit_head
+from nbmlm_fairseq.classifiers.linear import fit_head, heads
 from nbmlm_fairseq.datadir.directory import DataDirectory
 
 NONE = "task.subsampling=none"
@@ -44,7 +44,7 @@ def run(name):
     splits = map(DataDirectory(folder).labelled, ("train", "valid", "test"))
     train, dev, test = ((embed(items), labels) for items, labels in splits)
     head = fit_head(*train, *dev)
-    refitted = refit_head(head, *map(np.concatenate, zip(train, dev, strict=True)))
+    refitted = next(heads(*map(np.concatenate, zip(train, dev, strict=True)), grid=[head.c]))
     reused = {}
     if name not in ADAPT_ON:  # the rows that training left, in place of inferred vectors
         table, data = checkpoint.weights["documents"].numpy(), DataDirectory(folder)

@@ -1,4 +1,6 @@
-"""The one exception that bad input raises."""
+"""The one exception that bad input raises, and the checks that several parts share."""
+
+from numbers import Integral
 
 
 class NbmlmError(ValueError):
@@ -9,6 +11,11 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's exception, to quote in a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+def check_whole_number(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise NbmlmError(f"{name} must be a whole number of {least} or more, not {value!r}.")
 
 
 def check_format_version(found: object, known: int, path: object) -> None:

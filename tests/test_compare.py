@@ -38,7 +38,9 @@ def test_the_runs_are_real_and_are_not_repeated(command, tmp_path):
         logged = re.findall(r"best_accuracy ([\d.]+)", file.with_name(f"step{last['step']}.log").read_text())
         assert 100 * last["mean"] == pytest.approx(float(logged[-1]), abs=0.01), name
     assert [point["step"] for point in report["schemes"]["nb"]["test"]["curve"]] == [2, 4]
+    (left := file.parent / "step4").mkdir()  # as by a job that was killed before it could tidy
     again = nbmlm(*command)
+    assert not left.exists()
     assert again.out == first.out and "fairseq-hydra-train" not in again.err
     assert "other data or settings" in refusal(*command, "--steps", 5)
 

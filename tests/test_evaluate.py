@@ -85,3 +85,16 @@ def test_labels_are_printed_under_an_ascii_locale(tmp_path):
     gold = write_csv(tmp_path / "gold.csv", [("a", "très bien"), ("b", "nul")])
     path = write_csv(tmp_path / "run.csv", [(1, "très bien"), (2, "nul")], ("id", "label"))
     assert "très bien" in run("nbmlm", "evaluate", path, "--gold", gold, PYTHONIOENCODING="ascii")
+
+
+@pytest.mark.parametrize("layout", ["id,label\n{}", "{}", "labels alone"])
+def test_gold_needs_no_texts(layout, gold, tmp_path):
+    path = noisy_run(tmp_path, 0.3, 0)[0]
+    rows = "".join(f"{label}\n" if layout == "labels alone" else f"{n},{label}\n" for n, label in enumerate(GOLD, 1))
+    (tmp_path / "bare.csv").write_text(layout.replace("labels alone", "{}").format(rows))
+    assert nbmlm("evaluate", path, "--gold", tmp_path / "bare.csv").out == nbmlm("evaluate", path, "--gold", gold).out
+
+
+def test_a_class_under_two_names_is_pointed_out(gold, tmp_path):
+    path = write_csv(tmp_path / "run.csv", enumerate(np.where(GOLD == "b", "bee", GOLD), 1), ("id", "label"))
+    assert "has the label 'bee'" in nbmlm("evaluate", path, "--gold", gold).err

@@ -1,5 +1,6 @@
 """The task's data and models, in this process. test_training.py runs the commands."""
 
+import multiprocessing
 import shutil
 
 import numpy as np
@@ -174,3 +175,16 @@ def test_a_checkpoint_of_another_dictionary_is_refused_naming_both(bert_data, ro
     options = [*ROBERTA, "--finetune-from-model", roberta_checkpoint, "--save-dir", tmp_path]
     message = train_refusal(masked_lm_options(bert_data, *options))
     assert str(roberta_checkpoint) in message and str(bert_data) in message
+
+
+def test_loader_workers_share_the_corpus_whatever_the_default(roberta_data, roberta_checkpoint, tmp_path):
+    multiprocessing.set_start_method("spawn", force=True)  # as in the processes that fairseq starts for several GPUs
+    start = ["--finetune-from-model", roberta_checkpoint, "--save-dir", tmp_path]
+    task, config = task_from(masked_lm_options(roberta_data, *ROBERTA, *start))
+    task.build_model(config.model)
+    task.load_dataset("train")
+    task.dataset("train").cannot_be_sent = lambda: None
+    assert (
+        len(list(task.get_batch_iterator(task.dataset("train"), max_sentences=108, num_workers=1).next_epoch_itr()))
+        == 2
+    )

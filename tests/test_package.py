@@ -35,6 +35,8 @@ def test_a_wheel_gives_a_working_fairseq_train(bert_data, tiny_model, tmp_path):
     run(python, shutil.which("fairseq-train", path=os.path.dirname(sys.executable)), *options, cwd=tmp_path)
     assert (tmp_path / "checkpoints/checkpoint_last.pt").exists()
     assert (libraries / "nbmlm_fairseq/config/tapt.yaml").exists()
+    run(sys.executable, "-m", "pip", "--python", python, "uninstall", "--yes", "nbmlm-fairseq")
+    assert not list(libraries.rglob("*nbmlm*"))
 
 
 def test_vectors_and_linear_models_import_neither_torch_nor_fairseq(tmp_path):
@@ -87,3 +89,14 @@ def test_a_copy_that_is_cut_short_leaves_the_last_checkpoint_whole(tmp_path, mon
         PathManager.copy(str(new), str(last), overwrite=True)
     assert last.read_text() == "old"
     assert PathManager.copy(str(new), str(last), overwrite=True) and last.read_text() == "new"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq needs no hook there")
+def test_fairseq_imports_without_what_newer_versions_dropped():
+    code = """
+import dataclasses, torch
+vars(dataclasses).pop("_MISSING_TYPE", None), vars(torch.jit).pop("script", None)
+from fairseq.dataclass.utils import interpret_dc_type
+print(interpret_dc_type(int | None), hasattr(dataclasses, "_MISSING_TYPE"), hasattr(torch.jit, "script"))
+"""
+    assert "<class 'int'> False False" in run(sys.executable, "-c", code)

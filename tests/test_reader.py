@@ -151,3 +151,21 @@ def test_cleaning_acts_only_when_asked():
 def test_tables_without_labels_lose_no_document(tmp_path, name, content, texts):
     (tmp_path / name).write_text(content)
     assert [document.text for document in read(tmp_path / name, ReadOptions(), labelled=False)] == texts
+
+
+def test_a_stray_nul_is_text(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na\0b,x\nc,y\n")
+    assert pairs(tmp_path / "a.csv") == [("a\0b", "x"), ("c", "y")]
+
+
+def test_ids_and_labels_are_not_taken_for_a_missing_text(tmp_path):
+    (tmp_path / "a.csv").write_text("id,label\nr1,positive\nr2,negative\n")
+    with pytest.raises(NbmlmError, match="--text-column"):
+        list(read(tmp_path / "a.csv", ReadOptions(), labelled=False))
+
+
+def test_labels_that_differ_by_a_stop_are_pointed_out(caplog):
+    classes = Classes()
+    for label in ("pos", "pos", "Pos.", "neg", "neg"):
+        classes.add(label)
+    assert len(classes.finish("a.csv")[0]) == 3 and "'pos' and 'Pos.' are two classes" in caplog.text

@@ -110,3 +110,8 @@ def test_weights_of_a_stock_directory_from_either_kind_of_labels(stock_data, lab
     message = refusal("weights", stock_data, "--labels", tmp_path / "short.txt", "--out", tmp_path / "b.tsv")
     assert "3 labels" in message and "280 items" in message
     assert not (tmp_path / "b.tsv").exists()
+
+
+def test_a_table_that_ends_early_is_pointed_out(bert_data, tmp_path):
+    (tmp_path / "t.tsv").write_text("".join((bert_data / "nb_weights.tsv").read_text().splitlines(True)[:54]))
+    assert "has rows for 50 of" in nbmlm("inspect", bert_data, "--nb-weights", tmp_path / "t.tsv").err

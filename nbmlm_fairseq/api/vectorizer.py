@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlm_fairseq.api.inputs import as_class_indices, as_texts
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import check_whole_number
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.words import WordIndexer
 from nbmlm_fairseq.vectors.model import VectorModel
@@ -87,10 +86,7 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     def _settings(self) -> VectorSettings:
         for name, least in (("ngrams", 1), ("min_count", 1), ("epochs", 1), ("threads", 0)):
-            value = getattr(self, name)
-            if value is None and name in ("min_count", "epochs"):
-                continue
-            if not isinstance(value, Integral) or int(value) < least:
-                raise NbmlmError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+            if getattr(self, name) is not None or name not in ("min_count", "epochs"):
+                check_whole_number(name, getattr(self, name), least)
         shared = {name: getattr(self, name) for name in VectorSettings.__dataclass_fields__ if name != "seed"}
         return VectorSettings(**shared, seed=self.random_state)

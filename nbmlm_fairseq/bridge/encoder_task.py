@@ -112,6 +112,7 @@ class EncoderTask(FairseqTask):
             )
 
         run.adapt_to_cpu(root)
+        run.fork_loader_workers()
         run.share_batch(root, self.cfg.shared_batch)
         use_fused_adam(root)
         run.fit_schedule(root, lambda epoch: batches((epoch - 1) % self.shards), self.cfg.warmup_fraction)

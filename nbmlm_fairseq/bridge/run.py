@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import multiprocessing
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -74,6 +76,15 @@ def adapt_to_cpu(root: Any) -> None:
         root.common.fp16 = root.common.memory_efficient_fp16 = False
     if str(root.distributed_training.ddp_backend) in ("pytorch_ddp", "c10d"):
         root.distributed_training.ddp_backend = "legacy_ddp"  # fairseq gives the other one a GPU's number
+
+
+def fork_loader_workers() -> None:
+    """Otherwise each worker imports fairseq and gets a copy of the corpus, at every epoch.
+
+    That is the default from Python 3.14 on, and in the processes that fairseq spawns for several GPUs.
+    """
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
 
 
 def fit_schedule(root: Any, batches: Callable[[int], int], warmup_fraction: float) -> None:

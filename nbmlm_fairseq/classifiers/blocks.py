@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from nbmlm_fairseq.classifiers.examples import Fold, Texts
+from nbmlm_fairseq.classifiers.linear import centre_and_length
 from nbmlm_fairseq.corpus.ids import align
 from nbmlm_fairseq.errors import NbmlmError
 
@@ -60,8 +61,8 @@ class Features:
 
     @classmethod
     def dense(cls, raw: Block, fit: np.ndarray) -> Features:
-        length = float(raw.values[fit].var(axis=0).sum()) ** 0.5 or 1.0
-        return cls(raw, lambda _: np.full(raw.values.shape[1], 1 / length), raw.values[fit].mean(axis=0))
+        centre, length = centre_and_length(raw.values[fit])
+        return cls(raw, lambda _: np.full(len(centre), 1 / length), centre)
 
     def centred(self) -> Block:
         return self.raw if self.centre is None else Block(self.raw.name, self.raw.ids, self.raw.values - self.centre)

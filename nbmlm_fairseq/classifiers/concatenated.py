@@ -11,7 +11,7 @@ from scipy import sparse
 
 from nbmlm_fairseq.classifiers.bag import Counts
 from nbmlm_fairseq.classifiers.blocks import Block
-from nbmlm_fairseq.classifiers.linear import C_GRID, heads, one_against_rest, scored_classes, widened
+from nbmlm_fairseq.classifiers.linear import C_GRID, centre_and_length, heads, one_against_rest, scored_classes, widened
 
 _SCALES = (0.25, 1, 4)  # of the first dense block, against the second
 _BAG_CS, _DENSE_CS = (1, 10, 100), (1, 8, 64)  # a C for each block is the same as one C and a scale
@@ -49,14 +49,13 @@ class Concatenated:
 
     def _features(self, rows: np.ndarray, scale: float) -> Callable[[np.ndarray], np.ndarray]:
         """Each dense block centred on ``rows``, and brought to a mean length of 1 there."""
-        centres = [block[rows].mean(axis=0) for block in self._dense]
-        factors = [1 / (float(block[rows].var(axis=0).sum()) ** 0.5 or 1.0) for block in self._dense]
-        factors[:1] = [scale * factor for factor in factors[:1]]
+        norms = [centre_and_length(block[rows]) for block in self._dense]
+        norms[:1] = [(centre, length / scale) for centre, length in norms[:1]]
         known: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
         def features(some: np.ndarray) -> np.ndarray:
             if id(some) not in known:
-                parts = ((block[some] - c) * f for block, c, f in zip(self._dense, centres, factors, strict=True))
+                parts = ((block[some] - c) / length for block, (c, length) in zip(self._dense, norms, strict=True))
                 known[id(some)] = some, np.hstack([np.empty((len(some), 0), np.float32), *parts])
             return known[id(some)][1]
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmlm_fairseq.corpus.documents import digest
+from nbmlm_fairseq.corpus.labels import balancing_weights
 from nbmlm_fairseq.corpus.splits import draw_dev, draw_folds
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -66,8 +67,8 @@ class Examples:
         return [self.labelled.ids[row] for row in fold.held]
 
     def balanced_weights(self) -> np.ndarray:
-        """By row. Every class weighs the same in all."""
-        return (len(self.labels) / len(self.classes) / np.bincount(self.labels))[self.labels]
+        """By row."""
+        return balancing_weights(self.labels)[self.labels]
 
     @cached_property
     def everything(self) -> Fold:

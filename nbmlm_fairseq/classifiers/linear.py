@@ -31,6 +31,11 @@ class LinearHead:
         return -float(self.log_probabilities(features)[np.arange(len(labels)), labels].mean())
 
 
+def centre_and_length(features: np.ndarray) -> tuple[np.ndarray, float]:
+    """The mean row, and the root mean square of the rows' distances from it. That is 1 where all rows are alike."""
+    return features.mean(axis=0), float(features.var(axis=0).sum()) ** 0.5 or 1.0
+
+
 def heads(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None, grid: Sequence[float] = C_GRID
 ) -> Iterator[LinearHead]:
@@ -38,9 +43,8 @@ def heads(
 
     Features are centred and brought to a mean length of 1, so that the grid suits any of them.
     """
-    centre = features.mean(axis=0)
+    centre, length = centre_and_length(features)
     features = features - centre
-    length = float(np.linalg.norm(features)) / len(features) ** 0.5 or 1.0
     features /= length
     model = _regression(warm_start=True, max_iter=300, tol=1e-5)
     for c in grid:
@@ -66,10 +70,6 @@ def until_worse(candidates: Iterable[Candidate], loss: Callable[[Candidate], flo
 def fit_head(features: np.ndarray, labels: np.ndarray, dev_features: np.ndarray, dev_labels: np.ndarray) -> LinearHead:
     """Chooses C by dev's log loss, which is far less noisy than its accuracy."""
     return until_worse(heads(features, labels), lambda head: head.loss(dev_features, dev_labels))
-
-
-def refit_head(head: LinearHead, features: np.ndarray, labels: np.ndarray) -> LinearHead:
-    return next(heads(features, labels, grid=[head.c]))
 
 
 def scored_classes(classes: int) -> list[int]:
@@ -105,4 +105,6 @@ def _fit_quietly(model: Any, *data: Any) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
+        # scikit-learn 1.10 deprecates these. setup.py stays below 1.12, which removes the solver.
+        warnings.filterwarnings("ignore", ".*'(C|dual|liblinear)' was deprecated", FutureWarning)
         model.fit(*data)

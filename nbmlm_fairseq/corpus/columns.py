@@ -86,14 +86,16 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: 
         text = [usual]
 
     text_note = label_note = ""
-    if not text:
+    if not text and options.labels_only:
+        text = table.wordy(taken=[id_, label])  # only so that they are not taken for the label
+    elif not text:
         text, text_note = table.guess_text(taken=[id_, label]), " (a guess; see --text-column)"
     if labelled and label is None:
         label, label_note = table.guess_label(taken=[id_, *text]), " (a guess; see --label-column)"
     if label in text:
         raise NbmlmError(f"{name}: {table.show(label)} cannot be both the text and the label. {table.listing()}")
 
-    parts = ["text from " + " and ".join(map(table.show, text)) + text_note]
+    parts = [] if options.labels_only else ["text from " + " and ".join(map(table.show, text)) + text_note]
     parts += [f"labels from {table.show(label)}{label_note}"] if label is not None else []
     parts += [f"ids from {table.show(id_)}"] if id_ is not None else []
     return Columns(tuple(text), label, id_, ", ".join(parts))
@@ -130,11 +132,15 @@ class _Table:
         found = [i for i in folded if folded[i] == names[0]] or [i for i in folded if folded[i] in names]
         return self._only(found, flag) if found else None
 
+    def wordy(self, taken: Sequence[int | None]) -> list[int]:
+        columns = ((i, values) for i, values in enumerate(self.values) if i not in taken)
+        return [i for i, values in columns if _is_wordy(values) and not _is_category(values)]
+
     def guess_text(self, taken: Sequence[int | None]) -> list[int]:
-        free = [i for i in range(len(self.values)) if i not in taken and not all(map(_is_number, self.values[i]))]
-        wordy = [i for i in free if _is_wordy(self.values[i]) and not _is_category(self.values[i])]
-        if wordy and not self.header:
+        if (wordy := self.wordy(taken)) and not self.header:
             return wordy  # a title and a body, as in AG News
+        taken = [*taken, *(i for i, name in enumerate(self.header or ()) if fold(name) in ("id", *LABEL_NAMES))]
+        free = [i for i in range(len(self.values)) if i not in taken and not all(map(_is_number, self.values[i]))]
         longest = sorted(free, key=lambda i: -fmean(map(len, self.values[i])))[:1]
         return [self._only(wordy or longest, "--text-column")]
 

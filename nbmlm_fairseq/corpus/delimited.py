@@ -30,9 +30,17 @@ _QUOTINGS: dict[str, dict[str, Any]] = {
     _PLAIN: {"quoting": csv.QUOTE_NONE},
     _SINGLE: {"quotechar": "'"},
 }
-_CARRIAGE_RETURN = "\udc0d"  # no decoded text holds a lone surrogate
 
 csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
+
+
+def _shielded(line: str) -> str:
+    """The csv module ends a row at a stray carriage return, and before Python 3.11 it refuses a NUL."""
+    return line.replace("\r", "\udc0d").replace("\0", "\udc00")  # no decoded text holds a lone surrogate
+
+
+def _restored(cell: str) -> str:
+    return cell.replace("\udc0d", "\r").replace("\udc00", "\0")
 
 
 @dataclass(frozen=True)
@@ -47,8 +55,7 @@ class _Layout:
 
         With ``keep_empty``, empty cells are a row, and so is a blank line between the rows of one column.
         """
-        # The csv module would end a row at a stray carriage return.
-        lines = (line.replace("\r", _CARRIAGE_RETURN) for line in islice(self.file.lines(), self.skip, None))
+        lines = map(_shielded, islice(self.file.lines(), self.skip, None))
         reader = csv.reader(lines, delimiter=self.delimiter, strict=True, **_QUOTINGS[self.quoting])
         line, width, used = self.skip + 1, 0, 0
         blank_lines: list[int] = []
@@ -63,8 +70,7 @@ class _Layout:
                         width, used = len(row), len(_without_empty_tail(row))
                     if len(row) < used or any(row[width:]):
                         raise csv.Error(f"{len(row)} fields, where the first row has {width}")
-                    row = [cell.replace(_CARRIAGE_RETURN, "\r") for cell in row]
-                    yield line, (row + [""] * width)[:width]
+                    yield line, [*map(_restored, row), *[""] * width][:width]
                 line = self.skip + reader.line_num + 1
         except csv.Error as error:
             if "field limit" in str(error):
@@ -90,7 +96,7 @@ def read_delimited(
 
 def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions) -> _Layout:
     """The first reading under which the whole file is a rectangle. Failing all, the standard one's error."""
-    head = [line.replace("\r", " ") for line in head_of(file.lines())]
+    head = list(map(_shielded, head_of(file.lines())))
     delimiter, skip = _choose_delimiter(head, usual_delimiter, options)
     quotings = [quoting for quoting in _QUOTINGS if quoting != _SINGLE]
     edge = re.escape(delimiter)
@@ -148,7 +154,7 @@ def starts_with_header(head: list[str], options: ReadOptions) -> bool:
     if not head:
         return False
     named = options.header or head[0].strip('"') in ("text", *options.text_columns, *options.trained_columns)
-    return named or any(_header_width(head[0].replace("\r", " "), d, options) > 1 for d in DELIMITERS)
+    return named or any(_header_width(_shielded(head[0]), d, options) > 1 for d in DELIMITERS)
 
 
 def _header_width(line: str, delimiter: str, options: ReadOptions) -> int:

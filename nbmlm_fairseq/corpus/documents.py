@@ -30,6 +30,7 @@ class ReadOptions:
     trained_columns: tuple[str, ...] = ()  # a model's text columns: used where the header names them all
     skip_unlabeled: bool = False
     quotes: str | None = None
+    labels_only: bool = False  # a table may then lack a text column
 
 
 def digest(text: str) -> int:

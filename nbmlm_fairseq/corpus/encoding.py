@@ -72,7 +72,8 @@ def choose_encoding(blocks: Callable[[], Iterable[bytes]], name: str, asked: str
     head = next(iter(blocks()), b"")
     marked = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
     encoding = marked or asked or _unmarked_utf16(head) or "utf-8"
-    if (b"\0" in head[:512] or head.startswith(b"%PDF")) and not encoding.lower().startswith(("utf-16", "utf-32")):
+    binary = head.count(0, 0, 512) > 1 or head.startswith(b"%PDF")  # scraped text has a stray NUL now and then
+    if binary and not encoding.lower().startswith(("utf-16", "utf-32")):
         raise NbmlmError(f"{name} is not a text file. Export it as CSV, or check its name and --encoding.")
     line = _first_undecodable_line(blocks(), encoding)
     if line is None:

@@ -30,6 +30,12 @@ def show_counts(counts: Counter[str], most: int = 12) -> str:
     return ", ".join(shown + [f"and {len(counts) - most:,} more classes"] * (len(counts) > most))
 
 
+def balancing_weights(indices: np.ndarray) -> np.ndarray:
+    """By class: the weight of a document, such that every class weighs the same in all."""
+    sizes = np.bincount(indices)
+    return sizes.mean() / sizes
+
+
 class Classes:
     """Learns the classes from training labels as they stream by, then fixes their order."""
 
@@ -69,6 +75,10 @@ class Classes:
         for name, spellings in zip(names, self._spellings, strict=True):
             if len(spellings) > 1:
                 log.warning("%s: %s are read as one class, %s", source, show_counts(spellings), quoted(name))
+        bare: dict[str, str] = {}
+        for name in names:
+            if (twin := bare.setdefault(label_key(name).strip(".,;:'\""), name)) != name:
+                log.warning("%s: %s and %s are two classes. Is one a slip?", source, quoted(twin), quoted(name))
         numeric = all(re.fullmatch(r"[-+]?\d+(\.\d+)?", name) for name in names)
         ordered = sorted(names, key=float) if numeric else sorted(names)
         position = {name: index for index, name in enumerate(ordered)}

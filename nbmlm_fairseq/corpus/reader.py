@@ -87,7 +87,7 @@ def read(
             if options.id_column:
                 ids.append(digest(document.id))
             total += 1
-            empty += not document.text.strip()
+            empty += not (options.labels_only or document.text.strip())
             yield document._replace(label=label)
 
         if not total:

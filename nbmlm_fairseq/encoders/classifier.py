@@ -65,18 +65,6 @@ class EncoderClassifier:
         self._subwords.save(folder)
 
 
-def gpu_count() -> int:
-    return torch.cuda.device_count()
-
-
-def release_gpu() -> None:
-    torch.cuda.empty_cache()
-
-
-def use_threads(count: int) -> None:
-    torch.set_num_threads(count)
-
-
 def _batches(sizes: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
     """Rows of like length, the longest first."""
     order = np.argsort(-sizes, kind="stable")

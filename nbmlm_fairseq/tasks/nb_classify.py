@@ -13,6 +13,7 @@ from fairseq.tasks.sentence_prediction import SentencePredictionConfig, Sentence
 
 from nbmlm_fairseq.bridge.datasets import LabelledDataset
 from nbmlm_fairseq.bridge.encoder_task import EncoderTask
+from nbmlm_fairseq.corpus.labels import balancing_weights
 from nbmlm_fairseq.criterions.nb_classify import ClassifyCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
@@ -69,8 +70,8 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
                 parameter.requires_grad = parameter is model.encoder.sentence_encoder.embed_tokens.weight
 
     def build_criterion(self, cfg: Any) -> ClassifyCriterion:
-        sizes = np.bincount(self.data.labelled("train")[1])
-        weights = sizes.mean() / sizes if str(self.cfg.class_weights) == "balanced" else np.ones(len(sizes))
+        balanced = str(self.cfg.class_weights) == "balanced"
+        weights = balancing_weights(self.data.labelled("train")[1]) if balanced else np.ones(len(self.head_classes))
         return ClassifyCriterion(self, self.cfg.classification_head_name, weights)
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> LabelledDataset:

@@ -54,8 +54,11 @@ class NgramVocabulary:
         by_spelling = np.array(sorted(np.flatnonzero(seen >= min_count).tolist(), key=words.__getitem__), np.int64)
         kept = by_spelling[_frequent(seen[by_spelling], min_count)]
         if not len(kept):
-            advice = "Lower the minimum count, or add texts." if seen.any() else "The texts are empty."
-            raise NbmlmError(f"No word reaches a count of {min_count} in {len(texts):,} texts. {advice}")
+            if not seen.any():
+                raise NbmlmError(f"All {len(texts):,} texts are empty. Check which column they were read from.")
+            raise NbmlmError(
+                f"No word reaches a count of {min_count} in {len(texts):,} texts. Lower the minimum count, or add texts."
+            )
         unigrams = np.zeros(len(words), np.int32)
         unigrams[kept] = RESERVED + np.arange(len(kept))
         counts = np.concatenate([np.zeros(RESERVED, np.int64), seen[kept]])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 
 NOISE_POWER = 0.75
 
@@ -30,8 +30,7 @@ class VectorSettings:
             if (value := getattr(self, name)) not in choices:
                 raise NbmlmError(f"There is no {name} {value!r}. Choose {' or '.join(choices)}.")
         for name, least in (("dimensions", 2), ("negatives", 1), ("seed", 0)):
-            if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
-                raise NbmlmError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+            check_whole_number(name, getattr(self, name), least)
         for name in ("alpha", "n_a", "n_b"):
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise NbmlmError(f"{name} must be above zero, not {value}. The paper uses {getattr(type(self), name)}.")

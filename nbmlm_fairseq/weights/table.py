@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import re
 from pathlib import Path
@@ -12,6 +13,8 @@ from nbmlm_fairseq.corpus.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 from nbmlm_fairseq.weights.scores import Importance
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FILE_NAME = "nb_weights.tsv"
@@ -67,6 +70,11 @@ def read_table(path: Path, vocabulary: Vocabulary) -> np.ndarray:
     vocabulary.check(f"The weight table {path}", notes.get("dictionary_hash"), size)
     if size > len(vocabulary):
         raise NbmlmError(f"{path} has the id {size - 1}, which {vocabulary.name} lacks. Remove that row.")
+    if len(by_id) < len(vocabulary) - 1:  # a stock dictionary has no <mask>
+        log.warning(
+            "%s has rows for %s of %s tokens, and the others score zero. If none was deleted, it is cut short",
+            *(path, f"{len(by_id):,}", f"{len(vocabulary):,}"),
+        )
     scores = np.zeros(len(vocabulary))
     scores[list(by_id)] = list(by_id.values())
     if not scores.any():

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import logging
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,24 @@ from nbmlm_fairseq.workflows.plots import label_curves, save_figure
 from nbmlm_fairseq.workflows.staging import Sources
 
 log = logging.getLogger(__name__)
+
+
+class _Blocks(NamedTuple):
+    subsampling: str | None = None  # of the vectors, if it has any
+    bag: bool = False
+    encoder: bool = False
+
+
+_METHODS = {
+    "BON": _Blocks(bag=True),
+    "DV": _Blocks("none"),
+    "DV + BON": _Blocks("none", bag=True),
+    "DV with sub-sampling": _Blocks("nb"),
+    "encoder": _Blocks(encoder=True),  # alone, it keeps its own head
+    "DV + encoder": _Blocks("none", encoder=True),
+    "DV with sub-sampling + encoder": _Blocks("nb", encoder=True),
+}
+_REFITTED = ("BON", "DV", "DV + BON")  # as in the paper, these get dev's labels too
 
 
 class Study:
@@ -63,16 +82,13 @@ class Study:
             yield cls(examples, (texts, labels), sources.seed, out, encoder, epochs)
 
     def table(self) -> list[tuple[str, int, float]]:
-        """Each row's name, labels and test accuracy. As in the paper, the first three get dev's labels too."""
-        train, everything = self.splits.train, len(self.examples.labels)
-        rows = [
-            (name, everything, self._once(f"table {name}", self._linear, name, train, True))
-            for name in ("BON", "DV", "DV + BON")
-        ]
-        names = ["DV with sub-sampling"]
-        if self._encoder:
-            names += ["encoder", "DV + encoder", "DV with sub-sampling + encoder"]
-        return rows + [(name, len(train), self._once(f"table {name}", self._linear, name, train)) for name in names]
+        """Each row's name, labels and test accuracy."""
+        rows = []
+        for name in (name for name, blocks in _METHODS.items() if self._encoder or not blocks.encoder):
+            refit = name in _REFITTED
+            labels = len(self.examples.labels if refit else self.splits.train)
+            rows.append((name, labels, self._once("table", name, self.splits.train, refit)))
+        return rows
 
     def curves(
         self, sizes: Sequence[int], subsets: int, encoder_subsets: int
@@ -86,7 +102,7 @@ class Study:
             for size in sizes:
                 for name, count in counts.items():
                     found = [
-                        self._once(f"{size} {number} {name}", self._linear, name, self._subset(size, number))
+                        self._once(f"{size} {number}", name, self._subset(size, number))
                         for number in range(1 if size == most else count)
                     ]
                     curves.setdefault(size, {})[name] = mean_and_deviation(found)
@@ -100,21 +116,21 @@ class Study:
         firsts = np.unique(self.splits.labels[rows], return_index=True)[1]
         return np.sort(np.r_[rows[firsts], np.delete(rows, firsts)][:size])
 
-    def _once(self, key: str, work: Callable[..., float], *arguments: object) -> float:
-        key = key.replace("encoder", f"encoder {self._identity}")
+    def _once(self, place: str, name: str, rows: np.ndarray, refit: bool = False) -> float:
+        key = f"{place} {name}" + f" {self._identity}" * _METHODS[name].encoder
         if key not in self._known:
-            self._known[key] = work(*arguments)
+            self._known[key] = self._accuracy(_METHODS[name], rows, refit)
             with new_file(self._file) as temporary:
                 temporary.write_text(json.dumps(self._known, indent=1))
         return self._known[key]
 
-    def _linear(self, name: str, rows: np.ndarray, refit: bool = False) -> float:
-        if name == "encoder":
+    def _accuracy(self, blocks: _Blocks, rows: np.ndarray, refit: bool) -> float:
+        if blocks == _Blocks(encoder=True):
             logits = self._finetuned(rows)[0].values[self.splits.test]
             return float(np.mean(logits.argmax(axis=1) == self.splits.labels[self.splits.test]))
-        dense = [self.vectors("nb" if "sub-sampling" in name else "none")] if "DV" in name else []
-        dense += [self._finetuned(rows)[1]] if "encoder" in name else []
-        return Concatenated(self.splits, dense, self.bag if "BON" in name else None, self._seed).accuracy(rows, refit)
+        dense = [self.vectors(blocks.subsampling)] if blocks.subsampling else []
+        dense += [self._finetuned(rows)[1]] if blocks.encoder else []
+        return Concatenated(self.splits, dense, self.bag if blocks.bag else None, self._seed).accuracy(rows, refit)
 
     @cached_property
     def bag(self) -> Block:

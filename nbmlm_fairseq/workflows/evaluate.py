@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from nbmlm_fairseq.corpus.labels import clean_label, label_key
 from nbmlm_fairseq.corpus.limits import check_classes
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, median_run
+from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, mean_and_deviation, median_run
 from nbmlm_fairseq.evaluation.predictions import read_predictions
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Seq
     """The report that ``--json`` prints. Its top-level figures are those of the median run."""
     files = {path: read_predictions(path) for path in (*runs, *against)}
     skipped: set[str] = set()
-    documents = read(gold, options, labelled=True, on_skip=skipped.add)
+    documents = read(gold, replace(options, labels_only=True), labelled=True, on_skip=skipped.add)
     ids, labels = zip(*((document.id, str(document.label)) for document in documents), strict=True)
     if skipped:  # the predictions may cover those rows too
         for path, (its_ids, its_labels) in files.items():
@@ -36,9 +37,9 @@ def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Seq
     spellings = {
         label: label_key(clean_label(label))
         for some in (labels, *(f[1] for f in files.values()))
-        for label in dict.fromkeys(some)
+        for label, _ in Counter(some).most_common()
     }
-    names = {key: label for label, key in reversed(spellings.items())}  # gold's spelling wins
+    names = {key: label for label, key in reversed(spellings.items())}  # gold's commonest spelling wins
     classes = sorted(names.values())
     check_classes(len(classes), gold)
     index = {label: classes.index(names[key]) for label, key in spellings.items()}
@@ -54,14 +55,21 @@ def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Seq
                 f"{path} has labels such as {quoted(its_labels[0])}, and {gold} has {quoted(labels[0])}: they share "
                 "none. Check --label-column."
             )
+        extra, never = np.setdiff1d(predicted[path], truth), np.setdiff1d(truth, predicted[path])
+        if len(extra) and len(never):
+            log.warning(
+                "%s has the label %s, which %s lacks, and never %s. If they are one class, spell them alike",
+                *(path, quoted(classes[extra[0]]), gold, quoted(classes[never[0]])),
+            )
 
     def side(paths: Sequence[Path]) -> tuple[dict[str, Any], np.ndarray]:
         scores = [Scores.of(truth, predicted[path], len(classes)) for path in paths]
         median = median_run(scores)
         report = {**_figures(scores[median], classes), "median_run": str(paths[median])}
         report["runs"] = [{"file": str(path), **_headline(run)} for path, run in zip(paths, scores, strict=True)]
-        for name, statistic in (("mean", fmean), ("deviation", stdev)) if len(paths) > 1 else ():
-            report[name] = {key: statistic([run[key] for run in report["runs"]]) for key in _headline(scores[0])}
+        for key in _headline(scores[0]) if len(paths) > 1 else ():
+            mean, deviation = mean_and_deviation([run[key] for run in report["runs"]])
+            report.setdefault("mean", {})[key], report.setdefault("deviation", {})[key] = mean, deviation
         return report, predicted[paths[median]] == truth
 
     report, right = side(runs)

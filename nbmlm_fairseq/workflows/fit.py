@@ -19,7 +19,7 @@ from nbmlm_fairseq.classifiers.saved import SCORERS, Classifier
 from nbmlm_fairseq.classifiers.transformer import TransformerPart
 from nbmlm_fairseq.classifiers.vectors import VectorPart
 from nbmlm_fairseq.corpus.documents import quoted
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 from nbmlm_fairseq.evaluation.metrics import METRICS, Scores
 from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.workflows.finetune import DEFAULT_ENCODER, Finetuning
@@ -52,8 +52,7 @@ class FitSettings:
             raise NbmlmError(f"The budget must be above zero minutes, not {self.minutes}.")
         VectorSettings(subsampling=self.subsampling)
         for name in ("threads", "seed", "epochs"):
-            if not isinstance(value := getattr(self, name), int | np.integer) or value < 0:
-                raise NbmlmError(f"{name} must be a whole number of 0 or more, not {value!r}.")
+            check_whole_number(name, getattr(self, name), 0)
         if "nb-mlm" in self.parts:
             require_fairseq()
         elif self.encoder:

@@ -63,15 +63,21 @@ class Job:
         with exclusive(folder):
             if self.adapt:
                 run_stage("adapt", self.adapt, folder, threads, environment)
-            for step, start, command in self.unfinished:
+            for step, _, command in self.unfinished:
                 run_stage(f"step{step}", command, folder, threads, environment)
                 self._predict(step)
-                shutil.rmtree(folder / f"step{step}")  # a classifier takes gigabytes, and has said all that is needed
-                if Path(start).parent == folder / "adapt" and Path(start).name.startswith("snapshot"):
-                    os.remove(start)
+                self.tidy()
+
+    def tidy(self) -> None:
+        """A classifier takes gigabytes, and once it has predicted it has said all that is needed."""
+        for step, start, _ in self.points:
+            if self.predictions(step, "valid").exists():
+                shutil.rmtree(Path(self.folder, f"step{step}"), ignore_errors=True)
+                if Path(start) == Path(self.folder, f"adapt/snapshot_{step}.pt"):
+                    Path(start).unlink(missing_ok=True)
 
     def _predict(self, step: int) -> None:
-        from nbmlm_fairseq.encoders.classifier import release_gpu
+        from nbmlm_fairseq.encoders.devices import release_gpu
 
         data = DataDirectory(self.data)
         with _PREDICTING:
@@ -105,6 +111,8 @@ class Runner:
             raise NbmlmError("--sbatch goes with --slurm. Add that, or leave it out.")
 
     def run(self, jobs: Sequence[Job], out: Path) -> None:
+        for job in jobs:
+            job.tidy()  # it may have been killed just before that
         waiting = [job for job in jobs if job.unfinished]
         log.info("%d of %d runs have finished already", len(jobs) - len(waiting), len(jobs))
         if waiting and self.slurm:
@@ -116,7 +124,7 @@ class Runner:
                 job.run()
 
     def _side_by_side(self, jobs: Sequence[Job]) -> None:
-        from nbmlm_fairseq.encoders.classifier import gpu_count, use_threads
+        from nbmlm_fairseq.encoders.devices import gpu_count, use_threads
 
         slots: SimpleQueue[dict[str, str]] = SimpleQueue()
         cards = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpu_count())))).split(",")
