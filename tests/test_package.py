@@ -4,6 +4,7 @@ import os
 import shutil
 import site
 import sys
+from importlib import metadata
 
 import pytest
 from helpers import ROOT, SAMPLE, masked_lm_options, run
@@ -100,3 +101,15 @@ from fairseq.dataclass.utils import interpret_dc_type
 print(interpret_dc_type(int | None), hasattr(dataclasses, "_MISSING_TYPE"), hasattr(torch.jit, "script"))
 """
     assert "<class 'int'> False False" in run(sys.executable, "-c", code)
+
+
+def test_the_scripts_run_on_the_hydra_that_fairseq_pins(bert_data, tiny_model, tmp_path):
+    """As beside a fairseq that was installed with its dependencies. It downloads three small packages."""
+    if tuple(map(int, metadata.version("pip").split(".")[:2])) >= (24, 1):
+        pytest.skip("this pip refuses omegaconf 2.0")
+    pins = "hydra-core==1.0.7", "omegaconf==2.0.6", "antlr4-python3-runtime==4.8"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "old", *pins)
+    options = "+recipe=tapt", "optimization.max_epoch=1", "task.tokens_per_sample=32", "dataset.num_workers=0"
+    script = ROOT / "train_scripts/tapt.sh", bert_data, tiny_model("bert")
+    assert "T = 0.8" in run(*script, *options, cwd=tmp_path, PYTHONPATH=str(tmp_path / "old"))
+    assert (tmp_path / "checkpoints/tapt/checkpoint_last.pt").exists()

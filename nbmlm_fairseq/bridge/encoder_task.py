@@ -68,6 +68,7 @@ class EncoderTask(FairseqTask):
         if training:
             self._check_start(cfg)
         model = FairseqTask.build_model(self, cfg, from_checkpoint)
+        repairs.close_config(cfg)
         repairs.drop_unused_copies(model)
         speed_up(model)
         if cfg._name == "hf_encoder":

@@ -16,6 +16,7 @@ from fairseq import options
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from omegaconf import OmegaConf
 
 from nbmlm_fairseq.bridge.checkpoints import allow_fairseq_classes
 from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
@@ -75,6 +76,12 @@ def _copy_whole(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
         shutil.copyfile(src_path, temporary)
     os.replace(temporary, dst_path)
     return True
+
+
+def close_config(model_config: Any) -> None:
+    """Under Hydra 1.0 an open config gives None for a key that it lacks, where the trainer expects its own default."""
+    if OmegaConf.is_config(model_config):
+        OmegaConf.set_struct(model_config, True)
 
 
 class _LayerWithoutCopies(TransformerEncoderLayerBase):
