@@ -16,6 +16,8 @@ def first_line(error: BaseException) -> str:
 def check_whole_number(name: str, value: object, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise NbmlmError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    if int(value) >= 2**63:
+        raise NbmlmError(f"{name} is too large. Give a number below 2**63.")
 
 
 def check_format_version(found: object, known: int, path: object) -> None:

@@ -82,14 +82,19 @@ def _is_empty_folder(path: Path) -> bool:
     return path.is_dir() and not any(path.iterdir())
 
 
+def make_writable_folder(folder: Path) -> None:
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
 @contextmanager
 def work_folder(folder: Path, identity: str, overwrite: bool) -> Iterator[None]:
     """A folder of unfinished work, which one run holds at a time. It is kept for a run of the same ``identity``."""
     marker = folder / "fingerprint"
     if folder.exists() and not marker.is_file() and not _is_empty_folder(folder):
         raise NbmlmError(f"{folder} is in the way: this command did not make it. Move it, or choose another --out.")
-    with _writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    make_writable_folder(folder)
     with exclusive(folder), full_disk_explained(folder):
         others = [path for path in folder.iterdir() if path != marker]
         if others and marker.read_text() == identity:

@@ -10,7 +10,7 @@ import sys
 import time
 
 import pytest
-from helpers import ENVIRONMENT, SAMPLE, nbmlm, refusal, run
+from helpers import ENVIRONMENT, SAMPLE, masked_lm_options, nbmlm, refusal, run, train_refusal
 
 from nbmlm_fairseq.files import new_folder
 
@@ -134,3 +134,8 @@ def test_doctor_says_what_to_do():
 def test_help_imports_nothing_heavy():
     code = "import sys; from nbmlm_fairseq.cli.main import build_parser; build_parser(); print('numpy' in sys.modules)"
     assert run(sys.executable, "-c", code).strip() == "False"
+
+
+def test_a_save_dir_that_cannot_be_written(bert_data, tiny_model):
+    model = ["--arch", "hf_encoder", "--hf-model", tiny_model("bert"), "--save-dir", bert_data / "dict.txt/run"]
+    assert "Cannot write" in train_refusal(masked_lm_options(bert_data, *model))

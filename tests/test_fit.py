@@ -160,6 +160,24 @@ def test_it_is_a_scikit_learn_classifier(texts, labels):
         TextClassifier("bon").fit(texts, labels, valid=(["a"], ["other"]))
 
 
+def test_classes_have_scikit_learns_order_and_their_commonest_spelling(texts, labels):
+    numbers = ["2" if label == "positive" else "10" for label in labels]
+    assert cross_val_score(TextClassifier("bon"), texts, numbers, cv=2, scoring="roc_auc").min() > 0.8
+    model = TextClassifier("bon").fit(texts, [*labels[:-1], f"{labels[-1]} "])
+    assert model.classes_.tolist() == ["negative", "positive"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments"),
+    [({}, {"valid": 0.2}), ({"minutes": "5"}, {}), ({"random_state": 2**70}, {}), ({}, {"unlabeled": {"text": []}})],
+)
+def test_arguments_of_the_wrong_kind(settings, arguments, texts, labels):
+    with pytest.raises(
+        NbmlmError, match="|".join({"minutes": "budget"}.get(name, name) for name in settings | arguments)
+    ):
+        TextClassifier("bon", **settings).fit(texts, labels, **arguments)
+
+
 def test_refusals(fitted, tmp_path):
     model = fitted[0] / "model"
     assert "--overwrite" in refusal("fit", "--train", SAMPLE, "--out", model)

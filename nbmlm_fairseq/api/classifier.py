@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from nbmlm_fairseq.classifiers.examples import Examples, Texts
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.corpus.labels import Classes, clean_label
 from nbmlm_fairseq.corpus.splits import warn_of_overlap
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 from nbmlm_fairseq.workflows.fit import FitSettings, fit
 from nbmlm_fairseq.workflows.predict import open_classifier
 
@@ -61,9 +62,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
         """``unlabeled`` are more texts to adapt on. ``valid`` is a dev split of your own, as (texts, labels)."""
         started, encoder = time.monotonic(), str(self.encoder) if self.encoder else None
+        check_whole_number("random_state", self.random_state, 0)
         shared = {name: getattr(self, name) for name in FitSettings.__dataclass_fields__ if name != "seed"}
         settings = FitSettings(**{**shared, "encoder": encoder}, seed=self.random_state)
-        if valid is not None and len(valid) != 2:
+        if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
             raise NbmlmError("valid must be a pair: (texts, labels).")
         texts, dev_texts = as_texts(X, "X"), as_texts(valid[0], "valid") if valid is not None else []
         values, dev_values = as_labels(y, len(texts)), as_labels(valid[1], len(dev_texts)) if valid is not None else []
@@ -86,13 +88,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 shutil.rmtree(stages)
             raise
         shutil.rmtree(stages)
-        originals = dict(zip(spelled, values, strict=True))
+        originals = dict(pair for pair, _ in reversed(Counter(zip(spelled, values, strict=True)).most_common()))
         classifier.about["labels"] = [originals[name] for name in names]
         return self._adopt(classifier)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._classifier.probabilities(as_texts(X, "X"))[0]
+        return self._classifier.probabilities(as_texts(X, "X"))[0][:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(axis=1)
@@ -112,6 +114,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, classifier: Classifier) -> TextClassifier:
         self._classifier = classifier
-        self.classes_ = np.array(classifier.about.get("labels", classifier.classes))
-        self.dev_scores_ = classifier.about.get("dev", {})
+        labels = classifier.about.get("labels", classifier.classes)
+        mixed = len({isinstance(label, str) for label in labels}) > 1
+        # scikit-learn's scorers assume its own order, in which "10" comes before "2".
+        self._order = np.arange(len(labels)) if mixed else np.argsort(labels)
+        self.classes_ = np.array(labels, object if mixed else None)[self._order]
+        self.dev_scores_ = {
+            name: {**scores, "recall": [scores["recall"][index] for index in self._order]}
+            for name, scores in classifier.about.get("dev", {}).items()
+        }
         return self

@@ -91,6 +91,8 @@ class NBMaskingCollator:
                 row.pop(key, None)
         batch = dict(self.tokenizer.pad(rows, pad_to_multiple_of=self.pad_to_multiple_of, return_tensors="np"))
         ids = batch["input_ids"].astype(np.int64)
+        if ids.ndim != 2:
+            raise NbmlmError("Each sample must be one list of ids. Call the tokenizer without return_tensors.")
         if ids.max(initial=0) >= len(self._masker.is_text):
             raise NbmlmError(f"A sample holds the id {ids.max()}, which the tokenizer lacks. Use the same tokenizer.")
         barred = (batch.pop("special_tokens_mask", 0) != 0) | (batch.get("attention_mask", np.ones_like(ids)) == 0)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
-from nbmlm_fairseq.corpus.labels import label_key
+from nbmlm_fairseq.corpus.labels import label_key, look_like_ids
 from nbmlm_fairseq.errors import NbmlmError
 
 
 def as_texts(texts: Any, name: str) -> list[str]:
     if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
         raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. For one text, pass [text].")
+    if isinstance(texts, Mapping | Set):
+        raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. Pass the texts, in order.")
     if getattr(texts, "ndim", 1) != 1:
         if texts.shape[1:] != (1,):
             raise NbmlmError(f"{name} has the shape {texts.shape}. Pass the one column that holds the texts.")
@@ -42,4 +45,6 @@ def as_class_indices(labels: Any, rows: int, name: str = "y") -> np.ndarray:
     classes, indices = np.unique(keys, return_inverse=True)
     if len(classes) < 2:
         raise NbmlmError(f"{name} has one class only. Give two or more.")
+    if look_like_ids(len(classes), rows):
+        raise NbmlmError(f"{name} has {len(classes):,} classes in {rows:,} rows. Give the texts, then the labels.")
     return indices

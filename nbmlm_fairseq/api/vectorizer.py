@@ -85,7 +85,7 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         return hasattr(self, "_model")
 
     def _settings(self) -> VectorSettings:
-        for name, least in (("ngrams", 1), ("min_count", 1), ("epochs", 1), ("threads", 0)):
+        for name, least in (("ngrams", 1), ("min_count", 1), ("epochs", 1), ("threads", 0), ("random_state", 0)):
             if getattr(self, name) is not None or name not in ("min_count", "epochs"):
                 check_whole_number(name, getattr(self, name), least)
         shared = {name: getattr(self, name) for name in VectorSettings.__dataclass_fields__ if name != "seed"}

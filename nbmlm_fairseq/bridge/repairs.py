@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq import options
+from fairseq import checkpoint_utils, options
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from omegaconf import OmegaConf
 
 from nbmlm_fairseq.bridge.checkpoints import allow_fairseq_classes
+from nbmlm_fairseq.bridge.run import plain_errors
 from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
+from nbmlm_fairseq.files import make_writable_folder
 
 _stock_copy, _stock_parse, _stock_init = (
     PathManager.copy,
@@ -32,6 +34,7 @@ def apply() -> None:
     allow_fairseq_classes()  # torch now loads with weights_only, which refuses a Namespace
     distributed_utils._broadcast_object_slow = _broadcast_object  # ... and what ranks send each other on resume
     PathManager.copy = staticmethod(_copy_whole)
+    checkpoint_utils.verify_checkpoint_directory = _verify_folder
     options.parse_args_and_arch = _parse_without_tpu
     distributed_utils.distributed_init = _init_on_any_device
     # Stock --sample-break-mode eos uses np.compat, which NumPy 2 removed.
@@ -62,6 +65,12 @@ def _parse_without_tpu(*args: Any, **kwargs: Any) -> Any:
     if namespace.bf16 and importlib.util.find_spec("torch_xla") is None:
         namespace.tpu = False
     return parsed
+
+
+@plain_errors()
+def _verify_folder(save_dir: str) -> None:
+    """The stock check ends in a traceback."""
+    make_writable_folder(Path(save_dir))
 
 
 def _copy_whole(src_path: str, dst_path: str, overwrite: bool = False) -> bool:

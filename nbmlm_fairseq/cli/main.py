@@ -59,7 +59,9 @@ def guarded(command: str, run: Callable[[Any], object], args: Any) -> int:
     except NbmlmError as error:
         return _fail(command, str(error))
     except OSError as error:
-        return _fail(command, f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+        return _fail(
+            command, f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+        )
     except MemoryError:
         return _fail(command, "memory ran out, and nothing was replaced. Use fewer texts, or a larger machine.")
     except KeyboardInterrupt:

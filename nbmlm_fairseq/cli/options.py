@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+import sys
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
@@ -12,6 +14,15 @@ from nbmlm_fairseq.corpus.documents import ReadOptions
 if TYPE_CHECKING:
     from nbmlm_fairseq.workflows.selection import Selection
     from nbmlm_fairseq.workflows.staging import Sources
+
+
+class _Last(Action):
+    """Of a flag that is given twice the last counts, which lets a recipe's be overridden. But no source goes unsaid."""
+
+    def __call__(self, parser: ArgumentParser, args: Namespace, value: Any, flag: str | None = None) -> None:
+        if getattr(args, self.dest) not in (None, value):
+            print(f"warning: {flag} takes one source, so {getattr(args, self.dest)} is not read", file=sys.stderr)
+        setattr(args, self.dest, value)
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -64,9 +75,10 @@ def read_options(args: Namespace) -> ReadOptions:
 
 def add_data(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
-    add("--train", required=True, metavar="SRC", help="labelled texts: a table, class folders, or .texts and .labels")
-    add("--valid", metavar="SRC", help="default: a fifth of --train, at most 10,000; fit cross-validates small sets")
-    add("--test", metavar="SRC")
+    source = partial(add, action=_Last, metavar="SRC")
+    source("--train", required=True, help="labelled texts: a table, class folders, or .texts and .labels")
+    source("--valid", help="default: a fifth of --train, at most 10,000; fit cross-validates small sets")
+    source("--test")
     add("--unlabeled", nargs="+", action="extend", default=[], metavar="SRC", help="more texts; labels are ignored")
     add("--adapt-on", metavar="SPLITS", help="some of train,valid,test,unlabeled (default: train,unlabeled)")
     add("--seed", type=at_least(0), default=1, metavar="N", help="default: %(default)s")

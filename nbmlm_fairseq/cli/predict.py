@@ -21,4 +21,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from nbmlm_fairseq.workflows.predict import predict
 
-    predict(args.model, args.source, options.read_options(args), args.out, args.data, args.overwrite)
+    out = None if str(args.out) == "-" else args.out
+    predict(args.model, args.source, options.read_options(args), out, args.data, args.overwrite)

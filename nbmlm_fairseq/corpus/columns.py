@@ -1,28 +1,18 @@
-"""Which columns of a table hold the text, the label and the id, and whether it has a header."""
+"""Which columns of a table hold the text, the label and the id."""
 
 from __future__ import annotations
 
 import logging
-import re
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
+from nbmlm_fairseq.corpus.cells import is_category, is_number, is_wordy, words_in
+from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadOptions, quoted
+from nbmlm_fairseq.corpus.headers import LABEL_NAMES, TEXT_NAMES, Row, fold
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
-
-Row = Sequence[str]
-
-# The first name of each kind settles the matter; among the others, only one may be present.
-TEXT_NAMES = ("text", "reviewtext", "review", "sentence", "body", "content", "comment", "document", "tweet", "message")
-LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "polarity", "target")
-
-
-def fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 @dataclass(frozen=True)
@@ -31,6 +21,7 @@ class Columns:
     label: int | None
     id: int | None
     description: str
+    names: ColumnNames
 
     def document(self, row: Row, number: int, place: str) -> Document:
         text = "\n".join(row[column] for column in self.text if row[column])
@@ -38,52 +29,16 @@ class Columns:
         return Document(str(number) if self.id is None else row[self.id].strip(), text, label, place)
 
 
-def names_a_column(row: Row, options: ReadOptions) -> bool:
-    """Whether a cell is a usual column name, or one that a flag asks for."""
-    flags = (*options.text_columns, *options.trained_columns, options.label_column, options.id_column)
-    names = {*TEXT_NAMES, *LABEL_NAMES, *(fold(flag) for flag in flags if flag and not flag.isdecimal())}
-    return any(fold(cell) in names for cell in row)
-
-
-def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:
-    """Whether the first row holds names, judged by how it differs from the rows below."""
-    if options.header is not None:
-        return options.header
-    first, below = rows[0], list(zip(*rows[1:], strict=True))
-    if not below or len(first) == 1:
-        return names_a_column(first, options)
-    categories = [(cell, values) for cell, values in zip(first, below, strict=True) if _is_category(values)]
-    if any(cell.strip() and cell in values for cell, values in categories):
-        return False  # it has a label like any other row
-    if names_a_column(first, options):
-        return True
-    if not all(len(cell.split()) <= 3 and len(cell) <= 30 and not _is_number(cell) for cell in first if cell):
-        return False
-    return (
-        bool(categories)
-        or any(all(map(_is_number, values)) for values in below)
-        or any(_is_wordy(values) and len(cell.split()) == 1 for cell, values in zip(first, below, strict=True))
-    )
-
-
 def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: ReadOptions, labelled: bool) -> Columns:
-    """Flags come first, then the usual names, then a guess from ``rows``, which the description owns up to."""
+    """Flags come first, then the train split's names, the usual ones, and a guess, which the description owns up to."""
     table = _Table(name, header, list(zip(*rows, strict=True)))
-    id_ = table.find(options.id_column, "--id-column") if options.id_column else None
-    as_trained = header and set(map(fold, options.trained_columns)) <= set(map(fold, header))
-    text = [
-        table.find(flag, "--text-column") for flag in options.text_columns or options.trained_columns * bool(as_trained)
-    ]
-    if options.trained_columns and not text and len(table.values) > 1:
-        flags = " ".join(f"--text-column {quoted(column)}" for column in options.trained_columns)
-        log.warning("%s: the model was fitted with %s. If this file has those columns, pass that too", name, flags)
-    label = None
-    if labelled and options.label_column:
-        label = table.find(options.label_column, "--label-column")
-    elif labelled:
-        label = table.usual(LABEL_NAMES, "--label-column", taken=[id_, *text])
-    if not text and (usual := table.usual(TEXT_NAMES, "--text-column", taken=[id_, label])) is not None:
-        text = [usual]
+    if options.lenient and not all(map(table.has, options.text_columns)):
+        options = replace(options, text_columns=())
+    flagged_id = options.id_column and (table.has(options.id_column) or not options.lenient)
+    id_ = table.find(str(options.id_column), "--id-column") if flagged_id else None
+    text = _named_text(table, options)
+    label = _named_label(table, options, [id_, *text]) if labelled else None
+    text = text or table.usual_text(taken=[id_, label])
 
     text_note = label_note = ""
     if not text and options.labels_only:
@@ -97,8 +52,40 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: 
 
     parts = [] if options.labels_only else ["text from " + " and ".join(map(table.show, text)) + text_note]
     parts += [f"labels from {table.show(label)}{label_note}"] if label is not None else []
-    parts += [f"ids from {table.show(id_)}"] if id_ is not None else []
-    return Columns(tuple(text), label, id_, ", ".join(parts))
+    if id_ is not None:
+        parts.append(f"ids from {table.show(id_)}")
+    elif table.has("id"):
+        parts.append("ids are row numbers (see --id-column)")
+    names = ColumnNames(options.text_columns)
+    if header:
+        texts = tuple(header[column] for column in text)
+        plain = all(cell.strip() and not cell.isdecimal() for cell in texts)
+        names = ColumnNames(texts if plain else options.text_columns, None if label is None else header[label])
+    return Columns(tuple(text), label, id_, ", ".join(parts), names)
+
+
+def _named_text(table: _Table, options: ReadOptions) -> list[int]:
+    trained = options.trained.text
+    as_trained = all(table.has(name) and not name.isdecimal() for name in trained)
+    if options.text_columns or as_trained:
+        return [table.find(flag, "--text-column") for flag in options.text_columns or trained]
+    if len(table.values) > 1 and not options.lenient and (len(trained) > 1 or fold(trained[0]) not in TEXT_NAMES):
+        flags = " ".join(f"--text-column {quoted(column)}" for column in trained)
+        log.warning("%s: the train split was read as by %s. If this file has those, name them", table.name, flags)
+    return []
+
+
+def _named_label(table: _Table, options: ReadOptions, taken: Sequence[int | None]) -> int | None:
+    trained = options.trained.label if table.header and not (options.trained.label or "").isdecimal() else None
+    if flag := options.label_column or (trained if trained and table.has(trained) else None):
+        return table.find(flag, "--label-column")
+    usual = table.usual(LABEL_NAMES, "--label-column", taken)
+    if usual is None and trained:
+        raise NbmlmError(
+            f"{table.name} has no column {quoted(trained)}, which holds the train split's labels. Name its labels "
+            "alike. If it has none, give it to `nbmlm predict`, or as --unlabeled."
+        )
+    return usual
 
 
 @dataclass(frozen=True)
@@ -116,6 +103,10 @@ class _Table:
             return f"Its columns are {', '.join(map(quoted, self.header[:30]))}."
         return f"It has no header, so give a number from 1 to {len(self.values)}."
 
+    def has(self, wanted: str) -> bool:
+        by_number = wanted.isdecimal() and 1 <= int(wanted) <= len(self.values)
+        return by_number or fold(wanted) in map(fold, self.header or ())
+
     def find(self, wanted: str, flag: str) -> int:
         header = list(enumerate(self.header or ()))
         found = [i for i, cell in header if cell == wanted] or [i for i, cell in header if fold(cell) == fold(wanted)]
@@ -132,15 +123,23 @@ class _Table:
         found = [i for i in folded if folded[i] == names[0]] or [i for i in folded if folded[i] in names]
         return self._only(found, flag) if found else None
 
+    def usual_text(self, taken: Sequence[int | None]) -> list[int]:
+        if (usual := self.usual(TEXT_NAMES, "--text-column", taken)) is None:
+            return []
+        named_otherwise = self.header and fold(self.header[usual]) != TEXT_NAMES[0]
+        if named_otherwise and max(map(words_in, self.values[usual])) <= 1:  # such as file names under "document"
+            self._only([usual, *self.wordy(taken)], "--text-column")
+        return [usual]
+
     def wordy(self, taken: Sequence[int | None]) -> list[int]:
         columns = ((i, values) for i, values in enumerate(self.values) if i not in taken)
-        return [i for i, values in columns if _is_wordy(values) and not _is_category(values)]
+        return [i for i, values in columns if is_wordy(values) and not is_category(values)]
 
     def guess_text(self, taken: Sequence[int | None]) -> list[int]:
         if (wordy := self.wordy(taken)) and not self.header:
             return wordy  # a title and a body, as in AG News
         taken = [*taken, *(i for i, name in enumerate(self.header or ()) if fold(name) in ("id", *LABEL_NAMES))]
-        free = [i for i in range(len(self.values)) if i not in taken and not all(map(_is_number, self.values[i]))]
+        free = [i for i in range(len(self.values)) if i not in taken and not all(map(is_number, self.values[i]))]
         longest = sorted(free, key=lambda i: -fmean(map(len, self.values[i])))[:1]
         return [self._only(wordy or longest, "--text-column")]
 
@@ -156,15 +155,3 @@ class _Table:
             what = flag.removeprefix("--").removesuffix("-column")
             raise NbmlmError(f"{self.name}: cannot tell which column is the {what}. Pass {flag}. {self.listing()}")
         return candidates[0]
-
-
-def _is_number(cell: str) -> bool:
-    return re.fullmatch(r"\s*[-+]?[\d.,]+\s*", cell) is not None
-
-
-def _is_category(values: Sequence[str]) -> bool:
-    return any(values) and len(set(values)) <= len(values) / 2 and max(map(len, values)) <= 60
-
-
-def _is_wordy(values: Sequence[str]) -> bool:
-    return fmean(len(value.split()) for value in values) >= 3

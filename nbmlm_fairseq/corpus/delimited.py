@@ -8,12 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from nbmlm_fairseq.corpus.columns import names_a_column
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions
+from nbmlm_fairseq.corpus.documents import Opened, ReadOptions
 from nbmlm_fairseq.corpus.encoding import TextFile
+from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table, known_names
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.corpus.rows import head_of, read_rows
 from nbmlm_fairseq.errors import NbmlmError
@@ -49,6 +50,7 @@ class _Layout:
     delimiter: str
     quoting: str
     skip: int  # lines above the table
+    row_names: bool = False  # R writes a first column for which its header has no name
 
     def rows(self, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Each row, with the line on which it starts. All have the first one's width.
@@ -67,6 +69,7 @@ class _Layout:
                     yield from ((number, [""]) for number in blank_lines)
                     blank_lines.clear()
                     if not width:
+                        row = [""] * self.row_names + row
                         width, used = len(row), len(_without_empty_tail(row))
                     if len(row) < used or any(row[width:]):
                         raise csv.Error(f"{len(row)} fields, where the first row has {width}")
@@ -82,10 +85,8 @@ class _Layout:
             ) from None
 
 
-def read_delimited(
-    file: TextFile, usual_delimiter: str, options: ReadOptions, labelled: bool
-) -> tuple[str, Iterator[Document]]:
-    layout = _choose_layout(file, usual_delimiter, options)
+def read_delimited(file: TextFile, usual_delimiter: str, options: ReadOptions, labelled: bool) -> Opened:
+    layout = _choose_layout(file, usual_delimiter, options, labelled)
     notes = [
         f"{DELIMITERS[layout.delimiter]}-separated" if layout.delimiter in DELIMITERS else "one column",
         layout.quoting,
@@ -94,20 +95,21 @@ def read_delimited(
     return read_rows(file.name, layout.rows, notes, options, labelled)
 
 
-def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions) -> _Layout:
+def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions, labelled: bool) -> _Layout:
     """The first reading under which the whole file is a rectangle. Failing all, the standard one's error."""
     head = list(map(_shielded, head_of(file.lines())))
-    delimiter, skip = _choose_delimiter(head, usual_delimiter, options)
+    delimiter, skip = _choose_delimiter(head, usual_delimiter, options, labelled)
+    layout_of = partial(_Layout, file, delimiter, skip=skip, row_names=_has_row_names(head[skip:], delimiter))
     quotings = [quoting for quoting in _QUOTINGS if quoting != _SINGLE]
     edge = re.escape(delimiter)
     singles, doubles = (sum(bool(re.search(rf"(^|{edge}){q}.*{q}({edge}|$)", line)) for line in head) for q in "'\"")
     quotings.insert(0 if singles > max(doubles, len(head) / 2) else len(quotings), _SINGLE)
     if options.quotes:
-        return _Layout(file, delimiter, {"double": _STANDARD, "single": _SINGLE, "none": _PLAIN}[options.quotes], skip)
+        return layout_of({"double": _STANDARD, "single": _SINGLE, "none": _PLAIN}[options.quotes])
 
     errors, chosen = {}, None
     for quoting in quotings:
-        layout = _Layout(file, delimiter, quoting, skip)
+        layout = layout_of(quoting)
         if quoting == _PLAIN and doubles > len(head) / 2 and delimiter != "\t":
             continue  # a quoted file with a fault is not a file without quotes
         try:
@@ -120,7 +122,7 @@ def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions) -
     if chosen is None:
         raise errors[_STANDARD]
     # Two stray quotes can pass for one field of many lines. If each line is a whole row, they were stray.
-    plain = _Layout(file, delimiter, _PLAIN, skip)
+    plain = layout_of(_PLAIN)
     try:
         lines = _count(plain.rows()) if delimiter in DELIMITERS and chosen != plain else count
     except NbmlmError:
@@ -133,38 +135,58 @@ def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadOptions) -
     return plain if lines > count and delimiter == "\t" else chosen
 
 
-def _choose_delimiter(head: list[str], usual: str, options: ReadOptions) -> tuple[str, int]:
+def _choose_delimiter(head: list[str], usual: str, options: ReadOptions, labelled: bool) -> tuple[str, int]:
     """The delimiter, and the number of lines above the table."""
     if head and (declared := re.fullmatch(r'"?sep=([\t;,|])"?\s*', head[0])):
         return declared[1], 1
     order = sorted(DELIMITERS, key=lambda delimiter: delimiter != usual)
-    for skip, line in enumerate(head[:10] if options.header is not False else []):
+    for skip, line in enumerate(head[:MOST_TITLE_ROWS] if options.header is not False else []):
         for delimiter in order:
-            width = _header_width(line, delimiter, options)
-            if width > 1 and _are_titles(head[:skip], delimiter, width):
+            if _is_header(head[: skip + 1], delimiter, options):
                 return delimiter, skip
-        if skip == 0 and names_a_column([line.strip().strip('"')], options):
+        if skip == 0 and known_names([line.strip().strip('"')], options):
             return _NO_DELIMITER, 0
     best = max(order, key=lambda delimiter: _regularity(head, delimiter))
+    as_in_prose = best in ",;" and not any('"' in line or re.search(rf"{best}(?! )", line) for line in head)
+    if as_in_prose and not (labelled or options.text_columns or options.id_column or _has_labels(head, best)):
+        return _NO_DELIMITER, 0
     return (best if _regularity(head, best) >= 0.8 else _NO_DELIMITER), 0
 
 
-def starts_with_header(head: list[str], options: ReadOptions) -> bool:
-    """Whether a file that is not named as a table begins like one."""
-    if not head:
+def is_table(head: list[str], options: ReadOptions) -> bool:
+    """Whether a file that is not named as a table is one: by its header, its labels, or the flags."""
+    if not (head := list(map(_shielded, head))):
         return False
-    named = options.header or head[0].strip('"') in ("text", *options.text_columns, *options.trained_columns)
-    return named or any(_header_width(_shielded(head[0]), d, options) > 1 for d in DELIMITERS)
+    if options.header or head[0].strip('"') in ("text", *options.text_columns, *options.trained.text):
+        return True
+    numbered = not options.lenient and any(map(str.isdecimal, (*options.text_columns, options.id_column or "")))
+    for delimiter in DELIMITERS:
+        greeting = f"{delimiter} " in head[0] and known_names(head[0].split(delimiter), options) < 2  # "Hi, message"
+        if options.header is not False and not greeting and _is_header(head[:1], delimiter, options):
+            return True
+        if _regularity(head, delimiter) == 1 and (numbered or _has_labels(head, delimiter)):
+            return True
+    return False
 
 
-def _header_width(line: str, delimiter: str, options: ReadOptions) -> int:
-    """The number of names on a line that reads as a header, else zero."""
-    names = [cell.strip("' ") for cell in _without_empty_tail(next(csv.reader([line], delimiter=delimiter), []))]
-    return len(names) if names_a_column(names, options) and all(len(name.split()) <= 4 for name in names) else 0
+def _is_header(lines: list[str], delimiter: str, options: ReadOptions) -> bool:
+    """Whether the last of the lines is."""
+    *above, row = (_without_empty_tail(next(csv.reader([line], delimiter=delimiter), [])) for line in lines)
+    return len(row) > 1 and heads_a_table([cell.strip("' ") for cell in row], above, options)
 
 
-def _are_titles(lines: list[str], delimiter: str, width: int) -> bool:
-    return all(len(_without_empty_tail(row)) < width for row in csv.reader(lines, delimiter=delimiter))
+def _has_labels(head: list[str], delimiter: str) -> bool:
+    """Whether the lines begin or end with one of a few short values."""
+    rows = [line.strip().split(delimiter) for line in head if line.strip()]
+    edges = ({row[edge].strip() for row in rows} for edge in (0, -1))
+    return any(1 < len(values) <= len(rows) / 4 and max(map(len, values)) <= 30 for values in edges)
+
+
+def _has_row_names(head: list[str], delimiter: str) -> bool:
+    if len(head) < 2 or not (head[0].startswith('"') and re.match(rf'"\d+"{re.escape(delimiter)}', head[1])):
+        return False
+    names, first = islice(csv.reader([*head, ""], delimiter=delimiter, escapechar="\\"), 2)
+    return len(first) == len(names) + 1
 
 
 def _regularity(head: list[str], delimiter: str) -> float:

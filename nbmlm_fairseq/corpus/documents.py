@@ -18,6 +18,23 @@ class Document(NamedTuple):
     place: str  # file and line, for messages
 
 
+class ColumnNames(NamedTuple):
+    """Those that a table was read by."""
+
+    text: tuple[str, ...] = ()
+    label: str | None = None
+
+    @property
+    def all(self) -> tuple[str | None, ...]:
+        return *self.text, self.label
+
+
+class Opened(NamedTuple):
+    how: str  # the source is being read, in words
+    documents: Iterator[Document]
+    columns: ColumnNames = ColumnNames()
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """The flags of every command that reads a source. A column is a name or a 1-based number."""
@@ -27,10 +44,12 @@ class ReadOptions:
     id_column: str | None = None
     encoding: str | None = None
     header: bool | None = None
-    trained_columns: tuple[str, ...] = ()  # a model's text columns: used where the header names them all
     skip_unlabeled: bool = False
     quotes: str | None = None
-    labels_only: bool = False  # a table may then lack a text column
+    # These are set by what reads the source.
+    trained: ColumnNames = ColumnNames()  # noqa: RUF009  # the train split's: used where the header has them
+    labels_only: bool = False  # a table may lack a text column
+    lenient: bool = False  # a table may lack the columns that the flags name
 
 
 def digest(text: str) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions
+from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions
 from nbmlm_fairseq.corpus.encoding import TextFile, choose_encoding
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.corpus.lines import read_lines
@@ -18,15 +18,14 @@ from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
-_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini|Icon\r", re.IGNORECASE)
 _NOTICE = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # as a file; a folder of that name is a class
+_TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|xlsx)(\.(gz|bz2|xz))?", re.IGNORECASE)
 _SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
 _FORMATS = {"", ".txt", ".md", ".html", ".csv", ".tsv", ".json", ".jsonl", ".texts", ".labels", ".gz"}
 
 
-def read_folder(
-    root: Path, name: str, options: ReadOptions, labelled: bool, not_classes: Collection[Path]
-) -> tuple[str, Iterator[Document]]:
+def read_folder(root: Path, name: str, options: ReadOptions, labelled: bool, not_classes: Collection[Path]) -> Opened:
     """``name`` is what the user calls ``root``, which may be an unpacked copy."""
     entries = visible(root)
     folders = [entry for entry in entries if entry.is_dir()]
@@ -35,9 +34,13 @@ def read_folder(
         opened = [TextFile.open(file, os.path.join(name, file.name), options.encoding) for file in files]
         encodings = " and ".join(sorted({file.encoding for file in opened}))
         documents = (read_lines(file, file.path.suffix[1:], f"{file.path.name}:") for file in opened)
-        return f"{encodings}, one file a class, one document a line", chain.from_iterable(documents)
+        return Opened(f"{encodings}, one file a class, one document a line", chain.from_iterable(documents))
+    if not folders and 2 * len(tables := [file for file in files if _TABLE.fullmatch(file.name)]) > len(files):
+        raise NbmlmError(f"{name} holds tables, not texts. Name one, such as {os.path.join(name, tables[-1].name)}.")
     if not labelled:
-        return "one document a file", _read_files(root, name, folders or [root], options, files if folders else [])
+        return Opened(
+            "one document a file", _read_files(root, name, folders or [root], options, files if folders else [])
+        )
 
     classes = [folder for folder in folders if folder.name != "unsup" and folder.resolve() not in not_classes]
     if not classes:
@@ -46,7 +49,7 @@ def read_folder(
         raise NbmlmError(f"{name} holds splits, not classes. Name one, such as {os.path.join(name, classes[-1].name)}.")
     notes = ["one subfolder a class, one document a file"]
     notes += [f"{folder.name}/ is not a class" for folder in folders if folder not in classes]
-    return ", ".join(notes), _read_files(root, name, classes, options, files)
+    return Opened(", ".join(notes), _read_files(root, name, classes, options, files))
 
 
 def visible(folder: Path) -> list[Path]:
@@ -64,6 +67,7 @@ def _read_files(
     root: Path, name: str, folders: list[Path], options: ReadOptions, loose: list[Path]
 ) -> Iterator[Document]:
     encodings: Counter[str] = Counter()
+    table = None
     for folder in folders:
         for path in files_below(folder):
             id_ = os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace").replace(os.sep, "/")
@@ -76,10 +80,13 @@ def _read_files(
                 blocks = [file.read()]
             encoding = choose_encoding(blocks.copy, place, options.encoding)
             encodings[encoding] += 1
+            table = place if _TABLE.fullmatch(path) else table
             text = blocks[0].decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n")
             yield Document(id_, text, id_.partition("/")[0], place)
     if encodings:
         log.info("%s: %s", name, ", ".join(f"{count:,} files in {kind}" for kind, count in encodings.items()))
+    if table:
+        log.warning("%s is read as one document. To read its rows, name that file", table)
     if loose:
         log.warning("%s: skipped %d files outside the subfolders, such as %s", name, len(loose), loose[0].name)
 

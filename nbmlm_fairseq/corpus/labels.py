@@ -30,6 +30,10 @@ def show_counts(counts: Counter[str], most: int = 12) -> str:
     return ", ".join(shown + [f"and {len(counts) - most:,} more classes"] * (len(counts) > most))
 
 
+def look_like_ids(classes: int, rows: int) -> bool:
+    return rows >= 20 and classes > 0.9 * rows
+
+
 def balancing_weights(indices: np.ndarray) -> np.ndarray:
     """By class: the weight of a document, such that every class weighs the same in all."""
     sizes = np.bincount(indices)
@@ -55,7 +59,10 @@ class Classes:
         """The provisional index of a dev or test label."""
         if (index := self._index.get(label_key(label))) is None:
             known = ", ".join(quoted(next(iter(spellings))) for spellings in self._spellings[:12])
-            raise NbmlmError(f"{place}: the label {quoted(label)} is not among the training labels ({known}). Mend it.")
+            advice = "If it stands for no label, give the file to `nbmlm predict`" if label == "-1" else "Mend it"
+            raise NbmlmError(
+                f"{place}: the label {quoted(label)} is not among the training labels ({known}). {advice}."
+            )
         return index
 
     def finish(self, source: str) -> tuple[list[str], np.ndarray]:
@@ -66,7 +73,7 @@ class Classes:
             raise NbmlmError(
                 f"{source} has one class only, {quoted(names[0])}. Two or more are needed; check --label-column."
             )
-        if len(names) == rows or (rows >= 20 and len(names) > 0.9 * rows):
+        if len(names) == rows or look_like_ids(len(names), rows):
             raise NbmlmError(
                 f"{source} has {len(names):,} classes in {rows:,} rows, so those look like ids or texts, not labels. "
                 "Check --label-column."

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 
 from nbmlm_fairseq.corpus.archives import is_archive, unpack
-from nbmlm_fairseq.corpus.delimited import read_delimited, starts_with_header
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, digest, quoted
+from nbmlm_fairseq.corpus.delimited import is_table, read_delimited
+from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, digest, quoted
 from nbmlm_fairseq.corpus.encoding import COMPRESSED_SUFFIXES, TextFile
 from nbmlm_fairseq.corpus.folders import files_below, read_folder
 from nbmlm_fairseq.corpus.labels import clean_label, show_counts
@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
 _JSON_START = re.compile(r'\s*(\[\s*\{\s*|\{\s+)"[^"\n]*"\s*:')  # of an array, or of an indented object
-Opened = tuple[str, Iterator[Document]]  # how the source is being read, and its documents
 
 
 def locate(source: str | Path) -> Path:
@@ -51,7 +50,9 @@ def locate(source: str | Path) -> Path:
     if archive := next((parent for parent in path.parents if parent.is_file() and is_archive(parent)), None):
         return archive
     missing = path.with_suffix(".texts") if path.exists() else path
-    raise NbmlmError(f"{missing}: no such file or folder. Check the path.")
+    is_text = " " in str(source) and os.sep not in str(source) and not path.suffix[1:].isalnum()
+    advice = "To give a text itself, pipe it to the source -" if is_text else "Check the path"
+    raise NbmlmError(f"{missing}: no such file or folder. {advice}.")
 
 
 def read(
@@ -61,12 +62,14 @@ def read(
     labelled: bool,
     not_classes: Collection[str | Path] = (),
     on_skip: Callable[[str], object] = lambda _: None,
+    on_open: Callable[[ColumnNames], object] = lambda _: None,
 ) -> Iterator[Document]:
     """Streams the documents of a source in order. Each has a label if ``labelled``, and none otherwise."""
     with ExitStack() as stack:
         opener = _opener(source, options, labelled, not_classes, stack)
-        how, documents = opener()
+        how, documents, columns = opener()
         log.info("%s: %s", source, how)
+        on_open(columns)
 
         labels: Counter[str] = Counter()
         ids = array("Q")
@@ -149,8 +152,9 @@ def _read_file(path: Path, name: str, options: ReadOptions, labelled: bool) -> O
     if is_workbook(path):
         return read_workbook(path, name, options, labelled)
     file = TextFile.open(path, name, options.encoding)
-    how, documents = _read_text(file, options, labelled)
-    return f"{file.encoding}, {how}", documents
+    opened = _read_text(file, options, labelled)
+    guess = " (a guess; see --encoding)" if file.encoding == "windows-1252" and not options.encoding else ""
+    return opened._replace(how=f"{file.encoding}{guess}, {opened.how}")
 
 
 def _read_text(file: TextFile, options: ReadOptions, labelled: bool) -> Opened:
@@ -161,7 +165,7 @@ def _read_text(file: TextFile, options: ReadOptions, labelled: bool) -> Opened:
         if not labels.is_file():
             raise NbmlmError(f"{labels}: no such file. It should hold one label for each line of {file.name}.")
         pair = read_pair(file, TextFile.open(labels, str(labels), options.encoding), options.skip_unlabeled)
-        return f"one document a line, labels from {labels.name}", pair
+        return Opened(f"one document a line, labels from {labels.name}", pair)
 
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".texts" and _JSON_START.match(next(file.blocks()))):
         return read_json(file, options, labelled)
@@ -169,20 +173,20 @@ def _read_text(file: TextFile, options: ReadOptions, labelled: bool) -> Opened:
     if head and all(line.startswith('{"') for line in head):
         return read_json(file, options, labelled)
     as_table = suffix in (".csv", ".tsv", ".tab") or options.text_columns or options.label_column or options.id_column
-    if not as_table and suffix != ".texts" and is_fasttext(head) and not starts_with_header(head, options):
-        return "fastText's lines", read_fasttext(file, labelled)
+    if not as_table and suffix != ".texts" and is_fasttext(head) and not is_table(head[:1], options):
+        return Opened("fastText's lines", read_fasttext(file, labelled))
     if suffix == ".csv":
         return read_delimited(file, ",", options, labelled)
     tabbed = suffix != ".texts" and bool(head) and all("\t" in line for line in head)
-    if suffix in (".tsv", ".tab") or tabbed or labelled or (suffix != ".texts" and starts_with_header(head, options)):
+    if suffix in (".tsv", ".tab") or tabbed or labelled or (suffix != ".texts" and is_table(head, options)):
         return read_delimited(file, "\t", options, labelled)
-    return "one document a line", read_lines(file)
+    return Opened("one document a line", read_lines(file))
 
 
 def _refuse_repeated_ids(ids: array[int], reopen: Callable[[], Opened]) -> None:
     values, counts = np.unique(ids, return_counts=True)
     repeated, seen = set(values[counts > 1].tolist()), set()
-    for document in reopen()[1] if repeated else ():
+    for document in reopen().documents if repeated else ():
         if (value := digest(document.id)) in seen:
             raise NbmlmError(f"{document.place}: the id {quoted(document.id)} is repeated. Choose another --id-column.")
         seen |= {value} & repeated

@@ -9,9 +9,10 @@ from itertools import islice
 from typing import Any
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
-from nbmlm_fairseq.corpus.columns import choose_columns, fold, names_a_column
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
+from nbmlm_fairseq.corpus.columns import choose_columns
+from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions, quoted
 from nbmlm_fairseq.corpus.encoding import TextFile
+from nbmlm_fairseq.corpus.headers import fold, known_names
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, MOST_NESTING, too_long
 from nbmlm_fairseq.corpus.rows import head_of, row_size
 from nbmlm_fairseq.errors import NbmlmError
@@ -24,15 +25,13 @@ _SPACE = re.compile(r"\s*")
 _ADVICE = 'Write an array of objects, or one on each line: {"text": "...", "label": "..."}'
 
 
-def read_records(
-    name: str, records: Callable[[], Records], kind: str, options: ReadOptions, labelled: bool
-) -> tuple[str, Iterator[Document]]:
+def read_records(name: str, records: Callable[[], Records], kind: str, options: ReadOptions, labelled: bool) -> Opened:
     head = head_of(
         ({key: cell(v) for key, v in record.items()} for _, record in records()), lambda r: row_size(r.values())
     )
     keys = list(dict.fromkeys(key for record in head for key in record))
     if not keys:
-        return kind, iter(())
+        return Opened(kind, iter(()))
     columns = choose_columns(name, keys, [[record.get(key, "") for key in keys] for record in head], options, labelled)
     used = {column: keys[column] for column in (*columns.text, columns.label, columns.id) if column is not None}
 
@@ -45,7 +44,7 @@ def read_records(
                 row[column] = cell(value)
             yield columns.document(row, number, place)
 
-    return f"{kind}, {columns.description}", documents()
+    return Opened(f"{kind}, {columns.description}", documents(), columns.names)
 
 
 def cell(value: Any) -> str:
@@ -58,7 +57,7 @@ def cell(value: Any) -> str:
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
-def read_json(file: TextFile, options: ReadOptions, labelled: bool) -> tuple[str, Iterator[Document]]:
+def read_json(file: TextFile, options: ReadOptions, labelled: bool) -> Opened:
     first = list(islice(_objects(file), 2))
     if len(first) == 1 and (found := _unwrapped(first[0][1], options)):
         listed = [(f"{file.name}, record {number}", record) for number, record in enumerate(found[1], 1)]
@@ -68,9 +67,12 @@ def read_json(file: TextFile, options: ReadOptions, labelled: bool) -> tuple[str
 
 def _unwrapped(whole: dict[str, Any], options: ReadOptions) -> tuple[str, list[dict[str, Any]]] | None:
     """How a lone object holds many records, and those: ``{"data": [...]}``, or columns, as pandas writes by default."""
-    own = {"text", *map(fold, (*options.text_columns, *options.trained_columns))}
+    own = {"text", *map(fold, (*options.text_columns, *options.trained.text))}
     if any(isinstance(value, str) and fold(key) in own for key, value in whole.items()):
         return None  # it is a record itself
+    names, rows = whole.get("columns"), whole.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and all(_is_list(row, len(names)) for row in rows):
+        return "rows under 'data'", [dict(zip(map(cell, names), row, strict=True)) for row in rows]
     values = list(whole.values())
     tables = [
         key
@@ -79,13 +81,17 @@ def _unwrapped(whole: dict[str, Any], options: ReadOptions) -> tuple[str, list[d
     ]
     if len(tables) == 1:
         return f"the records under {quoted(tables[0])}", whole[tables[0]]
-    if values and not tables and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+    if values and not tables and isinstance(values[0], list) and all(_is_list(v, len(values[0])) for v in values):
         return "a list a column", [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
-        if names_a_column(list(values[0]), options):
+        if known_names(list(values[0]), options):
             return "records under their ids", [{"id": key, **record} for key, record in whole.items()]
         return "an object a column", [{name: column[row] for name, column in whole.items()} for row in values[0]]
     return None
+
+
+def _is_list(value: Any, length: int) -> bool:
+    return isinstance(value, list) and len(value) == length
 
 
 def _objects(file: TextFile) -> Records:
@@ -93,8 +99,10 @@ def _objects(file: TextFile) -> Records:
     scanner = _Scanner(file)
     in_array = scanner.skip("[")
     while (mark := scanner.peek()) and not (in_array and mark == "]"):
-        place = scanner.place
-        if not isinstance(record := scanner.value(), dict):
+        place, record = scanner.place, scanner.value()
+        if in_array and isinstance(record, str):
+            record = {"text": record}
+        if not isinstance(record, dict):
             raise NbmlmError(f"{place}: not a JSON object. {_ADVICE}")
         yield place, record
         scanner.skip(",")

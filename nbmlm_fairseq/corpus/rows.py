@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from nbmlm_fairseq.corpus.columns import choose_columns, has_header, names_a_column
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions
+from nbmlm_fairseq.corpus.columns import choose_columns
+from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions
+from nbmlm_fairseq.corpus.headers import has_header, known_names, repeats
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Rows = Callable[[bool], Iterator[tuple[int, list[str]]]]  # numbered, of one width; the argument keeps the empty ones
@@ -31,15 +35,24 @@ def row_size(cells: Iterable[str]) -> int:
 
 def read_rows(
     name: str, rows: Rows, notes: list[str], options: ReadOptions, labelled: bool, unit: str = "line"
-) -> tuple[str, Iterator[Document]]:
+) -> Opened:
     head = head_of((row for _, row in rows(False)), row_size)
     header = head.pop(0) if head and has_header(head, options) else None
+    head = [row for row in head if not (header and repeats(row, header))]
     if not head:
-        return "a table", iter(())
+        return Opened("a header alone (see --header)" if header else "a table", iter(()))
     columns = choose_columns(name, header, head, options, labelled)
-    guess = "no header" if header is None else "" if names_a_column(header, options) else "a header (see --header)"
+    guessed = options.header is None and not (header and known_names(header, options))
+    guess = ("a header" if header else "no header") + " (see --header)" if guessed else ""
     # Where there is nothing but text, an empty row is an empty text. Elsewhere it is a spreadsheet's spacing.
     only_text = len(columns.text) == len(head[0])
-    numbered = enumerate(islice(rows(only_text), 0 if header is None else 1, None), 1)
-    documents = (columns.document(row, number, f"{name}, {unit} {line}") for number, (line, row) in numbered)
-    return ", ".join(filter(None, [*notes, guess, columns.description])), documents
+
+    def documents() -> Iterator[Document]:
+        number = 0
+        for line, row in islice(rows(only_text), 0 if header is None else 1, None):
+            if header and repeats(row, header):
+                log.warning("%s, %s %d repeats the header, and is left out", name, unit, line)
+            else:
+                yield columns.document(row, number := number + 1, f"{name}, {unit} {line}")
+
+    return Opened(", ".join(filter(None, [*notes, guess, columns.description])), documents(), columns.names)

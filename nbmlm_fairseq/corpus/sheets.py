@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nbmlm_fairseq.corpus.columns import names_a_column
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
+from nbmlm_fairseq.corpus.documents import Opened, ReadOptions, quoted
+from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table
 from nbmlm_fairseq.corpus.limits import check_expansion
 from nbmlm_fairseq.corpus.records import Records, cell, read_records
 from nbmlm_fairseq.corpus.rows import read_rows, row_size
@@ -54,7 +54,7 @@ def _library(module: str, name: str) -> Iterator[Any]:
         ) from None
 
 
-def read_parquet(path: Path, name: str, options: ReadOptions, labelled: bool) -> tuple[str, Iterator[Document]]:
+def read_parquet(path: Path, name: str, options: ReadOptions, labelled: bool) -> Opened:
     def records() -> Records:
         with _library("pyarrow.parquet", name) as parquet, parquet.ParquetFile(path) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -75,8 +75,8 @@ def _text(openpyxl: Any, value: Any) -> str:
     return openpyxl.utils.escape.unescape(cell(value)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -> tuple[str, Iterator[Document]]:
-    """The first sheet with any cells. A formula reads as the value that was saved with it."""
+def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -> Opened:
+    """The first visible sheet with any cells. A formula reads as the value that was saved with it."""
     with _library("openpyxl", name) as openpyxl, open(path, "rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of styles and extensions, which say nothing of the cells
         with zipfile.ZipFile(file) as archive:
@@ -86,8 +86,9 @@ def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             if sheet.reset_dimensions() or any(any(row) for row in islice(sheet.iter_rows(values_only=True), 1000))
         ]
+        filled.sort(key=lambda sheet: sheet.sheet_state != "visible")
         if not filled:
-            return "a workbook", iter(())
+            return Opened("a workbook", iter(()))
         table, empty = {}, False
         for number, row in enumerate(filled[0].iter_rows(values_only=True), 1):
             table[number] = {column: _text(openpyxl, value) for column, value in enumerate(row) if cell(value)}
@@ -101,20 +102,19 @@ def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -
                         table[number][column] = _text(openpyxl, typed.value)
     if filled[1:]:
         others = ", ".join(quoted(sheet.title) for sheet in filled[1:])
-        log.warning("%s: only the first sheet is read, not %s. To read another, save it alone", name, others)
+        log.warning("%s: only one sheet is read, not %s. To read another, save it alone", name, others)
 
     numbers = [number for number, row in table.items() if any(map(str.strip, row.values()))]
-    named = (
-        n for n in numbers[:10] if names_a_column(list(table[n].values()), options) and options.header is not False
-    )
-    first = next(
-        (n for n in named if all(len(table[above]) < len(table[n]) for above in range(1, n))), min(numbers, default=1)
-    )
-    width = 1 + max((max(table[number]) for number in numbers if number >= first), default=0)
+    top = [list(table[n].values()) for n in range(1, max(numbers[:MOST_TITLE_ROWS], default=0) + 1)]
+    named = (n for n in numbers[:MOST_TITLE_ROWS] if heads_a_table(top[n - 1], top[: n - 1], options))
+    first = (options.header is not False and next(named, 0)) or min(numbers, default=1)
+    used = {column for number in numbers if number >= first for column in table[number]}
+    # Empty columns on the left count only where a flag may name a column by its number.
+    span = range(min(used) if len(used) == 1 and not options.text_columns else 0, 1 + max(used, default=0))
 
     def rows(keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
         wanted = range(first, max(numbers, default=0) + 1) if keep_empty else [n for n in numbers if n >= first]
-        return ((number, [table[number].get(column, "") for column in range(width)]) for number in wanted)
+        return ((number, [table[number].get(column, "") for column in span]) for number in wanted)
 
     notes = [f"the sheet {quoted(filled[0].title)}", f"{first - 1} rows above the table skipped" * (first > 1)]
     return read_rows(name, rows, notes, options, labelled, "row")

@@ -57,7 +57,7 @@ class NgramVocabulary:
             if not seen.any():
                 raise NbmlmError(f"All {len(texts):,} texts are empty. Check which column they were read from.")
             raise NbmlmError(
-                f"No word reaches a count of {min_count} in {len(texts):,} texts. Lower the minimum count, or add texts."
+                f"No word reaches a count of {min_count} in {len(texts):,} texts. Lower the minimum, or add texts."
             )
         unigrams = np.zeros(len(words), np.int32)
         unigrams[kept] = RESERVED + np.arange(len(kept))

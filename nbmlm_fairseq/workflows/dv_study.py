@@ -29,7 +29,7 @@ from nbmlm_fairseq.workflows.fit import FitSettings
 from nbmlm_fairseq.workflows.fit_files import fingerprint, read_examples
 from nbmlm_fairseq.workflows.launch import require_fairseq
 from nbmlm_fairseq.workflows.plots import label_curves, save_figure
-from nbmlm_fairseq.workflows.staging import Sources
+from nbmlm_fairseq.workflows.staging import SourceReader, Sources
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Study:
         if encoder != "none":
             require_fairseq()
         settings, out = FitSettings(seed=sources.seed, epochs=epochs), out.resolve()
-        examples, texts, labels = read_examples(sources, settings)
+        examples, texts, labels = read_examples(SourceReader(sources), settings)
         identity = fingerprint(examples, settings, [texts, labels.tolist()])
         with work_folder(out, identity, overwrite):
             yield cls(examples, (texts, labels), sources.seed, out, encoder, epochs)

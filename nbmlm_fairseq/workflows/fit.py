@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from dataclasses import asdict, dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +49,8 @@ class FitSettings:
         for name, choices in (("metric", METRICS), ("class_weights", ("auto", "none", "balanced"))):
             if getattr(self, name) not in choices:
                 raise NbmlmError(f"{name} cannot be {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
-        if self.minutes is not None and not 0 < self.minutes < np.inf:
-            raise NbmlmError(f"The budget must be above zero minutes, not {self.minutes}.")
+        if self.minutes is not None and not (isinstance(self.minutes, Real) and 0 < float(self.minutes) < np.inf):
+            raise NbmlmError(f"The budget must be above zero minutes, not {self.minutes!r}.")
         VectorSettings(subsampling=self.subsampling)
         for name in ("threads", "seed", "epochs"):
             check_whole_number(name, getattr(self, name), 0)

@@ -16,14 +16,13 @@ import numpy as np
 from nbmlm_fairseq.classifiers import saved
 from nbmlm_fairseq.classifiers.examples import Examples, Texts
 from nbmlm_fairseq.corpus.labels import Classes
-from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.corpus.splits import warn_of_overlap
 from nbmlm_fairseq.evaluation.metrics import Scores
 from nbmlm_fairseq.files import check_folder, check_outside, work_folder
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.workflows.finetune import encoder_identity
 from nbmlm_fairseq.workflows.fit import FitSettings, fit, summary
-from nbmlm_fairseq.workflows.staging import SPLITS, TEST, TRAIN, UNLABELED, VALID, Sources, class_index
+from nbmlm_fairseq.workflows.staging import SPLITS, TEST, TRAIN, UNLABELED, VALID, SourceReader, Sources, class_index
 
 log = logging.getLogger(__name__)
 
@@ -36,30 +35,30 @@ def fit_files(
     for folder in (out, stages):
         check_outside([source for _, source in sources.by_split()], folder)
     check_outside(filter(None, [settings.encoder]), stages)
-    examples, test_texts, test_labels = read_examples(sources, settings)
+    examples, test_texts, test_labels = read_examples(reader := SourceReader(sources), settings)
     with work_folder(stages, fingerprint(examples, settings, str(stages)), overwrite):  # its commands name the folder
         try:
             classifier = fit(examples, settings, stages, started)
+            if test_texts:  # the model is final by now
+                log.info("Scoring the test texts")
+                predicted = classifier.probabilities(test_texts)[0].argmax(axis=1)
+                classifier.about["test"] = summary(Scores.of(test_labels, predicted, len(examples.classes)))
+            classifier.about["text_columns"] = reader.columns.text
+            classifier = replace(classifier, cleaning=sources.cleaning)
+            classifier.save(out, overwrite)
         except BaseException:
             if len(list(stages.iterdir())) > 1:
                 log.info("The finished stages are in %s. The same command goes on from there", stages)
             else:
                 shutil.rmtree(stages)
             raise
-        if test_texts:  # the model is final by now
-            log.info("Scoring the test texts")
-            predicted = classifier.probabilities(test_texts)[0].argmax(axis=1)
-            classifier.about["test"] = summary(Scores.of(test_labels, predicted, len(examples.classes)))
-        classifier.about["text_columns"] = sources.options.text_columns
-        classifier = replace(classifier, cleaning=sources.cleaning)
-        classifier.save(out, overwrite)
         if not keep_stages:
             shutil.rmtree(stages)
     return classifier
 
 
-def read_examples(sources: Sources, settings: FitSettings) -> tuple[Examples, list[str], np.ndarray]:
-    classes = Classes()
+def read_examples(reader: SourceReader, settings: FitSettings) -> tuple[Examples, list[str], np.ndarray]:
+    sources, classes = reader.sources, Classes()
     ids: list[str] = []
     texts: list[list[str]] = [[] for _ in SPLITS]
     labels: list[list[int]] = [[] for _ in SPLITS]
@@ -68,7 +67,7 @@ def read_examples(sources: Sources, settings: FitSettings) -> tuple[Examples, li
             log.warning("%s is not used: it takes the method dv or nb-mlm, and unlabeled in --adapt-on", source)
             continue
         with progress(f"Reading {SPLITS[split]}", "documents") as bar:
-            for document in read(source, sources.options, labelled=split != UNLABELED, not_classes=sources.unlabeled):
+            for document in reader(split, source):
                 texts[split].append(sources.cleaning(document.text))
                 labels[split].append(class_index(classes, split, document))
                 ids += [f"{SPLITS[split]}:{document.id}"] * (split in (TRAIN, VALID))

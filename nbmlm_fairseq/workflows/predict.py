@@ -18,15 +18,18 @@ from nbmlm_fairseq.classifiers import saved
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.classifiers.transformer import Transformer
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.documents import ReadOptions, in_batches
+from nbmlm_fairseq.corpus.documents import ColumnNames, ReadOptions, in_batches
 from nbmlm_fairseq.corpus.labels import show_counts
 from nbmlm_fairseq.corpus.reader import locate, read
+from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
+
+_NOT_CSV = (".tsv", ".json", ".jsonl", ".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip")
 
 
 def open_classifier(path: Path, data: Path | None = None) -> Classifier:
@@ -51,7 +54,9 @@ def predict(
     model: Path, source: str, options: ReadOptions, out: Path | None, data: Path | None = None, overwrite: bool = False
 ) -> None:
     """Streams the CSV to ``out``, or to standard output."""
-    _check_source(source, out)
+    _check_arguments(model, source, out)
+    if out and out.suffix.lower() in _NOT_CSV:
+        log.warning("%s will hold plain CSV, whatever its name", out)
     with ExitStack() as stack:
         temporary = stack.enter_context(new_file(out, overwrite)) if out else None
         classifier = open_classifier(model, data)
@@ -71,7 +76,7 @@ def predict(
 
 def embed(model: Path, source: str, options: ReadOptions, out: Path, overwrite: bool = False) -> tuple[int, int]:
     """Writes the arrays ``ids`` and ``vectors``, in the order of the source. Returns the shape of the second."""
-    _check_source(source, out)
+    _check_arguments(model, source, out)
     if out.suffix != ".npz":
         raise NbmlmError(f"--out {out} would be a NumPy archive. End its name in .npz.")
     with new_file(out, overwrite) as temporary:
@@ -93,15 +98,17 @@ def _open_embedder(path: Path) -> tuple[Callable[[list[str]], np.ndarray], Seque
         from nbmlm_fairseq.bridge.vectors import read_vector_model, vector_notes
 
         checkpoint = Checkpoint(path)
-        if not (checkpoint.notes and checkpoint.notes.classifier_window):
+        if checkpoint.notes and checkpoint.notes.features == NGRAMS:
             model, clean = read_vector_model(checkpoint), Cleaning(**vector_notes(checkpoint)[0].cleaning)
             return lambda texts: model.embed(list(map(clean, texts))), ()
     classifier = open_classifier(path)
     return classifier.embed, classifier.about.get("text_columns", ())
 
 
-def _check_source(source: str, out: Path | None) -> None:
+def _check_arguments(model: Path, source: str, out: Path | None) -> None:
     path = locate(source)
+    if (path / saved.NAME).exists() or path.suffix == ".pt":
+        raise NbmlmError(f"{source} is a model, and {model} should be. Give the model first, then the texts.")
     if out and out.resolve() == path.resolve():
         raise NbmlmError(f"--out {out} would replace the texts. Choose another name.")
 
@@ -110,6 +117,6 @@ def _batches(
     source: str, options: ReadOptions, columns: Sequence[str], what: str
 ) -> Iterator[tuple[list[str], list[str]]]:
     with progress(what, "documents") as bar:
-        for batch in in_batches(read(source, replace(options, trained_columns=tuple(columns)), labelled=False)):
+        for batch in in_batches(read(source, replace(options, trained=ColumnNames(tuple(columns))), labelled=False)):
             yield [document.id for document in batch], [document.text for document in batch]
             bar.update(len(batch))

@@ -6,13 +6,13 @@ import json
 import logging
 from array import array
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, digest, in_batches
+from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadOptions, digest, in_batches
 from nbmlm_fairseq.corpus.labels import Classes
 from nbmlm_fairseq.corpus.reader import locate, read
 from nbmlm_fairseq.corpus.splits import draw_dev
@@ -58,6 +58,20 @@ class Sources:
         return labelled + [(UNLABELED, source) for source in self.unlabeled]
 
 
+class SourceReader:
+    """Reads sources in turn, the train split first, and the others by its columns where they have them."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.sources, self.columns = sources, ColumnNames()
+
+    def __call__(self, split: int, source: str) -> Iterator[Document]:
+        def remember(columns: ColumnNames) -> None:
+            self.columns = columns if split == TRAIN else self.columns
+
+        options = replace(self.sources.options, trained=self.columns, lenient=split == UNLABELED)
+        return read(source, options, labelled=split != UNLABELED, not_classes=self.sources.unlabeled, on_open=remember)
+
+
 @dataclass(frozen=True, eq=False)
 class Staged:
     """Every document of every source, in the order read. Each array has one entry a document."""
@@ -76,15 +90,14 @@ class Staged:
 
 
 def stage(sources: Sources, encode: Callable[[list[str]], Ragged], folder: Path) -> Staged:
-    classes = Classes()
+    classes, reader = Classes(), SourceReader(sources)
     splits, labels, digests, characters = array("b"), array("i"), array("Q"), array("i")
     with ItemWriter(folder / "items") as items, open(folder / "ids", "w", encoding="utf-8") as ids:
         for number, (split, source) in enumerate(sources.by_split()):
             several = split == UNLABELED and len(sources.unlabeled) > 1  # each has a row 1
             prefix = f"{number - len(sources.by_split()) + len(sources.unlabeled) + 1}:" if several else ""
-            documents = read(source, sources.options, labelled=split != UNLABELED, not_classes=sources.unlabeled)
             with progress(f"Tokenizing {SPLITS[split]}", "documents") as bar:
-                for batch in in_batches(documents):
+                for batch in in_batches(reader(split, source)):
                     texts = [sources.cleaning(document.text) for document in batch]
                     for document, text in zip(batch, texts, strict=True):
                         ids.write(json.dumps(prefix + document.id) + "\n")

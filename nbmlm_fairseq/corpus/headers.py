@@ -1,0 +1,74 @@
+"""Whether a row holds the names of the columns, and whether the rows above it are a title."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from nbmlm_fairseq.corpus.cells import is_category, is_number, is_wordy, words_in
+from nbmlm_fairseq.corpus.documents import ReadOptions
+
+Row = Sequence[str]
+
+# The first name of each kind settles the matter; among the others, only one may be present.
+TEXT_NAMES = ("text", "reviewtext", "review", "sentence", "body", "content", "comment", "document", "tweet", "message")
+LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "polarity", "target")
+MOST_TITLE_ROWS = 10
+_MANY = 20  # rows, among which one that is unlike all the others stands out
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def known_names(row: Row, options: ReadOptions) -> int:
+    """How many cells are usual column names, or ones that a flag asks for, or those of the train split."""
+    flags = (*options.text_columns, options.label_column, options.id_column, *options.trained.all)
+    names = {*TEXT_NAMES, *LABEL_NAMES, *(fold(flag) for flag in flags if flag and not flag.isdecimal())}
+    return sum(len(cell) < 500 and fold(cell) in names for cell in row)
+
+
+def repeats(row: Row, header: Row) -> bool:
+    """As where two files were joined. In one column it could be a text."""
+    return len(header) > 1 and all(
+        len(a) <= len(b) + 3 and fold(a) == fold(b) for a, b in zip(row, header, strict=True)
+    )
+
+
+def heads_a_table(row: Row, above: Sequence[Row], options: ReadOptions) -> bool:
+    """Whether ``row`` is a header, with at most a title above it. The rows hold no empty cells at their ends."""
+    if (known := known_names(row, options)) > 1:
+        return True
+    short = all(len(name.split()) <= 4 or known_names([name], options) for name in row)
+    set_apart = len(above) > 1 and not above[-1] and max(map(len, above)) == 1
+    named = known or (set_apart and all(name and not is_number(name) for name in row))
+    return short and bool(named) and all(len(title) < len(row) for title in above)
+
+
+def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:
+    """Whether the first row holds names, judged by how it differs from the rows below."""
+    if options.header is not None:
+        return options.header
+    first, known = rows[0], bool(known_names(rows[0], options))
+    below = list(zip(*(row for row in rows[1:] if not (known and repeats(row, first))), strict=True))
+    if not below:
+        return known
+    columns, many = list(zip(first, below, strict=True)), len(below[0]) >= _MANY
+    numbered = [cell for cell in first if cell]
+    if numbered == list(map(str, range(len(numbered)))) and any(cell and is_wordy(values) for cell, values in columns):
+        return True  # as pandas names columns
+    if len(first) == 1:
+        return known or (many and words_in(first[0]) == 1 and min(map(words_in, below[0])) > 1)
+    categories = [(cell, values) for cell, values in columns if is_category(values)]
+    if any(cell.strip() and cell in values for cell, values in categories):
+        return False  # it has a label like any other row
+    if known or any(cell.rstrip().endswith("?") for cell, _ in categories):  # a form's columns are its questions
+        return True
+    if not all(len(cell.split()) <= 3 and len(cell) <= 30 and not is_number(cell) for cell in first if cell):
+        return False
+    return (
+        bool(categories)
+        or any(all(map(is_number, values)) for values in below)
+        or any(is_wordy(values) and words_in(cell) == 1 for cell, values in columns)
+    )
