@@ -58,7 +58,7 @@ def _missing_type(_: Any) -> Iterator[None]:
 
 
 def _torchscript(_: Any) -> Iterator[None]:
-    """torch 2.16 has none. The functions that fairseq compiles with it run as they are."""
+    """Newer torch, such as 2.16, has none. The functions that fairseq compiles with it run as they are."""
     import torch
 
     yield from _lend(torch.jit, "script", getattr(torch.jit, "script", lambda function: function))

@@ -35,15 +35,15 @@ setup(
     package_data={"nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*"]},
     install_requires=[
         "joblib",
-        "matplotlib>=3.6",
+        "matplotlib>=3.7",
         "numba>=0.61",
         "numpy>=1.23",
         "protobuf",
         "scikit-learn>=1.3,<1.12",  # which drops liblinear
         "scipy>=1.10",
-        "sentencepiece>=0.1.99",
+        "sentencepiece>=0.2",
         "tokenizers>=0.21",
-        "torch>=2.4",
+        "torch>=2.6",  # the first to load with weights_only unless told otherwise
         "tqdm",
         "transformers>=4.48",
         # What fairseq needs. Its own pins cannot be resolved by pip 24.1 or later.

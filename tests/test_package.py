@@ -7,12 +7,12 @@ import sys
 from importlib import metadata
 
 import pytest
-from helpers import ROOT, SAMPLE, masked_lm_options, run
+from helpers import PACKAGE, ROOT, SAMPLE, masked_lm_options, run
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq needs no hook there")
 def test_fairseq_imports_with_the_hook_alone():
-    assert "mutable default" in run(sys.executable, "-c", "import fairseq", ok=False, NBMLM_NO_HOOK="1")
+    assert "dataclasses.py" in run(sys.executable, "-c", "import fairseq", ok=False, NBMLM_NO_HOOK="1")
     heavy = "import sys; print({'nbmlm_fairseq', 'numpy', 'torch', 'dataclasses'} & set(sys.modules))"
     assert run(sys.executable, "-c", heavy, cwd="/").strip() == "set()"
 
@@ -103,7 +103,7 @@ print(interpret_dc_type(int | None), hasattr(dataclasses, "_MISSING_TYPE"), hasa
     assert "<class 'int'> False False" in run(sys.executable, "-c", code)
 
 
-def test_the_scripts_run_on_the_hydra_that_fairseq_pins(bert_data, tiny_model, tmp_path):
+def test_the_scripts_run_on_the_hydra_that_fairseq_pins(bert_data, ngram_data, tiny_model, tmp_path):
     """As beside a fairseq that was installed with its dependencies. It downloads three small packages."""
     if tuple(map(int, metadata.version("pip").split(".")[:2])) >= (24, 1):
         pytest.skip("this pip refuses omegaconf 2.0")
@@ -113,3 +113,5 @@ def test_the_scripts_run_on_the_hydra_that_fairseq_pins(bert_data, tiny_model, t
     script = ROOT / "train_scripts/tapt.sh", bert_data, tiny_model("bert")
     assert "T = 0.8" in run(*script, *options, cwd=tmp_path, PYTHONPATH=str(tmp_path / "old"))
     assert (tmp_path / "checkpoints/tapt/checkpoint_last.pt").exists()
+    vectors = ["--task", "dv_ngrams_cosine", "--arch", "dv_ngrams", "--max-epoch", "1", "--disable-validation"]
+    run("fairseq-train", ngram_data, "--user-dir", PACKAGE, *vectors, cwd=tmp_path, PYTHONPATH=str(tmp_path / "old"))

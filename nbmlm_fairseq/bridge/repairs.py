@@ -1,4 +1,4 @@
-"""Every change that we make to fairseq 0.12.2, each with its reason. The import hook is the only other one."""
+"""What we mend in fairseq 0.12.2, each with its reason. What must come before fairseq's import is in the hook."""
 
 from __future__ import annotations
 

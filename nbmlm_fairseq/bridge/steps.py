@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq.data import FairseqDataset, iterators
-from omegaconf import OmegaConf
+from omegaconf import open_dict
 
 from nbmlm_fairseq.bridge.processes import in_any_process
 from nbmlm_fairseq.errors import NbmlmError
@@ -66,8 +66,11 @@ def leave_steps_to_the_task(root: Any) -> None:
     root.optimization.lr = [1.0]
     for precision in ("fp16", "memory_efficient_fp16", "bf16", "memory_efficient_bf16", "amp"):
         root.common[precision] = False
-    root.optimizer = OmegaConf.create({"_name": "sgd", "lr": [1.0], "momentum": 0.0, "weight_decay": 0.0})
-    root.lr_scheduler = OmegaConf.create({"_name": "fixed", "lr": [1.0]})
+    with open_dict(root):
+        for name in {"optimizer", "lr_scheduler"} & set(root):
+            del root[name]  # OmegaConf 2.0 would keep its type
+        root.optimizer = {"_name": "sgd", "lr": [1.0], "momentum": 0.0, "weight_decay": 0.0}
+        root.lr_scheduler = {"_name": "fixed", "lr": [1.0]}
     if root.checkpoint.best_checkpoint_metric == "accuracy":
         root.checkpoint.maximize_best_checkpoint_metric = True
 

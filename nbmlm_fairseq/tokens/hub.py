@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from pathlib import Path
 from typing import Any
 
 from nbmlm_fairseq.errors import NbmlmError, first_line
+
+_PLAIN = "TokenizersBackend"  # what Transformers 5 saves a PreTrainedTokenizerFast as, and 4 does not know
 
 
 def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> Any:
@@ -23,7 +26,14 @@ def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> An
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
+        if auto_class == "AutoTokenizer" and not hasattr(transformers, _PLAIN) and _is_plain_tokenizer(path):
+            auto_class = "PreTrainedTokenizerFast"
         return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
     except Exception as error:  # the hub client, JSON, safetensors and the tokenizers each raise their own
         advice = "Check the folder's files" if path.exists() else "Check the name and the network, or give a folder"
         raise NbmlmError(f"Cannot load the {what} {name}: {first_line(error)}. {advice}.") from None
+
+
+def _is_plain_tokenizer(folder: Path) -> bool:
+    config = folder / "tokenizer_config.json"
+    return config.is_file() and json.loads(config.read_bytes()).get("tokenizer_class") == _PLAIN

@@ -71,7 +71,7 @@ def _fairseq() -> Finding:
         advice = f"Run: {INSTALL_FAIRSEQ} --force-reinstall"
         if "No module named" in said and "fairseq" not in said:
             advice = "Install what is missing above."
-        elif "mutable default" in said:
+        elif "mutable default" in said or "_MISSING_TYPE" in said:
             advice = "The import hook is off. Unset NBMLM_NO_HOOK, or install this package again with pip."
         return Finding("fairseq", f"{version}, which fails to load: {said[:200]}", advice, True)
     if version != "0.12.2":
