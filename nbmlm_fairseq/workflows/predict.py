@@ -101,6 +101,11 @@ def _open_embedder(path: Path) -> tuple[Callable[[list[str]], np.ndarray], Seque
         if checkpoint.notes and checkpoint.notes.features == NGRAMS:
             model, clean = read_vector_model(checkpoint), Cleaning(**vector_notes(checkpoint)[0].cleaning)
             return lambda texts: model.embed(list(map(clean, texts))), ()
+        if not (checkpoint.notes and checkpoint.notes.classifier_window):
+            raise NbmlmError(
+                f"{path} holds no document vectors and no classifier. Give a checkpoint of dv_ngrams_cosine or of "
+                "nb_classify, or a model from `nbmlm fit`."
+            )
     classifier = open_classifier(path)
     return classifier.embed, classifier.about.get("text_columns", ())
 
