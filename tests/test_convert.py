@@ -93,7 +93,11 @@ def test_a_checkpoint_in_the_layout_of_2019(roberta_checkpoint, roberta_data, ti
         )
     state = {"args": Namespace(encoder_attention_heads=2), "model": old, "extra_state": {"loss": AverageMeter()}}
     torch.save(state, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    assert nbmlm("convert", tmp_path / "old.pt", tmp_path / "hf", "--data", roberta_data).status == 0
+    convert = "convert", tmp_path / "old.pt", tmp_path / "hf", "--data", roberta_data
+    if torch.__version__ >= "2.16":  # its weights_only takes zip archives alone
+        assert "from before 1.6" in refusal(*convert)
+        torch.save(state, tmp_path / "old.pt")
+    assert nbmlm(*convert).status == 0
     tokens, real, expected = logits(tiny_model("roberta"))
     torch.testing.assert_close(logits(tmp_path / "hf")[2], expected, rtol=0, atol=1e-4)
     found = fairseq_model(roberta_data, tmp_path / "old.pt", tmp_path)[1](tokens, masked_tokens=real)[0]

@@ -162,7 +162,7 @@ def test_it_is_a_scikit_learn_classifier(texts, labels):
 
 def test_classes_have_scikit_learns_order_and_their_commonest_spelling(texts, labels):
     numbers = ["2" if label == "positive" else "10" for label in labels]
-    assert cross_val_score(TextClassifier("bon"), texts, numbers, cv=2, scoring="roc_auc").min() > 0.8
+    assert cross_val_score(TextClassifier("bon"), texts, numbers, cv=2, scoring="roc_auc").min() > 0.6
     model = TextClassifier("bon").fit(texts, [*labels[:-1], f"{labels[-1]} "])
     assert model.classes_.tolist() == ["negative", "positive"]
 

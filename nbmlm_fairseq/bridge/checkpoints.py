@@ -105,6 +105,11 @@ def _to_tensor(content: bytes) -> torch.Tensor:
     return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
 
 
+def _is_old_format(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return torch.serialization.MAGIC_NUMBER.to_bytes(10, "little") in file.read(32)
+
+
 class Checkpoint:
     """Tensors are mapped, not read, so opening one to look at it is cheap."""
 
@@ -122,6 +127,11 @@ class Checkpoint:
             if unsafe:
                 raise NbmlmError(
                     f"{path} holds a {unsafe[1]}, and loading that could run code. Save it again with weights alone."
+                ) from None
+            if "not in the zipfile format" in str(error) and _is_old_format(self.path):
+                raise NbmlmError(
+                    f"{path} is in torch's format from before 1.6, which torch {torch.__version__} cannot load safely. "
+                    "Use torch 2.13 or, for the official RoBERTa, `nbmlm convert FacebookAI/roberta-base roberta.pt`."
                 ) from None
             raise NbmlmError(f"{path} is not a fairseq checkpoint, or was cut short. Check the file.") from None
 

@@ -36,12 +36,13 @@ csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
 
 
 def _shielded(line: str) -> str:
-    """The csv module ends a row at a stray carriage return, and before Python 3.11 it refuses a NUL."""
-    return line.replace("\r", "\udc0d").replace("\0", "\udc00")  # no decoded text holds a lone surrogate
+    """The csv module ends a row at a stray line end of the other kind, and before Python 3.11 it refuses a NUL."""
+    line = line[:-1].replace("\n", "\udc0a") + line[-1:]  # no decoded text holds a lone surrogate
+    return line.replace("\r", "\udc0d").replace("\0", "\udc00")
 
 
 def _restored(cell: str) -> str:
-    return cell.replace("\udc0d", "\r").replace("\udc00", "\0")
+    return cell.replace("\udc0a", "\n").replace("\udc0d", "\r").replace("\udc00", "\0")
 
 
 @dataclass(frozen=True)
@@ -185,8 +186,8 @@ def _has_labels(head: list[str], delimiter: str) -> bool:
 def _has_row_names(head: list[str], delimiter: str) -> bool:
     if len(head) < 2 or not (head[0].startswith('"') and re.match(rf'"\d+"{re.escape(delimiter)}', head[1])):
         return False
-    names, first = islice(csv.reader([*head, ""], delimiter=delimiter, escapechar="\\"), 2)
-    return len(first) == len(names) + 1
+    widths = [len(row) for row in islice(csv.reader(head, delimiter=delimiter, escapechar="\\"), 2)]
+    return widths[-1] == widths[0] + 1
 
 
 def _regularity(head: list[str], delimiter: str) -> float:
