@@ -139,3 +139,9 @@ def test_help_imports_nothing_heavy():
 def test_a_save_dir_that_cannot_be_written(bert_data, tiny_model):
     model = ["--arch", "hf_encoder", "--hf-model", tiny_model("bert"), "--save-dir", bert_data / "dict.txt/run"]
     assert "Cannot write" in train_refusal(masked_lm_options(bert_data, *model))
+
+
+def test_no_place_for_compiled_code(tmp_path):
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
+    output = run("nbmlm", "preprocess", "--train", SAMPLE, "--ngrams", 2, "--destdir", tmp_path / "data", **nowhere)
+    assert output.count("Set NUMBA_CACHE_DIR") == 1

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from numba import njit
 
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.jit import jit
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS
 from nbmlm_fairseq.tokens.words import WordIndexer
@@ -163,7 +163,7 @@ def _merged(
     return keys[firsts], np.add.reduceat(counts[order], firsts)
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def _keys(prefixes: np.ndarray, words: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """At each position, the key of the word there joined to the n-gram before it; 0 if either is unknown."""
     keys = np.zeros(len(words), np.int64)
@@ -174,7 +174,7 @@ def _keys(prefixes: np.ndarray, words: np.ndarray, offsets: np.ndarray) -> np.nd
     return keys
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def _slot(table: np.ndarray, key: int) -> int:
     """Where the key is, or the free slot where it would go: Fibonacci hashing with linear probing."""
     mask = len(table) - 1
@@ -184,7 +184,7 @@ def _slot(table: np.ndarray, key: int) -> int:
     return slot
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def _hash_table(keys: np.ndarray, first_id: int) -> np.ndarray:
     """Rows of (key, id). The key 0 finds a free slot, and so the id 0."""
     size = 2
@@ -197,13 +197,13 @@ def _hash_table(keys: np.ndarray, first_id: int) -> np.ndarray:
     return table
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def _look_up(table: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
     for at, key in enumerate(keys):
         ids[at] = table[_slot(table, key), 1]
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def _pack(found: np.ndarray, word_offsets: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> None:
     """Appends the known ids to ``ids``, from ``offsets[0]``, and fills in the other offsets."""
     end = offsets[0]

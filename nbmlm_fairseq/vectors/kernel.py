@@ -15,8 +15,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from nbmlm_fairseq.jit import jit
 from nbmlm_fairseq.vectors.simd import (
     LANES,
     column_sums,
@@ -38,8 +38,8 @@ _BLOCK = GROUP * LANES
 _SQUARE = LANES * LANES
 _TINY = np.float32(1e-12)
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
-inlined = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+compiled = jit(error_model="numpy")
+inlined = jit(error_model="numpy", forceinline=True)
 
 
 class Corpus(NamedTuple):
