@@ -81,9 +81,10 @@ def test_a_folder_of_tables_is_not_a_folder_of_texts(tmp_path):
         documents(tmp_path, False)
 
 
-def test_a_workbook_with_a_hidden_sheet_and_an_empty_margin(tmp_path):
+def test_a_workbook_with_other_sheets_and_an_empty_margin(tmp_path):
     book = openpyxl.Workbook()
-    book.active.append(["old"])
+    book.active.append(["text"])
+    book.create_sheet().append(["About this file"])
     shown = book.create_sheet()
     book.worksheets[0].sheet_state = "hidden"
     for text in ("text", "one", None, "three"):

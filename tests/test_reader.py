@@ -163,6 +163,12 @@ def test_a_stray_line_feed_in_an_old_mac_file_is_text(tmp_path):
     assert pairs(tmp_path / "a.csv") == [("a\nb c d", "x"), ("some more words", "y"), ("and some more", "x")]
 
 
+def test_an_open_quote_above_what_looks_like_row_names(tmp_path):
+    (tmp_path / "a.csv").write_text('"a\n"0","b\\')
+    with pytest.raises(NbmlmError, match=r"a\.csv"):
+        pairs(tmp_path / "a.csv")
+
+
 def test_ids_and_labels_are_not_taken_for_a_missing_text(tmp_path):
     (tmp_path / "a.csv").write_text("id,label\nr1,positive\nr2,negative\n")
     with pytest.raises(NbmlmError, match="--text-column"):

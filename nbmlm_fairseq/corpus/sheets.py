@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nbmlm_fairseq.corpus.documents import Opened, ReadOptions, quoted
-from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table
+from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table, known_names
 from nbmlm_fairseq.corpus.limits import check_expansion
 from nbmlm_fairseq.corpus.records import Records, cell, read_records
 from nbmlm_fairseq.corpus.rows import read_rows, row_size
@@ -75,8 +75,13 @@ def _text(openpyxl: Any, value: Any) -> str:
     return openpyxl.utils.escape.unescape(cell(value)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def _has_usual_header(sheet: Any, options: ReadOptions) -> bool:
+    top = islice(sheet.iter_rows(values_only=True), MOST_TITLE_ROWS)
+    return any(known_names(list(map(cell, row)), options) for row in top)
+
+
 def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -> Opened:
-    """The first visible sheet with any cells. A formula reads as the value that was saved with it."""
+    """The first visible sheet with a usual header, else with any cells. A formula reads as its saved value."""
     with _library("openpyxl", name) as openpyxl, open(path, "rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of styles and extensions, which say nothing of the cells
         with zipfile.ZipFile(file) as archive:
@@ -86,7 +91,7 @@ def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             if sheet.reset_dimensions() or any(any(row) for row in islice(sheet.iter_rows(values_only=True), 1000))
         ]
-        filled.sort(key=lambda sheet: sheet.sheet_state != "visible")
+        filled.sort(key=lambda sheet: (sheet.sheet_state != "visible", not _has_usual_header(sheet, options)))
         if not filled:
             return Opened("a workbook", iter(()))
         table, empty = {}, False
