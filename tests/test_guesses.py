@@ -53,6 +53,7 @@ def test_the_same_documents_with_and_without_labels(name, tmp_path):
         ("a.csv", ",0\n" + lines("{n},{text}"), {}, TEXTS),
         ("a.csv", lines("Loved it, {text}"), {}, [f"Loved it, {text}" for text in TEXTS]),
         ("a.txt", "so dull;x\nso good;y\n", {"text_columns": ("1",)}, ["so dull", "so good"]),
+        ("a.txt", "id, text\n7, so dull\n", {}, [" so dull"]),
         ("piped", "Hello, message\n", {}, ["Hello, message"]),
         ("a.json", json.dumps(TEXTS), {}, TEXTS),
         (

@@ -38,12 +38,12 @@ def repeats(row: Row, header: Row) -> bool:
 
 def heads_a_table(row: Row, above: Sequence[Row], options: ReadOptions) -> bool:
     """Whether ``row`` is a header, with at most a title above it. The rows hold no empty cells at their ends."""
-    if (known := known_names(row, options)) > 1:
-        return True
+    known, narrower = known_names(row, options), all(len(title) < len(row) for title in above)
     short = all(len(name.split()) <= 4 or known_names([name], options) for name in row)
+    if known > 1:
+        return short or (bool(above) and narrower)
     set_apart = len(above) > 1 and not above[-1] and max(map(len, above)) == 1
-    named = known or (set_apart and all(name and not is_number(name) for name in row))
-    return short and bool(named) and all(len(title) < len(row) for title in above)
+    return short and narrower and bool(known or (set_apart and all(name and not is_number(name) for name in row)))
 
 
 def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:

@@ -20,7 +20,8 @@ from pathlib import Path
 import numpy as np
 
 from nbmlm_fairseq.corpus.archives import is_archive, unpack
-from nbmlm_fairseq.corpus.delimited import is_table, read_delimited
+from nbmlm_fairseq.corpus.delimited import read_delimited
+from nbmlm_fairseq.corpus.dialects import is_table
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, digest, quoted
 from nbmlm_fairseq.corpus.encoding import COMPRESSED_SUFFIXES, TextFile
 from nbmlm_fairseq.corpus.folders import files_below, read_folder

@@ -1,0 +1,105 @@
+"""Whether some lines are a table, what separates its fields, and on which line it starts."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from nbmlm_fairseq.corpus.documents import ReadOptions
+from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table, known_names
+from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS
+
+DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar"}
+_NO_DELIMITER = "\x1f"  # for a table of one column
+STANDARD, PLAIN, SINGLE = "", "quotes are plain text", "single quotes"
+QUOTINGS: dict[str, dict[str, Any]] = {
+    STANDARD: {},
+    "spaces after separators": {"skipinitialspace": True},
+    "backslash escapes": {"escapechar": "\\"},
+    PLAIN: {"quoting": csv.QUOTE_NONE},
+    SINGLE: {"quotechar": "'"},
+}
+
+csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
+
+
+def shielded(line: str) -> str:
+    """The csv module ends a row at a stray line end of the other kind, and before Python 3.11 it refuses a NUL."""
+    line = line[:-1].replace("\n", "\udc0a") + line[-1:]  # no decoded text holds a lone surrogate
+    return line.replace("\r", "\udc0d").replace("\0", "\udc00")
+
+
+def restored(cell: str) -> str:
+    return cell.replace("\udc0a", "\n").replace("\udc0d", "\r").replace("\udc00", "\0")
+
+
+def choose_delimiter(head: list[str], usual: str, options: ReadOptions, labelled: bool) -> tuple[str, int]:
+    """The delimiter, and the number of lines above the table."""
+    if head and (declared := re.fullmatch(r'"?sep=([\t;,|])"?\s*', head[0])):
+        return declared[1], 1
+    order = sorted(DELIMITERS, key=lambda delimiter: delimiter != usual)
+    for skip, line in enumerate(head[:MOST_TITLE_ROWS] if options.header is not False else []):
+        for delimiter in order:
+            if _is_header(head[: skip + 1], delimiter, options):
+                return delimiter, skip
+        if skip == 0 and known_names([line.strip().strip('"')], options):
+            return _NO_DELIMITER, 0
+    best = max(order, key=lambda delimiter: _regularity(head, delimiter))
+    as_in_prose = best in ",;" and not any('"' in line or re.search(rf"{best}(?! )", line) for line in head)
+    if as_in_prose and not (labelled or options.text_columns or options.id_column or _has_labels(head, best)):
+        return _NO_DELIMITER, 0
+    return (best if _regularity(head, best) >= 0.8 else _NO_DELIMITER), 0
+
+
+def is_table(head: list[str], options: ReadOptions) -> bool:
+    """Whether a file that is not named as a table is one: by its header, its labels, or the flags."""
+    if not (head := list(map(shielded, head))):
+        return False
+    if options.header or head[0].strip('"') in ("text", *options.text_columns, *options.trained.text):
+        return True
+    numbered = not options.lenient and any(map(str.isdecimal, (*options.text_columns, options.id_column or "")))
+    for delimiter in DELIMITERS:
+        cells = head[0].split(f"{delimiter} ")
+        greeting = len(cells) > 1 and known_names(cells, options) < 2 and not {"id", "text"} & set(cells)  # Hi, message
+        if options.header is not False and not greeting and _is_header(head[:1], delimiter, options):
+            return True
+        if _regularity(head, delimiter) == 1 and (numbered or _has_labels(head, delimiter)):
+            return True
+    return False
+
+
+def _is_header(lines: list[str], delimiter: str, options: ReadOptions) -> bool:
+    """Whether the last of the lines is."""
+    *above, row = (without_empty_tail(next(csv.reader([line], delimiter=delimiter), [])) for line in lines)
+    return len(row) > 1 and heads_a_table([cell.strip("' ") for cell in row], above, options)
+
+
+def _has_labels(head: list[str], delimiter: str) -> bool:
+    """Whether the lines begin or end with one of a few short values."""
+    rows = [line.strip().split(delimiter) for line in head if line.strip()]
+    edges = ({row[edge].strip() for row in rows} for edge in (0, -1))
+    return any(1 < len(values) <= len(rows) / 4 and max(map(len, values)) <= 30 for values in edges)
+
+
+def has_row_names(head: list[str], delimiter: str) -> bool:
+    if len(head) < 2 or not (head[0].startswith('"') and re.match(rf'"\d+"{re.escape(delimiter)}', head[1])):
+        return False
+    widths = [len(row) for row in islice(csv.reader(head, delimiter=delimiter, escapechar="\\"), 2)]
+    return widths[-1] == widths[0] + 1
+
+
+def _regularity(head: list[str], delimiter: str) -> float:
+    """The share of rows that have the commonest width, if that is two or more."""
+    best = 0.0
+    for quoting in (STANDARD, PLAIN) if delimiter == "\t" else (STANDARD, SINGLE):
+        widths = Counter(len(row) for row in csv.reader(head, delimiter=delimiter, **QUOTINGS[quoting]) if any(row))
+        if widths and (commonest := widths.most_common(1)[0])[0] > 1:
+            best = max(best, commonest[1] / widths.total())
+    return best
+
+
+def without_empty_tail(row: list[str]) -> list[str]:
+    return row[: max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)]
