@@ -33,6 +33,9 @@ LAYOUTS = {
     + lines("{text},{label}", ROWS[7:]),
     "title with a comma.csv": "Reviews, March 2024\ntext,label\n" + lines("{text},{label}"),
     "title over other names.csv": "Umfrage 2024;\n;\nBewertung;Klasse\n" + lines("{text};{label}"),
+    "quoted, with a comma to spare.csv": '"id","text","label"\n' + lines('"{n}","{text}","{label}",'),
+    "spaced header.txt": "Review, stars\n" + lines("{text}, {label}"),
+    "spaced, other names.csv": "feedback, stars\n" + lines("{text}, {label}"),
     "from R.tsv": '"text"\t"label"\n' + lines('"{n}"\t"{text}"\t"{label}"'),
     "with times.csv": lines('"{label}","Mon Apr 06 22:{n:02}:45 PDT 2009","{text}"'),
     "split.json": json.dumps({"columns": ["text", "label"], "index": list(range(30)), "data": ROWS}),
@@ -54,6 +57,11 @@ def test_the_same_documents_with_and_without_labels(name, tmp_path):
         ("a.csv", lines("Loved it, {text}"), {}, [f"Loved it, {text}" for text in TEXTS]),
         ("a.txt", "so dull;x\nso good;y\n", {"text_columns": ("1",)}, ["so dull", "so good"]),
         ("a.txt", "id, text\n7, so dull\n", {}, [" so dull"]),
+        ("a.csv", '"text"\n' + lines('"{n}","{text}"'), {}, TEXTS),
+        ("a.csv", "Excellent!\n" + lines("{text}"), {}, ["Excellent!", *TEXTS]),
+        ("a.csv", '"It broke.\n\nThanks, Bob",0\n' + lines("{text},{label}"), {}, ["It broke.\n\nThanks, Bob", *TEXTS]),
+        ("a.csv", "web,bug,a\nweb,bug,b\ntweet,comment,c\n", {"text_columns": ("3",)}, ["a", "b", "c"]),
+        ("a.txt", lines("{text} | source {label}"), {}, [f"{text} | source {label}" for text, label in ROWS]),
         ("piped", "Hello, message\n", {}, ["Hello, message"]),
         ("a.json", json.dumps(TEXTS), {}, TEXTS),
         (
@@ -84,14 +92,23 @@ def test_a_folder_of_tables_is_not_a_folder_of_texts(tmp_path):
 
 def test_a_workbook_with_other_sheets_and_an_empty_margin(tmp_path):
     book = openpyxl.Workbook()
-    book.active.append(["text"])
+    book.active.append(["text", "label"])
     book.create_sheet().append(["About this file"])
     shown = book.create_sheet()
     book.worksheets[0].sheet_state = "hidden"
-    for text in ("text", "one", None, "three"):
+    for text in ("text", "one", None, "three", "four"):
         shown.append([None, text])
     book.save(tmp_path / "a.xlsx")
-    assert [text for _, text, _ in documents(tmp_path / "a.xlsx", False)] == ["one", "", "three"]
+    assert [text for _, text, _ in documents(tmp_path / "a.xlsx", False)] == ["one", "", "three", "four"]
+
+
+def test_a_workbook_with_a_title_above_a_question_and_a_codebook_behind(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Survey"], ["Comment", "Would you recommend us to a friend?"], *ROWS):
+        book.active.append(row)
+    book.create_sheet().append(["text", "label"])
+    book.save(tmp_path / "a.xlsx")
+    assert [document[1:] for document in documents(tmp_path / "a.xlsx", True)] == ROWS
 
 
 def test_other_files_are_read_by_the_train_splits_columns(tmp_path):

@@ -20,7 +20,7 @@ def is_category(values: Sequence[str]) -> bool:
 
 def words_in(cell: str) -> int:
     """Roughly, and of its start alone."""
-    return len(cell[:500].split()) + len(_UNSPACED.findall(cell, 0, 500)) // 2
+    return len(cell[:500].split()) + len(_UNSPACED.findall(cell, 0, 500)) // 4
 
 
 def is_wordy(values: Sequence[str]) -> bool:

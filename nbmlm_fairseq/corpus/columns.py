@@ -41,9 +41,8 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: 
     text = text or table.usual_text(taken=[id_, label])
 
     text_note = label_note = ""
-    if not text and options.labels_only:
-        text = table.wordy(taken=[id_, label])  # only so that they are not taken for the label
-    elif not text:
+    label_is_clear = label is not None or len(table.label_candidates(taken=[id_])) == 1
+    if not text and not (options.labels_only and label_is_clear):
         text, text_note = table.guess_text(taken=[id_, label]), " (a guess; see --text-column)"
     if labelled and label is None:
         label, label_note = table.guess_label(taken=[id_, *text]), " (a guess; see --label-column)"
@@ -143,12 +142,14 @@ class _Table:
         longest = sorted(free, key=lambda i: -fmean(map(len, self.values[i])))[:1]
         return [self._only(wordy or longest, "--text-column")]
 
-    def guess_label(self, taken: Sequence[int | None]) -> int:
+    def label_candidates(self, taken: Sequence[int | None]) -> list[int]:
         free = [i for i in range(len(self.values)) if i not in taken and any(self.values[i])]
-        if not free:
+        return [i for i in free if 1 < len(set(self.values[i])) < len(self.values[i])] or free
+
+    def guess_label(self, taken: Sequence[int | None]) -> int:
+        if not (candidates := self.label_candidates(taken)):
             raise NbmlmError(f"{self.name} has no column of labels. Add one, or pass the file as --unlabeled.")
-        repeating = [i for i in free if 1 < len(set(self.values[i])) < len(self.values[i])]
-        return self._only(repeating or free, "--label-column")
+        return self._only(candidates, "--label-column")
 
     def _only(self, candidates: Sequence[int], flag: str) -> int:
         if len(candidates) != 1:

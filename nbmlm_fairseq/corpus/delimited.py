@@ -77,6 +77,7 @@ def read_delimited(file: TextFile, usual_delimiter: str, options: ReadOptions, l
     notes = [
         f"{DELIMITERS[layout.delimiter]}-separated" if layout.delimiter in DELIMITERS else "one column",
         layout.quoting,
+        "a first column of row names" * layout.row_names,
         f"{layout.skip} lines above the table skipped" if layout.skip else "",
     ]
     return read_rows(file.name, layout.rows, notes, options, labelled)

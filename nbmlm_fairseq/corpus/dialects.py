@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from nbmlm_fairseq.corpus.documents import ReadOptions
-from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table, known_names
+from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, are_names, heads_a_table, known_names
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS
 
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar"}
@@ -43,13 +43,12 @@ def choose_delimiter(head: list[str], usual: str, options: ReadOptions, labelled
     order = sorted(DELIMITERS, key=lambda delimiter: delimiter != usual)
     for skip, line in enumerate(head[:MOST_TITLE_ROWS] if options.header is not False else []):
         for delimiter in order:
-            if _is_header(head[: skip + 1], delimiter, options):
+            if _is_header(head[: skip + 1], delimiter, options) or has_row_names(head, delimiter):
                 return delimiter, skip
         if skip == 0 and known_names([line.strip().strip('"')], options):
             return _NO_DELIMITER, 0
     best = max(order, key=lambda delimiter: _regularity(head, delimiter))
-    as_in_prose = best in ",;" and not any('"' in line or re.search(rf"{best}(?! )", line) for line in head)
-    if as_in_prose and not (labelled or options.text_columns or options.id_column or _has_labels(head, best)):
+    if not (labelled or options.text_columns or options.id_column) and _is_prose(head, best):
         return _NO_DELIMITER, 0
     return (best if _regularity(head, best) >= 0.8 else _NO_DELIMITER), 0
 
@@ -62,33 +61,49 @@ def is_table(head: list[str], options: ReadOptions) -> bool:
         return True
     numbered = not options.lenient and any(map(str.isdecimal, (*options.text_columns, options.id_column or "")))
     for delimiter in DELIMITERS:
-        cells = head[0].split(f"{delimiter} ")
-        greeting = len(cells) > 1 and known_names(cells, options) < 2 and not {"id", "text"} & set(cells)  # Hi, message
-        if options.header is not False and not greeting and _is_header(head[:1], delimiter, options):
+        regularity, spaced = _regularity(head, delimiter), f"{delimiter} " in head[0]
+        may_be_header = options.header is not False and (not spaced or (len(head) > 1 and regularity >= 0.8))
+        if may_be_header and _is_header(head[:1], delimiter, options):
             return True
-        if _regularity(head, delimiter) == 1 and (numbered or _has_labels(head, delimiter)):
+        if regularity == 1 and (numbered or _has_labels(head, delimiter, spaced)):
             return True
     return False
 
 
 def _is_header(lines: list[str], delimiter: str, options: ReadOptions) -> bool:
     """Whether the last of the lines is."""
+    if any(line.count('"') % 2 for line in lines[:-1]):
+        return False  # it may lie inside a text
     *above, row = (without_empty_tail(next(csv.reader([line], delimiter=delimiter), [])) for line in lines)
-    return len(row) > 1 and heads_a_table([cell.strip("' ") for cell in row], above, options)
+    row, gap = [cell.strip("' ") for cell in row], len(above) > 1 and not above[-1] and delimiter in lines[-2]
+    return len(row) > 1 and are_names(row, options) and heads_a_table(row, above, gap, options)
 
 
-def _has_labels(head: list[str], delimiter: str) -> bool:
-    """Whether the lines begin or end with one of a few short values."""
-    rows = [line.strip().split(delimiter) for line in head if line.strip()]
-    edges = ({row[edge].strip() for row in rows} for edge in (0, -1))
-    return any(1 < len(values) <= len(rows) / 4 and max(map(len, values)) <= 30 for values in edges)
+def _edges(head: list[str], delimiter: str) -> tuple[list[str], list[str]]:
+    """What stands before each line's first delimiter, and after its last."""
+    rows = [line.split(delimiter) for line in head if line.strip()]
+    return [row[0].strip() for row in rows], [row[-1].strip() for row in rows]
+
+
+def _is_prose(head: list[str], delimiter: str) -> bool:
+    """Whether the delimiter merely parts the clauses of sentences."""
+    if delimiter not in ",;" or any('"' in line or re.search(rf"{delimiter}(?! )", line) for line in head):
+        return False
+    return all(2 * sum(" " in clause for clause in edge) > len(edge) for edge in _edges(head, delimiter))
+
+
+def _has_labels(head: list[str], delimiter: str, spaced: bool) -> bool:
+    """Whether the lines begin or end with one of a few short values. "Hi, Ann" and "Rates fall | Reuters" do not."""
+    first, last = _edges(head, delimiter)
+    edges = [first, last] if not spaced else [last] * (delimiter in ",;")
+    return any(1 < len(set(edge)) <= len(edge) / 4 and max(map(len, edge)) <= 30 for edge in edges)
 
 
 def has_row_names(head: list[str], delimiter: str) -> bool:
     if len(head) < 2 or not (head[0].startswith('"') and re.match(rf'"\d+"{re.escape(delimiter)}', head[1])):
         return False
-    widths = [len(row) for row in islice(csv.reader(head, delimiter=delimiter, escapechar="\\"), 2)]
-    return widths[-1] == widths[0] + 1
+    rows = list(islice(csv.reader(head, delimiter=delimiter, escapechar="\\"), 2))
+    return len(without_empty_tail(rows[-1])) == len(rows[0]) + 1
 
 
 def _regularity(head: list[str], delimiter: str) -> float:

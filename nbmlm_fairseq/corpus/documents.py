@@ -51,6 +51,9 @@ class ReadOptions:
     labels_only: bool = False  # a table may lack a text column
     lenient: bool = False  # a table may lack the columns that the flags name
 
+    def flags(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("trained", "labels_only", "lenient")}
+
 
 def digest(text: str) -> int:
     """64 bits that stand for a text when looking for repeats, however its accents are composed."""

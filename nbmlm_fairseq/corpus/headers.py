@@ -36,14 +36,21 @@ def repeats(row: Row, header: Row) -> bool:
     )
 
 
-def heads_a_table(row: Row, above: Sequence[Row], options: ReadOptions) -> bool:
-    """Whether ``row`` is a header, with at most a title above it. The rows hold no empty cells at their ends."""
-    known, narrower = known_names(row, options), all(len(title) < len(row) for title in above)
-    short = all(len(name.split()) <= 4 or known_names([name], options) for name in row)
-    if known > 1:
-        return short or (bool(above) and narrower)
-    set_apart = len(above) > 1 and not above[-1] and max(map(len, above)) == 1
-    return short and narrower and bool(known or (set_apart and all(name and not is_number(name) for name in row)))
+def are_names(row: Row, options: ReadOptions) -> bool:
+    return all(len(name.split()) <= 4 or known_names([name], options) for name in row)
+
+
+def heads_a_table(row: Row, above: Sequence[Row], gap: bool, options: ReadOptions) -> bool:
+    """Whether ``row`` is a header, with at most a title above it. ``gap`` says that an empty row lies between them.
+
+    The rows hold no empty cells at their ends.
+    """
+    if not known_names(row, options):
+        plain = are_names(row, options) and all(name and not is_number(name) for name in row)
+        return gap and plain and len(row) > 1 == max(map(len, above))
+    # A title with a comma is as wide as a header of two columns.
+    unmistakable = sum(map(bool, above)) == 1 and all(set(map(fold, row)) & set(n) for n in (TEXT_NAMES, LABEL_NAMES))
+    return unmistakable or all(len(title) < len(row) for title in above)
 
 
 def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:
@@ -59,11 +66,12 @@ def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:
     if numbered == list(map(str, range(len(numbered)))) and any(cell and is_wordy(values) for cell, values in columns):
         return True  # as pandas names columns
     if len(first) == 1:
-        return known or (many and words_in(first[0]) == 1 and min(map(words_in, below[0])) > 1)
+        return known or (many and first[0].isidentifier() and min(map(words_in, below[0])) > 1)
     categories = [(cell, values) for cell, values in columns if is_category(values)]
     if any(cell.strip() and cell in values for cell, values in categories):
         return False  # it has a label like any other row
-    if known or any(cell.rstrip().endswith("?") for cell, _ in categories):  # a form's columns are its questions
+    asks = any(cell.rstrip().endswith("?") and words_in(cell) > 2 for cell, _ in categories)
+    if known or (asks and not any(map(is_number, first))):  # a form's columns are its questions
         return True
     if not all(len(cell.split()) <= 3 and len(cell) <= 30 and not is_number(cell) for cell in first if cell):
         return False

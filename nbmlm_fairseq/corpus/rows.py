@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from nbmlm_fairseq.corpus.columns import choose_columns
-from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions
+from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions, quoted
 from nbmlm_fairseq.corpus.headers import has_header, known_names, repeats
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,8 @@ def read_rows(
         return Opened("a header alone (see --header)" if header else "a table", iter(()))
     columns = choose_columns(name, header, head, options, labelled)
     guessed = options.header is None and not (header and known_names(header, options))
+    if guessed and header and len(header) == 1:
+        log.warning("%s: %s is taken for a header. If it is a text, pass --header no", name, quoted(header[0]))
     guess = ("a header" if header else "no header") + " (see --header)" if guessed else ""
     # Where there is nothing but text, an empty row is an empty text. Elsewhere it is a spreadsheet's spacing.
     only_text = len(columns.text) == len(head[0])

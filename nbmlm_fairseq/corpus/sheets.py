@@ -13,13 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from nbmlm_fairseq.corpus.documents import Opened, ReadOptions, quoted
-from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table, known_names
+from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, heads_a_table
 from nbmlm_fairseq.corpus.limits import check_expansion
 from nbmlm_fairseq.corpus.records import Records, cell, read_records
 from nbmlm_fairseq.corpus.rows import read_rows, row_size
 from nbmlm_fairseq.errors import NbmlmError, first_line
 
 log = logging.getLogger(__name__)
+
+_NOTE_LINES = 4
 
 
 def is_parquet(path: Path) -> bool:
@@ -75,13 +77,14 @@ def _text(openpyxl: Any, value: Any) -> str:
     return openpyxl.utils.escape.unescape(cell(value)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _has_usual_header(sheet: Any, options: ReadOptions) -> bool:
-    top = islice(sheet.iter_rows(values_only=True), MOST_TITLE_ROWS)
-    return any(known_names(list(map(cell, row)), options) for row in top)
+def _is_a_note(sheet: Any) -> bool:
+    """A few lines in one column."""
+    sizes = [sum(bool(cell(value)) for value in row) for row in islice(sheet.iter_rows(values_only=True), 50)]
+    return max(sizes) == 1 and sum(sizes) < _NOTE_LINES
 
 
 def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -> Opened:
-    """The first visible sheet with a usual header, else with any cells. A formula reads as its saved value."""
+    """The first visible sheet that is more than a note. A formula reads as its saved value."""
     with _library("openpyxl", name) as openpyxl, open(path, "rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of styles and extensions, which say nothing of the cells
         with zipfile.ZipFile(file) as archive:
@@ -91,7 +94,7 @@ def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             if sheet.reset_dimensions() or any(any(row) for row in islice(sheet.iter_rows(values_only=True), 1000))
         ]
-        filled.sort(key=lambda sheet: (sheet.sheet_state != "visible", not _has_usual_header(sheet, options)))
+        filled.sort(key=lambda sheet: (sheet.sheet_state != "visible", _is_a_note(sheet)))
         if not filled:
             return Opened("a workbook", iter(()))
         table, empty = {}, False
@@ -111,7 +114,11 @@ def read_workbook(path: Path, name: str, options: ReadOptions, labelled: bool) -
 
     numbers = [number for number, row in table.items() if any(map(str.strip, row.values()))]
     top = [list(table[n].values()) for n in range(1, max(numbers[:MOST_TITLE_ROWS], default=0) + 1)]
-    named = (n for n in numbers[:MOST_TITLE_ROWS] if heads_a_table(top[n - 1], top[: n - 1], options))
+    named = (
+        n
+        for n in numbers[:MOST_TITLE_ROWS]
+        if heads_a_table(top[n - 1], top[: n - 1], n > 2 and not top[n - 2], options)
+    )
     first = (options.header is not False and next(named, 0)) or min(numbers, default=1)
     used = {column for number in numbers if number >= first for column in table[number]}
     # Empty columns on the left count only where a flag may name a column by its number.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import tempfile
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -112,7 +113,7 @@ def _open_embedder(path: Path) -> tuple[Callable[[list[str]], np.ndarray], Seque
 
 def _check_arguments(model: Path, source: str, out: Path | None) -> None:
     path = locate(source)
-    if (path / saved.NAME).exists() or path.suffix == ".pt":
+    if (path / saved.NAME).exists() or (path.suffix == ".pt" and zipfile.is_zipfile(path)):
         raise NbmlmError(f"{source} is a model, and {model} should be. Give the model first, then the texts.")
     if out and out.resolve() == path.resolve():
         raise NbmlmError(f"--out {out} would replace the texts. Choose another name.")

@@ -64,6 +64,7 @@ def preprocess(
             counts={**_document_counts(staged, uses), **token_counts},
             settings={
                 **asdict(sources),
+                "options": sources.options.flags(),
                 "adapt_on": sources.adapted,
                 **features.settings,
                 **asdict(selection),

@@ -102,7 +102,7 @@ def _identity(sources: Sources, selection: Selection, protocol: Protocol) -> str
     """Of contents rather than paths, so that the files may move."""
     facts = [
         [(split, source_digest(source)) for split, source in sources.by_split()],
-        [sources.adapted, sources.seed, asdict(sources.options), asdict(sources.cleaning), asdict(selection)],
+        [sources.adapted, sources.seed, sources.options.flags(), asdict(sources.cleaning), asdict(selection)],
         asdict(replace(protocol, encoder=encoder_identity(protocol.encoder), after=None)),
         protocol.after and Path(protocol.after, "fingerprint").read_text(),
     ]
