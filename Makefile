@@ -25,8 +25,9 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
+# One process more than there are cores in CI, as several tests mostly wait.
 test: lint
-	"$(BIN)/pytest" --numprocesses 2 --dist worksteal
+	"$(BIN)/pytest" --numprocesses 3 --dist worksteal
 
 .venv/peers: .venv/installed
 	$(PIP) --editable '.[benchmarks]'

@@ -2,7 +2,7 @@
 
 import os
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # two test processes share the cores
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the test processes share the cores
 
 import pytest
 from helpers import SAMPLE, nbmlm, sample_rows

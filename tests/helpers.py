@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "nbmlm_fairseq"
 SAMPLE = PACKAGE / "sample" / "reviews.csv"
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-ENVIRONMENT |= {"OMP_NUM_THREADS": "1"}
+ENVIRONMENT |= {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}  # or each command compiles the package again
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
