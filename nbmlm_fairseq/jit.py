@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba import njit
+from numba import config, njit
 
 log = logging.getLogger(__name__)
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def compiled(function: Callable[..., Any]) -> Any:
+        chosen, config.CACHE_DIR = config.CACHE_DIR, config.CACHE_DIR or _own_folder()
         try:
             return njit(cache=True, nogil=True, **options)(function)
         except RuntimeError:  # as in a container, where neither the package nor the home folder can be written
             _warn_once()
             return njit(nogil=True, **options)(function)
+        finally:
+            config.CACHE_DIR = chosen
 
     return compiled
+
+
+def _own_folder() -> str:
+    """numba's choice is inside the package, where pip would leave it behind to shadow the next install."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(caches, "nbmlm") if os.path.isabs(caches) else ""
 
 
 @cache

@@ -141,7 +141,9 @@ def test_a_save_dir_that_cannot_be_written(bert_data, tiny_model):
     assert "Cannot write" in train_refusal(masked_lm_options(bert_data, *model))
 
 
-def test_no_place_for_compiled_code(tmp_path):
-    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
-    output = run("nbmlm", "preprocess", "--train", SAMPLE, "--ngrams", 2, "--destdir", tmp_path / "data", **nowhere)
-    assert output.count("Set NUMBA_CACHE_DIR") == 1
+@pytest.mark.parametrize("writable", [True, False])
+def test_compiled_code_is_kept_outside_the_package_or_not_at_all(writable, tmp_path):
+    caches = {"XDG_CACHE_HOME": str(tmp_path if writable else SAMPLE), "NUMBA_CACHE_DIR": ""}
+    caches |= {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}  # root could write to numba's other places
+    output = run("nbmlm", "preprocess", "--train", SAMPLE, "--ngrams", 1, "--destdir", tmp_path / "data", **caches)
+    assert output.count("Set NUMBA_CACHE_DIR") == (not writable) and any(tmp_path.glob("nbmlm/*/*.nbi")) == writable

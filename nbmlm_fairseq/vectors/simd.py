@@ -4,7 +4,7 @@ numba has no float16, no prefetch, and no way to hold a tile of sums in register
 shape (height, LANES), and ``+ - * /`` broadcast as numpy's do. LLVM maps it to whatever vectors the CPU has.
 Arrays are C-contiguous and are indexed flat, without bounds checks.
 
-numba's cache does not see changes to this file: after one, delete the ``.nbi`` files in ``__pycache__``.
+numba's cache does not see changes to this file: after one, delete ``~/.cache/nbmlm``.
 """
 
 from __future__ import annotations
