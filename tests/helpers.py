@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 from nbmlm_fairseq.cli.main import main
+from nbmlm_fairseq.corpus.documents import ReadOptions
+from nbmlm_fairseq.corpus.reader import read
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "nbmlm_fairseq"
@@ -41,6 +43,10 @@ def write_csv(path, rows, header=("text", "label")):
     with open(path, "w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *rows])
     return path
+
+
+def pairs(path, labelled=True, **options):
+    return [(d.text, d.label) for d in read(path, ReadOptions(**options), labelled=labelled)]
 
 
 class Result(NamedTuple):

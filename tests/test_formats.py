@@ -16,7 +16,7 @@ import numpy as np
 import openpyxl
 import pyarrow
 import pytest
-from helpers import nbmlm, refusal, run, sample_rows, shared, write_csv
+from helpers import nbmlm, pairs, refusal, run, sample_rows, shared, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
@@ -30,10 +30,6 @@ from nbmlm_fairseq.weights.table import read_table
 
 ROWS = [("A café, 'fine' and \"dear\"", "NA"), ("two\nlines; here", "None"), ("plain enough text", "NA")] * 3
 SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
-
-
-def pairs(path, labelled=True, **options):
-    return [(d.text, d.label) for d in read(path, ReadOptions(**options), labelled=labelled)]
 
 
 def records(rows):

@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import shared, write_csv
+from helpers import pairs, shared, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,10 +19,6 @@ from nbmlm_fairseq.corpus.splits import draw_dev
 
 ROWS = [("A café; with “quotes”, and commas", "pos"), ('He said "no" twice', "neg"), ("plain words here", "pos")]
 AWKWARD = st.text(st.sampled_from(list("ab \"',;\t\n\\\x85\u2028\x0cé中😀")), min_size=1, max_size=20).filter(str.strip)
-
-
-def pairs(path, **options):
-    return [(document.text, document.label) for document in read(path, ReadOptions(**options), labelled=True)]
 
 
 def table(rows, **dialect):

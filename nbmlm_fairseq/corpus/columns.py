@@ -102,16 +102,18 @@ class _Table:
             return f"Its columns are {', '.join(map(quoted, self.header[:30]))}."
         return f"It has no header, so give a number from 1 to {len(self.values)}."
 
+    def _is_position(self, wanted: str) -> bool:
+        return wanted.isdecimal() and 1 <= int(wanted) <= len(self.values)
+
     def has(self, wanted: str) -> bool:
-        by_number = wanted.isdecimal() and 1 <= int(wanted) <= len(self.values)
-        return by_number or fold(wanted) in map(fold, self.header or ())
+        return self._is_position(wanted) or fold(wanted) in map(fold, self.header or ())
 
     def find(self, wanted: str, flag: str) -> int:
         header = list(enumerate(self.header or ()))
         found = [i for i, cell in header if cell == wanted] or [i for i, cell in header if fold(cell) == fold(wanted)]
         if len(found) > 1:
             raise NbmlmError(f"{self.name} has several columns named {quoted(wanted)}. Give {flag} a number.")
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(self.values):
+        if self._is_position(wanted):
             return int(wanted) - 1
         if not found:
             raise NbmlmError(f"{self.name} has no column {quoted(wanted)} for {flag}. {self.listing()}")

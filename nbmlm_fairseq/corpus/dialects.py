@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from nbmlm_fairseq.corpus.documents import ReadOptions
-from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, are_names, heads_a_table, known_names
+from nbmlm_fairseq.corpus.headers import MOST_TITLE_ROWS, are_names, heads_a_table, names_a_column
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS
 
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar"}
@@ -43,9 +43,9 @@ def choose_delimiter(head: list[str], usual: str, options: ReadOptions, labelled
     order = sorted(DELIMITERS, key=lambda delimiter: delimiter != usual)
     for skip, line in enumerate(head[:MOST_TITLE_ROWS] if options.header is not False else []):
         for delimiter in order:
-            if _is_header(head[: skip + 1], delimiter, options) or has_row_names(head, delimiter):
+            if _is_header(head[: skip + 1], delimiter, options) or (skip == 0 and has_row_names(head, delimiter)):
                 return delimiter, skip
-        if skip == 0 and known_names([line.strip().strip('"')], options):
+        if skip == 0 and names_a_column([line.strip().strip('"')], options):
             return _NO_DELIMITER, 0
     best = max(order, key=lambda delimiter: _regularity(head, delimiter))
     if not (labelled or options.text_columns or options.id_column) and _is_prose(head, best):

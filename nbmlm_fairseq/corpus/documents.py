@@ -24,10 +24,6 @@ class ColumnNames(NamedTuple):
     text: tuple[str, ...] = ()
     label: str | None = None
 
-    @property
-    def all(self) -> tuple[str | None, ...]:
-        return *self.text, self.label
-
 
 class Opened(NamedTuple):
     how: str  # the source is being read, in words

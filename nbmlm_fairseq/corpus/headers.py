@@ -22,11 +22,17 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
-def known_names(row: Row, options: ReadOptions) -> int:
-    """How many cells are usual column names, or ones that a flag asks for, or those of the train split."""
-    flags = (*options.text_columns, options.label_column, options.id_column, *options.trained.all)
+def names_a_column(row: Row, options: ReadOptions) -> bool:
+    """Whether a cell is a usual column name, or one that a flag asks for, or one of the train split's."""
+    flags = (
+        *options.text_columns,
+        options.label_column,
+        options.id_column,
+        *options.trained.text,
+        options.trained.label,
+    )
     names = {*TEXT_NAMES, *LABEL_NAMES, *(fold(flag) for flag in flags if flag and not flag.isdecimal())}
-    return sum(len(cell) < 500 and fold(cell) in names for cell in row)
+    return any(len(cell) < 500 and fold(cell) in names for cell in row)
 
 
 def repeats(row: Row, header: Row) -> bool:
@@ -37,7 +43,7 @@ def repeats(row: Row, header: Row) -> bool:
 
 
 def are_names(row: Row, options: ReadOptions) -> bool:
-    return all(len(name.split()) <= 4 or known_names([name], options) for name in row)
+    return all(len(name.split()) <= 4 or names_a_column([name], options) for name in row)
 
 
 def heads_a_table(row: Row, above: Sequence[Row], gap: bool, options: ReadOptions) -> bool:
@@ -45,7 +51,7 @@ def heads_a_table(row: Row, above: Sequence[Row], gap: bool, options: ReadOption
 
     The rows hold no empty cells at their ends.
     """
-    if not known_names(row, options):
+    if not names_a_column(row, options):
         plain = are_names(row, options) and all(name and not is_number(name) for name in row)
         return gap and plain and len(row) > 1 == max(map(len, above))
     # A title with a comma is as wide as a header of two columns.
@@ -57,7 +63,7 @@ def has_header(rows: Sequence[Row], options: ReadOptions) -> bool:
     """Whether the first row holds names, judged by how it differs from the rows below."""
     if options.header is not None:
         return options.header
-    first, known = rows[0], bool(known_names(rows[0], options))
+    first, known = rows[0], names_a_column(rows[0], options)
     below = list(zip(*(row for row in rows[1:] if not (known and repeats(row, first))), strict=True))
     if not below:
         return known

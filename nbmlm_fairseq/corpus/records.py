@@ -12,7 +12,7 @@ from nbmlm_fairseq.corpus.cleaning import whole_characters
 from nbmlm_fairseq.corpus.columns import choose_columns
 from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions, quoted
 from nbmlm_fairseq.corpus.encoding import TextFile
-from nbmlm_fairseq.corpus.headers import fold, known_names
+from nbmlm_fairseq.corpus.headers import fold, names_a_column
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, MOST_NESTING, too_long
 from nbmlm_fairseq.corpus.rows import head_of, row_size
 from nbmlm_fairseq.errors import NbmlmError
@@ -84,7 +84,7 @@ def _unwrapped(whole: dict[str, Any], options: ReadOptions) -> tuple[str, list[d
     if values and not tables and isinstance(values[0], list) and all(_is_list(v, len(values[0])) for v in values):
         return "a list a column", [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
-        if known_names(list(values[0]), options):
+        if names_a_column(list(values[0]), options):
             return "records under their ids", [{"id": key, **record} for key, record in whole.items()]
         return "an object a column", [{name: column[row] for name, column in whole.items()} for row in values[0]]
     return None

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from nbmlm_fairseq.corpus.columns import choose_columns
 from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions, quoted
-from nbmlm_fairseq.corpus.headers import has_header, known_names, repeats
+from nbmlm_fairseq.corpus.headers import has_header, names_a_column, repeats
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def read_rows(
     if not head:
         return Opened("a header alone (see --header)" if header else "a table", iter(()))
     columns = choose_columns(name, header, head, options, labelled)
-    guessed = options.header is None and not (header and known_names(header, options))
+    guessed = options.header is None and not (header and names_a_column(header, options))
     if guessed and header and len(header) == 1:
         log.warning("%s: %s is taken for a header. If it is a text, pass --header no", name, quoted(header[0]))
     guess = ("a header" if header else "no header") + " (see --header)" if guessed else ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,8 +29,6 @@ from nbmlm_fairseq.workflows.fit_files import fingerprint, read_examples
 from nbmlm_fairseq.workflows.launch import require_fairseq
 from nbmlm_fairseq.workflows.plots import label_curves, save_figure
 from nbmlm_fairseq.workflows.staging import SourceReader, Sources
-
-log = logging.getLogger(__name__)
 
 
 class _Blocks(NamedTuple):

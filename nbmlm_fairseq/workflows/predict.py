@@ -96,11 +96,11 @@ def embed(model: Path, source: str, options: ReadOptions, out: Path, overwrite: 
 def _open_embedder(path: Path) -> tuple[Callable[[list[str]], np.ndarray], Sequence[str]]:
     if path.is_file() or path.suffix == ".pt":
         from nbmlm_fairseq.bridge.checkpoints import Checkpoint
-        from nbmlm_fairseq.bridge.vectors import read_vector_model, vector_notes
+        from nbmlm_fairseq.bridge.vectors import read_vector_model
 
         checkpoint = Checkpoint(path)
         if checkpoint.notes and checkpoint.notes.features == NGRAMS:
-            model, clean = read_vector_model(checkpoint), Cleaning(**vector_notes(checkpoint)[0].cleaning)
+            model, clean = read_vector_model(checkpoint), Cleaning(**checkpoint.notes.cleaning)
             return lambda texts: model.embed(list(map(clean, texts))), ()
         if not (checkpoint.notes and checkpoint.notes.classifier_window):
             raise NbmlmError(
