@@ -84,7 +84,8 @@ def test_an_unchanged_stock_directory_from_a_stock_checkpoint(stock_data, tmp_pa
     before = snapshot()
     small = "--arch roberta_base --encoder-layers 1 --encoder-embed-dim 16 --encoder-attention-heads 2 --max-update 2"
     stock = masked_lm_options(stock_data, *small.split(), "--task", "masked_lm", "--sample-break-mode", "eos")
-    run("fairseq-train", *stock, "--save-dir", tmp_path / "stock")
+    # No prefetching: fairseq's thread for it aborts the process if it is still inside torch when Python exits.
+    run("fairseq-train", *stock, "--data-buffer-size", 0, "--save-dir", tmp_path / "stock")
     start = tmp_path / "stock/checkpoint_last.pt"
     assert (
         nbmlm("weights", stock_data, "--labels", stock_data.parent / "labels.txt", "--out", tmp_path / "t.tsv").status
