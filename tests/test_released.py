@@ -1,0 +1,105 @@
+"""What commit 573abc4 released still works: its flags, config keys and Python names, its pickles, and its results."""
+
+import csv
+import json
+import pickle
+
+import numpy as np
+import public_surface
+import pytest
+from helpers import PACKAGE, ROOT, logged, run
+
+from nbmlm_fairseq import TextClassifier
+
+STORED = ROOT / "tests/stored/v1"
+RELEASED = STORED / "released"
+SURFACE = json.loads((RELEASED / "public_surface.json").read_text())
+ANSWERS = json.loads((RELEASED / "pickled_answers.json").read_text())
+SEEDED = json.loads((RELEASED / "seeded_results.json").read_text())
+
+
+def stored_texts():
+    with open(STORED / "texts.csv", encoding="utf-8", newline="") as file:
+        return [row["text"] for row in csv.DictReader(file)]
+
+
+def unpickled(name):
+    return pickle.loads((RELEASED / name).read_bytes())
+
+
+@pytest.mark.parametrize("command", SURFACE["commands"])
+def test_a_command_takes_its_released_arguments(command):
+    released, today = SURFACE["commands"][command], public_surface.commands()[command]
+    for name, then in released.items():
+        now = today[name]
+        assert now["values"] == then["values"], name
+        assert then["required"] or not now["required"], name
+        if now["choices"]:
+            assert then["choices"] and set(then["choices"]) <= set(now["choices"]), name
+    assert not [name for name, now in today.items() if now["required"] and name not in released]
+
+
+def test_tasks_and_architectures_keep_their_options_and_defaults():
+    today = public_surface.fairseq_options()
+    for name, released in SURFACE["fairseq_options"].items():
+        assert {option: today[name].get(option) for option in released} == released
+
+
+def test_configs_keep_their_keys():
+    today = public_surface.config_keys()
+    for name, released in SURFACE["config_keys"].items():
+        assert set(released) <= set(today[name]), name
+
+
+def test_methods_keep_their_parameters():
+    today = public_surface.python_names()
+    for name, methods in SURFACE["python_names"].items():
+        for method, released in methods.items():
+            now = today[name][method]
+            by_position = [parameter for parameter in released if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+            assert now[: len(by_position)] == by_position, (name, method)
+            assert all(parameter in now for parameter in released), (name, method)
+            assert all(parameter[2] for parameter in now if parameter not in released), "a new one needs a default"
+
+
+def test_the_scripts_are_there():
+    assert [script for script in SURFACE["scripts"] if not (ROOT / script).is_file()] == []
+
+
+def test_a_pickled_classifier_gives_the_same_answers():
+    classifier, expected = unpickled("classifier.pkl"), ANSWERS["classifier"]
+    for one in (classifier, pickle.loads(pickle.dumps(classifier))):
+        assert expected["params"].items() <= one.get_params().items()
+        assert one.classes_.tolist() == expected["classes"]
+        assert one.dev_scores_ == expected["dev_scores"]
+        np.testing.assert_allclose(one.predict_proba(stored_texts()), expected["probabilities"], atol=2e-3)
+
+
+def test_a_pickled_vectorizer_gives_the_same_vectors():
+    vectorizer, expected = unpickled("vectorizer.pkl"), ANSWERS["vectorizer"]
+    for one in (vectorizer, pickle.loads(pickle.dumps(vectorizer))):
+        assert expected["params"].items() <= one.get_params().items()
+        assert len(one.get_feature_names_out()) == 16
+        np.testing.assert_allclose(one.transform(stored_texts()), expected["vectors"], atol=2e-3)
+
+
+def test_estimators_that_were_pickled_unfitted_can_be_fitted(texts, labels):
+    classifier, vectorizer = unpickled("unfitted.pkl")
+    assert (classifier.method, classifier.metric) == ("bon", "macro-f1")
+    assert classifier.fit(texts[:240], labels[:240]).score(texts[240:], labels[240:]) > 0.65
+    assert vectorizer.fit_transform(texts[:40]).shape == (40, 32)
+
+
+# Training vectors rounds differently with another processor's instructions, and the differences add up over 50 epochs.
+@pytest.mark.parametrize(("method", "tolerance"), [("bon", 2e-3), ("dv", 0.03)])
+def test_a_seed_gives_the_released_classifier(method, tolerance, texts, labels):
+    classifier = TextClassifier(method, threads=1).fit(texts[:240], labels[:240])
+    np.testing.assert_allclose(classifier.predict_proba(texts[240:])[:, 1], SEEDED[method], atol=tolerance)
+
+
+def test_a_seed_gives_the_released_losses_of_twenty_updates(tmp_path):
+    flags = "subwords --task nb_masked_lm --criterion masked_lm --arch roberta_base --finetune-from-model converted.pt"
+    flags += " --tokens-per-sample 64 --batch-size 4 --optimizer adam --lr 1e-2 --max-update 20 --num-workers 0"
+    flags += " --log-format json --log-interval 1 --no-epoch-checkpoints"
+    output = run("fairseq-train", *flags.split(), "--user-dir", PACKAGE, "--save-dir", tmp_path, cwd=STORED)
+    assert logged(output, "train_inner", "loss") == pytest.approx(SEEDED["masked_lm_losses"], abs=5e-3)
