@@ -32,8 +32,10 @@ setup(
     license="MIT",
     python_requires=">=3.10",
     packages=find_packages(include=["nbmlm_fairseq*"]),
-    package_data={"nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*"]},
+    package_data={"nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*", "reports/templates/*"]},
     install_requires=[
+        "filelock",
+        "jinja2>=3",
         "joblib",
         "matplotlib>=3.7",
         "numba>=0.61",

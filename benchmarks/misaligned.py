@@ -12,23 +12,24 @@ import numpy as np
 from common import CACHE, ROOT, imdb
 from matplotlib.figure import Figure
 
-from nbmlm_fairseq.classifiers.blocks import Block
-from nbmlm_fairseq.classifiers.concatenated import Concatenated
-from nbmlm_fairseq.workflows.dv_study import Study
-from nbmlm_fairseq.workflows.staging import SPLITS, Sources
+from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.corpus.sources import Sources
+from nbmlm_fairseq.corpus.splits import SPLIT_NAMES
+from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated
+from nbmlm_fairseq.experiments.vector_studies.study import Study
 
 parser = ArgumentParser(description=__doc__)
 parser.add_argument("--out", type=Path, default=CACHE / "study")
 parser.add_argument("--epochs", type=int, default=0)
 args, train = parser.parse_args(), imdb() / "train"
-sources = Sources(str(train), None, str(imdb() / "test"), (str(train / "unsup"),), SPLITS)
+sources = Sources(str(train), None, str(imdb() / "test"), (str(train / "unsup"),), SPLIT_NAMES)
 
-with Study.open(sources, args.out / "dv", "none", args.epochs, overwrite=False) as study:
+with Study.open(sources, args.out / "dv", None, args.epochs, overwrite=False) as study:
     splits, generator = study.splits, np.random.default_rng(0)
     ids = np.array(splits.ids)
     for rows in (rows[splits.labels[rows] == label] for rows in splits[2:] for label in (0, 1)):
         ids[rows] = ids[generator.permutation(rows)]
-    falsified = Block("dv", ids.tolist(), study.vectors("none").values)
+    falsified = DocumentRows("dv", ids.tolist(), study.vectors("none").values)
     known = json.loads((args.out / "dv/accuracies.json").read_text())
     found = {
         "by id": 100 * known[f"{len(splits.train)} 0 DV + BON"],

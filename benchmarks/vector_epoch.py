@@ -56,13 +56,13 @@ if importlib.util.find_spec("gensim"):
     peer.build_vocab_from_freq({str(i): n for i, n in enumerate(trainer.counts.tolist()) if n}, corpus_count=len(tenth))
     peer.syn1neg[:] = 0  # its first touch of the memory is set-up too
 
-steps(trainer, tables, 0, trainer.parts)
+steps(trainer, tables, 0, trainer.steps_per_epoch)
 kernel.list_positives(
     trainer.corpus, np.zeros((1, kernel.GROUP), np.int64), kernel.Step(True, 6.0, 0.0, 0.0, 0.0, 0, 1)
 )
 for epoch in (1, 2):
-    found["kernel"].append(rate(steps, trainer, tables, epoch, trainer.parts // 10))
-    found["torch"].append(rate(steps, batched, tensors, epoch, 1 if device == "cpu" else batched.parts))
+    found["kernel"].append(rate(steps, trainer, tables, epoch, trainer.steps_per_epoch // 10))
+    found["torch"].append(rate(steps, batched, tensors, epoch, 1 if device == "cpu" else batched.steps_per_epoch))
     found["gensim"] += [rate(gensim_turn)] if peer else []
 
 ids, _ = kernel.list_positives(trainer.corpus, trainer._groups_of(0)[0], kernel.Step(True, 6.0, 0.0, 0.0, 0.0, 0, 1))

@@ -37,7 +37,7 @@ for name in sys.argv[1:] or RUNS:
     if kind is not Trainer:
         tables = Tables(torch.from_numpy(arrays.documents), torch.from_numpy(arrays.ngrams))
     start = time.perf_counter()
-    steps = [trainer.step(tables, epoch, part) for epoch in range(epochs) for part in range(trainer.parts)]
+    steps = [trainer.step(tables, epoch, part) for epoch in range(epochs) for part in range(trainer.steps_per_epoch)]
     seconds, start = time.perf_counter() - start, time.perf_counter()
     _, right, dev = probe(
         Embedder(arrays.ngrams, trainer.counts, keep, settings), *map(data.labelled, ("train", "valid"))

@@ -13,8 +13,8 @@ import numpy as np
 from common import CACHE, ROOT, hardware, imdb_directory, measure
 from matplotlib.figure import Figure
 
-from nbmlm_fairseq.bridge.checkpoints import Checkpoint
-from nbmlm_fairseq.bridge.vectors import read_vector_model
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.checkpoints.vectors import read_vector_model
 from nbmlm_fairseq.classifiers.linear import fit_head, heads
 from nbmlm_fairseq.datadir.directory import DataDirectory
 

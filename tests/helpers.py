@@ -110,7 +110,7 @@ def logged(output, tag, key):
 
 
 def weights_of(path):
-    from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+    from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 
     return Checkpoint(path).weights
 

@@ -17,7 +17,7 @@ def test_a_step_is_the_kernels(similarity, device):
     items, trainer, tables, _ = setting(2, similarity, np.random.default_rng(1).uniform(0.3, 1, SIZE), longest=900)
     groups, settings = np.resize(np.arange(len(trainer.corpus.owners)), (1, kernel.GROUP)), trainer.settings
     loss, positives, documents, ngrams = stepped(tables, trainer, groups, 1e-5, 0.05)
-    batched = BatchedTrainer(items, trainer.corpus.keep, settings)
+    batched = BatchedTrainer(items, trainer.keep, settings)
     copies = Tables(*(torch.tensor(table, device=device) for table in (tables.documents, tables.ngrams)))
     found = batched._train(copies, groups[:, None], kernel.Step(settings.cosine, settings.scale, 1e-5, 0.05, 0.0, 0, 1))
     assert found == (pytest.approx(loss, rel=1e-3), positives)

@@ -8,7 +8,7 @@ from helpers import SAMPLE, nbmlm, refusal, sample_rows, write_csv
 from scipy import stats
 
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
-from nbmlm_fairseq.workflows.compare.jobs import Job
+from nbmlm_fairseq.experiments.compare.jobs import Job
 
 NAMES = {"positive": "=1+1 <script>", "negative": "$a_{b$"}
 

@@ -8,7 +8,7 @@ from helpers import SAMPLE, masked_lm_options, nbmlm, refusal, task_from
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from nbmlm_fairseq import NbmlmError
-from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.encoders import pretrained
 
 TEXTS = ["A dull film, with a <mask> ending and nothing else to offer.", "Superb."]

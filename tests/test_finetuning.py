@@ -12,9 +12,7 @@ from helpers import PACKAGE, ROOT, SAMPLE, logged, nbmlm, refusal, run, task_fro
 from sklearn.metrics import f1_score
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.encoders.speed import Speed
-from nbmlm_fairseq.workflows import finetune
-from nbmlm_fairseq.workflows.schedule import Paper, plan
+from nbmlm_fairseq.pipeline import stages
 
 
 def options(data, folder, *more):
@@ -115,7 +113,7 @@ def test_refusals(roberta_data, roberta_checkpoint, stock_data, tmp_path):
 
 
 def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(roberta_checkpoint, tmp_path, monkeypatch):
-    def stop_before_finetuning(name, *args, run_stage=finetune.run_stage):
+    def stop_before_finetuning(name, *args, run_stage=stages.run_stage):
         if name == "finetune":
             raise KeyboardInterrupt
         run_stage(name, *args)
@@ -134,7 +132,7 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(roberta_check
     ]
     command += ["--minutes", 1, "--keep-stages", "--out", model]
     with monkeypatch.context() as patch:
-        patch.setattr(finetune, "run_stage", stop_before_finetuning)
+        patch.setattr(stages, "run_stage", stop_before_finetuning)
         first = nbmlm(*command)
     assert first.status == 130 and first.err.index("takes about") < first.err.index("--config-name tapt"), first.err
     second = nbmlm(*command)
@@ -154,13 +152,3 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(roberta_check
     np.testing.assert_array_equal(predicted(model.rename(tmp_path / "moved"))[1], before)
     assert nbmlm("embed", tmp_path / "moved", SAMPLE, "--out", tmp_path / "v.npz").status == 0
     assert np.load(tmp_path / "v.npz")["vectors"].shape == (320, 32)
-
-
-def test_schedules_are_the_papers_or_fit_the_budget():
-    speed, paper = Speed("", 16, 768, 512, 0.004, 0.003, 0.001), Paper(1024, 1e-4, 32, 1e-5, 4)
-    adapt, tune = plan(speed, paper, 100_000, 20_000, 5000, None)
-    assert (adapt.accumulated, adapt.rate, round(adapt.epochs), tune.updates, tune.rate) == (64, 1e-4, 20, 2500, 1e-5)
-    for seconds in (200, 600, 3000):
-        assert sum(run.seconds for run in plan(speed, paper, 100_000, 20_000, 5000, seconds)) == pytest.approx(
-            seconds, abs=3
-        )

@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score
 from sklearn.model_selection import cross_val_score
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers import ensemble
+from nbmlm_fairseq.classifiers.tuning import Tuner
 from nbmlm_fairseq.vectors.training import Trainer
 
 
@@ -117,7 +117,7 @@ def test_after_an_interruption_the_vectors_are_not_trained_again(fitted, tmp_pat
     command = ["fit", "--train", fitted[0] / "train.csv", "--valid", fitted[0] / "test.csv", "--out"]
     assert nbmlm(*command, tmp_path / "unbroken").status == 0
     with monkeypatch.context() as patch:
-        patch.setattr(ensemble.Tuner, "tune", interrupt)
+        patch.setattr(Tuner, "tune", interrupt)
         assert nbmlm(*command, tmp_path / "model").status == 130
     assert not (tmp_path / "model").exists()
     monkeypatch.setattr(Trainer, "step", interrupt)

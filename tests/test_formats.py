@@ -22,8 +22,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from nbmlm_fairseq import NbmlmError
-from nbmlm_fairseq.corpus import encoding
 from nbmlm_fairseq.corpus.documents import ReadOptions
+from nbmlm_fairseq.corpus.formats import encoding
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.weights.table import read_table
@@ -196,7 +196,7 @@ def test_limits_are_refused_under_a_cap_on_memory(tmp_path):
     code = """
 import os, resource
 from nbmlm_fairseq.cli.main import main
-import nbmlm_fairseq.workflows.fit_files
+import nbmlm_fairseq.workflows.fit
 used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
 resource.setrlimit(resource.RLIMIT_AS, (used + 600 * 2**20,) * 2)
 for name in sorted(os.listdir()):

@@ -90,7 +90,7 @@ def test_an_inferred_vector_is_the_minimum_of_the_objective(similarity):
     items, trainer, tables, counts = setting(200, similarity, keep)
     for epoch in range(trainer.epochs):
         trainer.step(tables, epoch, 0)
-    inferred = Embedder(tables.ngrams, trainer.counts, trainer.corpus.keep, trainer.settings)(items)
+    inferred = Embedder(tables.ngrams, trainer.counts, trainer.keep, trainer.settings)(items)
 
     ngrams, positives = torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64)), torch.tensor(counts * keep**2)
     negatives = torch.tensor(paper_negatives(counts * keep**2, trainer.counts))

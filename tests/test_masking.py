@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nbmlm_fairseq.masking.logits import PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, MaskRates, sample_generator
-from nbmlm_fairseq.masking.schemes import ByImportance
-from nbmlm_fairseq.masking.windows import Windows, document_spans
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.spelling import Spelling
 from nbmlm_fairseq.tokens.subwords import load_subwords
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
+from nbmlm_fairseq.tokens.windows import Windows, document_spans
 
 SPECIALS = Specials(mask=4)
 VOCABULARY = Vocabulary([f"t{i}" for i in range(1000)], SPECIALS, "test")
@@ -20,7 +20,7 @@ MASKER = Masker(VOCABULARY, MaskRates())
 
 def inclusion(scores, temperature, mask_prob, draws=20_000):
     ids = 5 + np.arange(len(scores))
-    logits = ByImportance(np.r_[np.zeros(5), scores].take, temperature)(ids)
+    logits = PositionLogits(np.r_[np.zeros(5), scores].take, temperature)(ids)
     masker, generator = Masker(VOCABULARY, MaskRates(mask_prob)), np.random.default_rng(0)
     return np.bincount(np.concatenate([masker(ids, logits, generator)[1] for _ in range(draws)])) / draws
 
@@ -41,7 +41,7 @@ def test_a_few_heavy_tokens_at_a_low_temperature_still_give_15_percent():
     ids, scores = np.arange(5, 205), np.zeros(1000)
     scores[5:8] = 12
     with np.errstate(all="raise"):
-        _, targets = MASKER(ids, ByImportance(scores.take, 0.01)(ids), np.random.default_rng(0))
+        _, targets = MASKER(ids, PositionLogits(scores.take, 0.01)(ids), np.random.default_rng(0))
     assert len(set(targets)) == 30 and {0, 1, 2} <= set(targets)
 
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from nbmlm_fairseq import NbmlmError
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ReadOptions
+from nbmlm_fairseq.corpus.draws import draw_dev
 from nbmlm_fairseq.corpus.labels import Classes
 from nbmlm_fairseq.corpus.reader import read
-from nbmlm_fairseq.corpus.splits import draw_dev
 
 ROWS = [("A café; with “quotes”, and commas", "pos"), ('He said "no" twice', "neg"), ("plain words here", "pos")]
 AWKWARD = st.text(st.sampled_from(list("ab \"',;\t\n\\\x85\u2028\x0cé中😀")), min_size=1, max_size=20).filter(str.strip)

@@ -12,9 +12,9 @@ from helpers import ROOT, run, sample_rows, topics, weights_of
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from nbmlm_fairseq.bridge.checkpoints import Checkpoint
-from nbmlm_fairseq.classifiers.blocks import Block
-from nbmlm_fairseq.classifiers.concatenated import Concatenated, Splits
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
 
 TOY = "--masking nb --seeds 1 --steps 1 --checkpoints 1 --holdout 4 --min-df 2 --finetune optimization.max_epoch=1"
 
@@ -94,9 +94,9 @@ def test_the_second_papers_studies(home, roberta_checkpoint):
 def test_the_papers_classifier_joins_by_id_and_never_sees_test_labels():
     texts, labels = topics(600, 0)
     ids, generator = list(map(str, range(600))), np.random.default_rng(0)
-    splits = Splits(ids, labels, *np.split(generator.permutation(600), [200, 300]))
-    bag = Block("bon", ids, CountVectorizer(binary=True, dtype=float).fit_transform(texts))
-    dense = Block("dv", ids, np.eye(3)[labels] + generator.normal(0, 0.6, (600, 3)))
+    splits = StudySplits(ids, labels, *np.split(generator.permutation(600), [200, 300]))
+    bag = DocumentRows("bon", ids, CountVectorizer(binary=True, dtype=float).fit_transform(texts))
+    dense = DocumentRows("dv", ids, np.eye(3)[labels] + generator.normal(0, 0.6, (600, 3)))
 
     def accuracy(blocks, words, own=splits):
         return Concatenated(own, blocks, words, 1).accuracy(own.train)
@@ -105,7 +105,7 @@ def test_the_papers_classifier_joins_by_id_and_never_sees_test_labels():
     assert accuracy([dense], None) == pytest.approx(
         peer.score(dense.values[splits.test], labels[splits.test]), abs=0.03
     )
-    assert accuracy([dense], bag) == accuracy([Block("dv", ids[::-1], dense.values[::-1])], bag) > 0.9
+    assert accuracy([dense], bag) == accuracy([DocumentRows("dv", ids[::-1], dense.values[::-1])], bag) > 0.9
     # With the same predictions, the three rotations of the test labels share the documents out exactly.
     rotated = (np.where(np.isin(np.arange(600), splits.test), (labels + n) % 3, labels) for n in range(3))
     assert sum(accuracy([], bag, splits._replace(labels=some)) for some in rotated) == pytest.approx(1)
@@ -115,7 +115,7 @@ def test_the_papers_classifier_joins_by_id_and_never_sees_test_labels():
     ("length", "steps"), [("imdb_short", 20), ("imdb_full", 100), ("yelp_short", 6), ("yelp_full", 24)]
 )
 def test_lengths_are_the_papers(length, steps):
-    from nbmlm_fairseq.workflows.launch import composed
+    from nbmlm_fairseq.pipeline.configs import composed
 
     assert composed("tapt", [f"+length={length}"]).optimization.max_epoch == steps
     assert composed("dapt", ["+length=dapt_short"]).optimization.max_update == 4000

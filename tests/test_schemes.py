@@ -9,9 +9,13 @@ import pytest
 from helpers import SAMPLE, masked_lm_options, nbmlm, refusal, task_from, train_refusal
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.masking.schemes import make_scheme
+from nbmlm_fairseq.masking.logits import PositionLogits
+from nbmlm_fairseq.masking.schemes import SCHEMES, pmi
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.weights import context
+
+
+def make_scheme(name, temperature, data):
+    return PositionLogits(SCHEMES[name].build(data, {}), temperature)
 
 
 def test_frequency_is_the_inverse_count_to_one_over_t(bert_data):
@@ -27,22 +31,24 @@ def test_frequency_is_the_inverse_count_to_one_over_t(bert_data):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_unsmoothed_pmi_is_the_papers_formula(classes, monkeypatch):
-    monkeypatch.setattr(context, "_PRIOR", 1e-7)
+    monkeypatch.setattr(pmi, "_PRIOR", 1e-7)
     generator = np.random.default_rng(0)
     labels = generator.integers(classes, size=400)
     rows = [[*(4 + generator.binomial(4, 0.3 + 0.15 * label, 12)), 2] for label in labels]
     rows[0][5] = 9  # in one document alone
     pairs = [(c, *pair) for c, row in zip(labels, rows, strict=True) for pair in zip([0, *row], row, strict=False)]
 
-    def pmi(c, word, side, neighbour):
+    def formula(c, word, side, neighbour):
         beside = [(label, pair[1 - side]) for label, *pair in pairs if pair[side] == neighbour]
         own = [w for label, w in beside if label == c]
         return math.log(max(own.count(word), 1e-12) / len(own) / np.mean([w == word for _, w in beside]))
 
     ids = np.array([0, *rows[0]])
-    found = context.ConditionalPmi(Ragged.from_rows(rows), labels, 10, 0, 2)(ids)
+    found = pmi.ConditionalPmi(Ragged.from_rows(rows), labels, 10, 0, 2)(ids)
     for i in (1, 2, 3, 4, 9, 10, 11, 12):
-        expected = max(min(pmi(c, ids[i], 0, ids[i - 1]), pmi(c, ids[i], 1, ids[i + 1])) for c in range(classes))
+        expected = max(
+            min(formula(c, ids[i], 0, ids[i - 1]), formula(c, ids[i], 1, ids[i + 1])) for c in range(classes)
+        )
         assert found[i] == pytest.approx(expected, abs=1e-4)
     assert found[6] == 0
 
@@ -58,7 +64,7 @@ def test_the_task_draws_what_inspect_shows(scheme, temperature, bert_data):
     task.load_dataset("train")
     ids = task.dataset("train")[0].ids
     assert config.task.nb_temperature == temperature
-    np.testing.assert_array_equal(task.dataset("train").scheme(ids), make_scheme(scheme, temperature, task.data)(ids))
+    np.testing.assert_array_equal(task.dataset("train").logits(ids), make_scheme(scheme, temperature, task.data)(ids))
 
 
 def test_pmi_needs_labels(stock_data, tmp_path):

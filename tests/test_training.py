@@ -5,8 +5,8 @@ import torch
 from helpers import PACKAGE, ROOT, logged, masked_lm_options, nbmlm, run, torchrun, train_refusal, weights_of
 from omegaconf import OmegaConf
 
-from nbmlm_fairseq.bridge.checkpoints import Checkpoint
-from nbmlm_fairseq.masking.schemes import default_temperature
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.masking.schemes import listed_temperature
 
 DECAY = ["--lr-scheduler", "polynomial_decay", "--warmup-updates", 3, "--total-num-update", 40]
 
@@ -71,7 +71,7 @@ def test_hydra_with_the_dapt_config(roberta_data, roberta_checkpoint, tmp_path):
 def test_configs_hold_the_papers_settings(name, rate, temperature):
     config = OmegaConf.load(PACKAGE / f"config/{name}.yaml")
     assert config.optimization.lr[0] == rate and config.task.nb_temperature is None
-    assert default_temperature("nb", config.task.default_temperatures) == temperature
+    assert listed_temperature("nb", config.task.default_temperatures) == temperature
     assert config.dataset.batch_size * config.optimization.update_freq[0] == 1024
 
 

@@ -1,1 +1,1 @@
-"""What the public names of the package are made of."""
+"""The public Python classes: two scikit-learn estimators, and a collator for Transformers."""

@@ -6,41 +6,55 @@ import shutil
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlm_fairseq.api.inputs import as_labels, as_texts
-from nbmlm_fairseq.classifiers.examples import Examples, Texts
+from nbmlm_fairseq.api.inputs import RandomState, as_labels, as_seed, as_texts
+from nbmlm_fairseq.api.pickling import SavedFormEstimator
+from nbmlm_fairseq.classifiers.examples import load_examples
+from nbmlm_fairseq.classifiers.fitting import fit_classifier
+from nbmlm_fairseq.classifiers.opening import open_classifier
 from nbmlm_fairseq.classifiers.saved import Classifier
-from nbmlm_fairseq.corpus.labels import Classes, clean_label
-from nbmlm_fairseq.corpus.splits import warn_of_overlap
-from nbmlm_fairseq.errors import NbmlmError, check_whole_number
-from nbmlm_fairseq.workflows.fit import FitSettings, fit
-from nbmlm_fairseq.workflows.predict import open_classifier
+from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.documents import Document
+from nbmlm_fairseq.corpus.labels import clean_label
+from nbmlm_fairseq.corpus.splits import Split, SplitInput
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
 
 
-class TextClassifier(ClassifierMixin, BaseEstimator):
+class TextClassifier(ClassifierMixin, SavedFormEstimator):
     """Classifies texts. It tunes itself on held-out documents, then fits on all labels.
 
     Args:
-        method: "bon", "dv", "nb-mlm", or several joined by "+".
-        encoder: For "nb-mlm": a hub name, a folder or a fairseq checkpoint. None is RoBERTa-base.
+        method: "bon", "dv", "nb-mlm", or several of them joined by "+".
+        encoder: The model that "nb-mlm" adapts: a hub name, a folder or a fairseq checkpoint. None is RoBERTa-base.
         metric: What to tune for: "accuracy" or "macro-f1".
-        class_weights: "none", "balanced", or "auto", which is balanced for macro-F1.
-        minutes: A budget, to which the schedules are cut.
-        threads: For training. 0 uses every core, except on a small corpus. 1 repeats exactly.
-        random_state: The seed.
-        epochs: For "dv". 0 follows the size of the corpus.
-        subsampling: For "dv": "nb" or "none".
+        class_weights: "none", "balanced", or "auto", which is balanced when the metric is macro-F1.
+        minutes: A budget of time, to which the training schedules are cut.
+        threads: The threads to train with. 0 uses every core, except on a small corpus. With 1, a fit repeats exactly.
+        random_state: The seed. None, or a ``numpy.random.RandomState``, draws a new one for each fit.
+        epochs: The epochs of "dv". 0 chooses them by the size of the corpus.
+        subsampling: Whether "dv" sub-samples n-grams by Naive Bayes: "nb" or "none".
 
     Attributes:
-        classes_: The labels, in the order of ``predict_proba``'s columns.
-        dev_scores_: For the majority class, each part and the whole: accuracy, macro_f1 and recall by class.
+        classes_: The labels, in the order of the columns of ``predict_proba``.
+        dev_scores_: The accuracy, macro_f1 and recall by class on held-out documents. There is an entry for always
+            answering with the majority class, one for each part, and one for the whole.
+
+    Example:
+        >>> classifier = TextClassifier().fit(texts, labels)
+        >>> classifier.predict(["A fine film."])
     """
+
+    _fitted_attributes = ("_classifier", "_order", "classes_", "dev_scores_")
 
     def __init__(
         self,
@@ -51,76 +65,143 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         class_weights: str = FitSettings.class_weights,
         minutes: float | None = None,
         threads: int = 0,
-        random_state: int = FitSettings.seed,
+        random_state: RandomState = FitSettings.seed,
         epochs: int = 0,
         subsampling: str = FitSettings.subsampling,
     ) -> None:
-        self.method, self.encoder, self.metric, self.class_weights = method, encoder, metric, class_weights
-        self.minutes, self.threads, self.random_state = minutes, threads, random_state
-        self.epochs, self.subsampling = epochs, subsampling
+        self.method = method
+        self.encoder = encoder
+        self.metric = metric
+        self.class_weights = class_weights
+        self.minutes = minutes
+        self.threads = threads
+        self.random_state = random_state
+        self.epochs = epochs
+        self.subsampling = subsampling
 
     def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
-        """``unlabeled`` are more texts to adapt on. ``valid`` is a dev split of your own, as (texts, labels)."""
-        started, encoder = time.monotonic(), str(self.encoder) if self.encoder else None
-        check_whole_number("random_state", self.random_state, 0)
-        shared = {name: getattr(self, name) for name in FitSettings.__dataclass_fields__ if name != "seed"}
-        settings = FitSettings(**{**shared, "encoder": encoder}, seed=self.random_state)
-        if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
-            raise NbmlmError("valid must be a pair: (texts, labels).")
-        texts, dev_texts = as_texts(X, "X"), as_texts(valid[0], "valid") if valid is not None else []
-        values, dev_values = as_labels(y, len(texts)), as_labels(valid[1], len(dev_texts)) if valid is not None else []
+        """Fit the classifier, and return it.
+
+        Args:
+            X: The texts, as a list, an array or a pandas column.
+            y: A label for each text, which is a string or a number.
+            unlabeled: More texts, on which "dv" and "nb-mlm" train without labels.
+            valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
+        """
+        started = time.monotonic()
+        settings = self._settings()
+        check_installed(settings)
+        texts = as_texts(X, "X")
+        labels = as_labels(y, len(texts))
         if not texts:
             raise NbmlmError("X holds no texts.")
-        warn_of_overlap(dev_texts, "valid", texts, "X")
-        classes, spelled = Classes(), [clean_label(str(value)) for value in values]
-        indices = list(map(classes.add, spelled))
-        names, final_index = classes.finish("y")
-        indices += [classes.find(clean_label(str(value)), f"valid, row {i}") for i, value in enumerate(dev_values)]
-        labelled = Texts(list(map(str, range(len(indices)))), texts + dev_texts)
-        extra = as_texts(() if unlabeled is None else unlabeled, "unlabeled")
-        stages = Path(tempfile.mkdtemp(prefix="nbmlm-"))
-        try:
-            classifier = fit(
-                Examples(labelled, final_index[indices], names, len(dev_texts), extra), settings, stages, started
-            )
-        except BaseException as error:
-            if str(stages) not in str(error):  # a message that names a log needs it kept
-                shutil.rmtree(stages)
-            raise
-        shutil.rmtree(stages)
-        originals = dict(pair for pair, _ in reversed(Counter(zip(spelled, values, strict=True)).most_common()))
-        classifier.about["labels"] = [originals[name] for name in names]
-        return self._adopt(classifier)
+        inputs = [_in_memory(Split.TRAIN, "y", texts, labels)]
+        if valid is not None:
+            if not (isinstance(valid, tuple | list) and len(valid) == 2):
+                raise NbmlmError("valid must be a pair: (texts, labels).")
+            dev_texts = as_texts(valid[0], "valid")
+            inputs.append(_in_memory(Split.VALID, "valid", dev_texts, as_labels(valid[1], len(dev_texts))))
+        if unlabeled is not None:
+            inputs.append(_in_memory(Split.UNLABELED, "unlabeled", as_texts(unlabeled, "unlabeled")))
+
+        examples, _ = load_examples(inputs, Cleaning())
+        with _stages_folder() as folder:
+            classifier = fit_classifier(examples, settings, FairseqStages(folder, examples, settings), started)
+        classifier.about["labels"] = _labels_as_given(examples.classes, labels)
+        self._adopt(classifier)
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probabilities for the texts ``X``: a row for each text, and a column for each of ``classes_``."""
         check_is_fitted(self)
-        return self._classifier.probabilities(as_texts(X, "X"))[0][:, self._order]
+        probabilities, _ = self._classifier.probabilities(as_texts(X, "X"))
+        return probabilities[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return the most likely label for each of the texts ``X``, of the same type as the labels in training."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
-        """Writes the folder that ``load`` and ``nbmlm predict`` read."""
+        """Write the folder ``path``, which ``load`` and ``nbmlm predict`` read. Replacing one needs ``overwrite``."""
         check_is_fitted(self)
         self._classifier.save(Path(path), overwrite)
 
     @classmethod
     def load(cls, path: str | Path) -> TextClassifier:
-        """Reads a folder from ``save`` or ``nbmlm fit``, or a fine-tuned checkpoint."""
+        """Return the fitted classifier in a folder from ``save`` or ``nbmlm fit``, or in a fine-tuned checkpoint."""
         classifier = open_classifier(Path(path))
-        settings = dict(classifier.about.get("settings", {"method": "nb-mlm"}))
-        return cls(random_state=settings.pop("seed", FitSettings.seed), **settings)._adopt(classifier)
+        arguments = dict(classifier.about.get("settings", {"method": "nb-mlm"}))
+        arguments["random_state"] = arguments.pop("seed", FitSettings.seed)
+        estimator = cls(**arguments)
+        estimator._adopt(classifier)
+        return estimator
 
-    def _adopt(self, classifier: Classifier) -> TextClassifier:
+    def _settings(self) -> FitSettings:
+        return FitSettings(
+            method=self.method,
+            encoder=str(self.encoder) if self.encoder else None,
+            metric=self.metric,
+            class_weights=self.class_weights,
+            minutes=self.minutes,
+            threads=self.threads,
+            seed=as_seed(self.random_state),
+            epochs=self.epochs,
+            subsampling=self.subsampling,
+        )
+
+    def _adopt(self, classifier: Classifier) -> None:
+        """Set the fitted attributes. The classes take scikit-learn's order, on which its scorers rely."""
         self._classifier = classifier
         labels = classifier.about.get("labels", classifier.classes)
-        mixed = len({isinstance(label, str) for label in labels}) > 1
-        # scikit-learn's scorers assume its own order, in which "10" comes before "2".
-        self._order = np.arange(len(labels)) if mixed else np.argsort(labels)
-        self.classes_ = np.array(labels, object if mixed else None)[self._order]
+        mixes_strings_and_numbers = len({isinstance(label, str) for label in labels}) > 1
+        if mixes_strings_and_numbers:
+            self._order = np.arange(len(labels))
+            self.classes_ = np.array(labels, object)
+        else:
+            self._order = np.argsort(labels)  # here the string "10" comes before "2"
+            self.classes_ = np.array(labels)[self._order]
         self.dev_scores_ = {
             name: {**scores, "recall": [scores["recall"][index] for index in self._order]}
             for name, scores in classifier.about.get("dev", {}).items()
         }
-        return self
+
+    def _write_saved_form(self, folder: Path) -> None:
+        self.save(folder)
+
+    def _read_saved_form(self, folder: Path) -> None:
+        self._adopt(Classifier.load(folder))
+
+
+def _in_memory(split: Split, name: str, texts: list[str], labels: list[Any] | None = None) -> SplitInput:
+    """Make documents of texts, as the reader does of a file. Their ids are their row numbers."""
+    documents = (
+        Document(str(row), text, None if labels is None else _spelled(labels[row]), f"{name}, row {row}")
+        for row, text in enumerate(texts)
+    )
+    return SplitInput(split, name, documents)
+
+
+def _spelled(label: Any) -> str:
+    return clean_label(str(label))
+
+
+def _labels_as_given(classes: list[str], labels: list[Any]) -> list[Any]:
+    """Return the user's own value for each class, such as the number 1 for "1". Of several, the commonest wins."""
+    by_spelling: dict[str, Any] = {}
+    for (spelling, label), _ in Counter((_spelled(label), label) for label in labels).most_common():
+        by_spelling.setdefault(spelling, label)
+    return [by_spelling[name] for name in classes]
+
+
+@contextmanager
+def _stages_folder() -> Iterator[Path]:
+    """Yield a temporary folder. It is kept only after an error whose message names a log in it."""
+    folder = Path(tempfile.mkdtemp(prefix="nbmlm-"))
+    try:
+        yield folder
+    except BaseException as error:
+        if str(folder) not in str(error):
+            shutil.rmtree(folder)
+        raise
+    shutil.rmtree(folder)

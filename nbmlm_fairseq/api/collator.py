@@ -12,8 +12,9 @@ import torch
 
 from nbmlm_fairseq.api.inputs import as_class_indices, as_texts
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.masking.logits import PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
-from nbmlm_fairseq.masking.schemes import TEMPERATURES, ByImportance
+from nbmlm_fairseq.masking.schemes import SCHEMES
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.spelling import Spelling
 from nbmlm_fairseq.tokens.subwords import Pretrained
@@ -28,14 +29,17 @@ class NBMaskingCollator:
     """Stands in for ``DataCollatorForLanguageModeling``, and masks mostly the tokens that matter for your labels.
 
     Args:
-        tokenizer: The model's own.
+        tokenizer: The model's own tokenizer.
         texts, labels: Labelled training texts, from which Naive Bayes scores the tokens.
-        weights: Instead of those, a weight table, or the data directory that holds one.
-        temperature: T in ``exp(score / T)``. Infinity masks uniformly.
-        min_df: Tokens in fewer of ``texts`` score zero. None follows their number.
-        seed: None draws from torch's generator, which ``Trainer`` seeds.
+        weights: A weight table, or the data directory that holds one, instead of ``texts`` and ``labels``.
+        temperature: T in ``exp(score / T)``. The higher it is, the closer the masking is to uniform.
+        min_df: Tokens that occur in fewer of the ``texts`` score zero. None chooses it by their number.
+        seed: The seed of the masks. With None they come from torch's generator, which ``Trainer`` seeds.
 
     The other arguments are those of Transformers' collator.
+
+    Example:
+        >>> Trainer(model, arguments, NBMaskingCollator(tokenizer, texts, labels), dataset).train()
     """
 
     def __init__(
@@ -45,7 +49,7 @@ class NBMaskingCollator:
         labels: Any = None,
         *,
         weights: str | Path | None = None,
-        temperature: float = TEMPERATURES["nb"],
+        temperature: float = SCHEMES["nb"].temperature,
         min_df: int | None = None,
         mlm: bool = True,
         mlm_probability: float = 0.15,
@@ -56,53 +60,71 @@ class NBMaskingCollator:
         return_tensors: str = "pt",
         seed: int | None = None,
     ) -> None:
-        if not mlm or None in (getattr(tokenizer, f"{role}_token", None) for role in ("mask", "pad")):
+        has_needed_tokens = all(getattr(tokenizer, name, None) is not None for name in ("mask_token", "pad_token"))
+        if not (mlm and has_needed_tokens):
             raise NbmlmError("NBMaskingCollator is for masked language models. Give such a model's tokenizer object.")
         if return_tensors not in ("pt", "np"):
             raise NbmlmError(f"return_tensors cannot be {return_tensors!r}. Choose 'pt' or 'np'.")
-        if (texts is None) != (labels is None) or (texts is None) == (weights is None):
+        from_texts = texts is not None and labels is not None and weights is None
+        from_table = texts is None and labels is None and weights is not None
+        if not (from_texts or from_table):
             raise NbmlmError("Give either texts and labels, or weights: a table from `nbmlm preprocess`.")
-        left = round(1 - mask_replace_prob - random_replace_prob, 9)
-        if not (0 < mlm_probability <= 1 and min(mask_replace_prob, random_replace_prob, left) >= 0):
-            raise NbmlmError(
-                "mlm_probability must be above 0 and at most 1, and mask_replace_prob and random_replace_prob must "
-                "be 0 or more and sum to at most 1."
-            )
-        self.tokenizer, self.pad_to_multiple_of, self.return_tensors = tokenizer, pad_to_multiple_of, return_tensors
+        rates = _mask_rates(mlm_probability, mask_replace_prob, random_replace_prob)
+
+        self.tokenizer = tokenizer
+        self.pad_to_multiple_of = pad_to_multiple_of
+        self.return_tensors = return_tensors
         subwords = Pretrained(copy.deepcopy(tokenizer), tokenizer.name_or_path or "the tokenizer")
         vocabulary = subwords.vocabulary
-        if weights is not None:
-            scores = read_table(Path(weights), vocabulary)
+        if weights is None:
+            scores = _naive_bayes_scores(subwords, texts, labels, min_df)
         else:
-            texts = as_texts(texts, "texts")
-            classes = as_class_indices(labels, len(texts), "labels")
-            batches = (texts[start : start + _TEXTS_AT_ONCE] for start in range(0, len(texts), _TEXTS_AT_ONCE))
-            items = Ragged.concatenate(list(map(subwords.encode, batches)))
-            scores = token_importance(items, classes, vocabulary, NaiveBayes(min_df=min_df), "min_df").scores
-        self._scheme = ByImportance(scores.take, temperature)
-        rates = MaskRates(mlm_probability, random_replace_prob, left)
+            scores = read_table(Path(weights), vocabulary)
+        self._logits = PositionLogits(scores.take, temperature)
         self._masker = Masker(vocabulary, rates, Spelling.of(vocabulary) if whole_word_mask else None)
-        self._seed, self._batches = seed, 0
+        self._seed = seed
+        self._batches = 0
 
     def __call__(self, features: Sequence[Any], return_tensors: str | None = None) -> dict[str, Any]:
+        """Pad and mask a batch.
+
+        Args:
+            features: The samples. Each is a list of ids, or a mapping with ``input_ids``.
+            return_tensors: "pt" or "np". By default it is the collator's own.
+
+        Returns:
+            The padded batch, with its ``input_ids`` masked. ``labels`` has the targets' ids, and -100 elsewhere.
+        """
+        batch = self._padded(features)
+        ids = batch["input_ids"].astype(np.int64)
+        is_special = batch.pop("special_tokens_mask", 0) != 0
+        is_padding = batch.get("attention_mask", np.ones_like(ids)) == 0
+        samples = np.where(is_special | is_padding, self.tokenizer.pad_token_id, ids)  # padding is never drawn
+
+        inputs = ids.copy()
+        labels = np.full_like(ids, _IGNORED)
+        generator = self._generator()
+        for row, sample in enumerate(samples):
+            masked, targets = self._masker(sample, self._logits(sample), generator)
+            inputs[row, targets] = masked[targets]
+            labels[row, targets] = sample[targets]
+        batch |= {"input_ids": inputs, "labels": labels}
+        if (return_tensors or self.return_tensors) == "pt":
+            return {key: torch.from_numpy(value) for key, value in batch.items()}
+        return batch
+
+    def _padded(self, features: Sequence[Any]) -> dict[str, Any]:
         rows = [dict(row) if isinstance(row, Mapping) else {"input_ids": row} for row in features]
         for row in rows:
-            for key in ("labels", "offset_mapping"):
-                row.pop(key, None)
+            row.pop("labels", None)  # those of classification, which would be taken for targets
+            row.pop("offset_mapping", None)
         batch = dict(self.tokenizer.pad(rows, pad_to_multiple_of=self.pad_to_multiple_of, return_tensors="np"))
-        ids = batch["input_ids"].astype(np.int64)
+        ids = batch["input_ids"]
         if ids.ndim != 2:
             raise NbmlmError("Each sample must be one list of ids. Call the tokenizer without return_tensors.")
         if ids.max(initial=0) >= len(self._masker.is_text):
             raise NbmlmError(f"A sample holds the id {ids.max()}, which the tokenizer lacks. Use the same tokenizer.")
-        barred = (batch.pop("special_tokens_mask", 0) != 0) | (batch.get("attention_mask", np.ones_like(ids)) == 0)
-        inputs, labels, generator = ids.copy(), np.full_like(ids, _IGNORED), self._generator()
-        for number, sample in enumerate(np.where(barred, self.tokenizer.pad_token_id, ids)):
-            masked, targets = self._masker(sample, self._scheme(sample), generator)
-            inputs[number, targets], labels[number, targets] = masked[targets], sample[targets]
-        batch |= {"input_ids": inputs, "labels": labels}
-        as_torch = (return_tensors or self.return_tensors) == "pt"
-        return {key: torch.from_numpy(value) if as_torch else value for key, value in batch.items()}
+        return batch
 
     def _generator(self) -> np.random.Generator:
         if self._seed is None:
@@ -111,3 +133,21 @@ class NBMaskingCollator:
         worker = torch.utils.data.get_worker_info()
         self._batches += 1
         return np.random.default_rng([self._seed % 2**32, worker.seed if worker else 0, self._batches])
+
+
+def _mask_rates(mlm_probability: float, mask_replace_prob: float, random_replace_prob: float) -> MaskRates:
+    """Check Transformers' arguments under their own names, and turn them into fairseq's."""
+    leave_unmasked_prob = round(1 - mask_replace_prob - random_replace_prob, 9)
+    if not 0 < mlm_probability <= 1:
+        raise NbmlmError(f"mlm_probability must be above 0 and at most 1, not {mlm_probability}.")
+    if not min(mask_replace_prob, random_replace_prob, leave_unmasked_prob) >= 0:
+        raise NbmlmError("mask_replace_prob and random_replace_prob must be 0 or more, and sum to at most 1.")
+    return MaskRates(mlm_probability, random_replace_prob, leave_unmasked_prob)
+
+
+def _naive_bayes_scores(subwords: Pretrained, texts: Any, labels: Any, min_df: int | None) -> np.ndarray:
+    texts = as_texts(texts, "texts")
+    classes = as_class_indices(labels, len(texts), "labels")
+    starts = range(0, len(texts), _TEXTS_AT_ONCE)
+    items = Ragged.concatenate([subwords.encode(texts[start : start + _TEXTS_AT_ONCE]) for start in starts])
+    return token_importance(items, classes, subwords.vocabulary, NaiveBayes(min_df=min_df), "min_df").scores

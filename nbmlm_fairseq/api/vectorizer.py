@@ -2,39 +2,47 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlm_fairseq.api.inputs import as_class_indices, as_texts
+from nbmlm_fairseq.api.inputs import RandomState, as_class_indices, as_seed, as_texts
+from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.errors import check_whole_number
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.words import WordIndexer
 from nbmlm_fairseq.vectors.model import VectorModel
+from nbmlm_fairseq.vectors.preparation import LabelledWords, prepare_from_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
-from nbmlm_fairseq.vectors.tables import announce_memory
-from nbmlm_fairseq.vectors.training import Trainer
-from nbmlm_fairseq.weights.scores import SUBSAMPLING, importance
 
 
-class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Turns texts into document vectors, trained against their n-grams.
+class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SavedFormEstimator):
+    """Turns texts into document vectors, which are trained to be similar to the vectors of their own n-grams.
+
+    To store a fitted vectorizer, pickle it.
 
     Args:
         dimensions: The length of a vector.
         ngrams: The longest n-gram, in words.
-        min_count: Rarer n-grams are left out. None follows the size of the corpus.
-        epochs: None follows the size of the corpus.
+        min_count: N-grams that occur fewer times are left out. None chooses it by the size of the corpus.
+        epochs: The passes over the texts. None chooses them by the size of the corpus.
         similarity: "cosine" or "dot".
-        alpha: What multiplies the cosine.
-        negatives: Negatives for each positive.
-        subsampling: "nb" or "none". "nb" acts only if ``fit`` is given labels.
-        n_a, n_b: An occurrence is kept with probability ``min(exp(importance / n_a) / n_b, 1)``.
-        threads: 0 uses every core, except on a small corpus. Training repeats exactly on one thread alone.
-        random_state: The seed.
+        alpha: The factor by which the cosine is multiplied in the loss.
+        negatives: The random n-grams that are drawn for each n-gram of a text.
+        subsampling: "nb" trains mostly on the n-grams that matter for the labels, if ``fit`` is given any. "none"
+            trains on all.
+        n_a, n_b: Sub-sampling keeps an n-gram with the probability ``min(exp(importance / n_a) / n_b, 1)``.
+        threads: The threads to train with. 0 uses every core, except on a small corpus. With 1, a fit repeats exactly.
+        random_state: The seed. None, or a ``numpy.random.RandomState``, draws a new one for each fit.
+
+    Example:
+        >>> vectors = DocumentVectorizer().fit(texts, labels).transform(["A fine film."])
     """
+
+    _fitted_attributes = ("_model", "_n_features_out")
 
     def __init__(
         self,
@@ -50,43 +58,77 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         n_a: float = VectorSettings.n_a,
         n_b: float = VectorSettings.n_b,
         threads: int = 0,
-        random_state: int = VectorSettings.seed,
+        random_state: RandomState = VectorSettings.seed,
     ) -> None:
-        self.dimensions, self.ngrams, self.min_count, self.epochs = dimensions, ngrams, min_count, epochs
-        self.similarity, self.alpha, self.negatives = similarity, alpha, negatives
-        self.subsampling, self.n_a, self.n_b = subsampling, n_a, n_b
-        self.threads, self.random_state = threads, random_state
+        self.dimensions = dimensions
+        self.ngrams = ngrams
+        self.min_count = min_count
+        self.epochs = epochs
+        self.similarity = similarity
+        self.alpha = alpha
+        self.negatives = negatives
+        self.subsampling = subsampling
+        self.n_a = n_a
+        self.n_b = n_b
+        self.threads = threads
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, unlabeled: Any = ()) -> DocumentVectorizer:
-        """Trains on the texts ``X`` and ``unlabeled``. The labels ``y`` of ``X`` serve sub-sampling alone."""
-        settings = self._settings()
-        texts, more = as_texts(X, "X"), as_texts(() if unlabeled is None else unlabeled, "unlabeled")
-        labels = as_class_indices(y, len(texts)) if y is not None and settings.subsampling == "nb" else None
+        """Train the n-grams' vectors, and return the vectorizer.
+
+        Args:
+            X: The texts, as a list, an array or a pandas column.
+            y: A label for each text of ``X``. Only sub-sampling uses them.
+            unlabeled: More texts to train on.
+        """
+        settings = self._checked_settings()
+        texts = as_texts(X, "X")
+        more_texts = [] if unlabeled is None else as_texts(unlabeled, "unlabeled")
+        labels = None
+        if y is not None and settings.subsampling == "nb":
+            labels = as_class_indices(y, len(texts))
+
         indexer = WordIndexer()
-        words = indexer.encode(texts + more)
+        words = indexer.encode(texts + more_texts)
         vocabulary = NgramVocabulary.build(words, indexer.words, self.ngrams, self.min_count)
-        items = vocabulary.transform(words)
-        scores = None
-        if labels is not None:
-            scores = importance(items.take(np.arange(len(texts))), labels, len(vocabulary), SUBSAMPLING).scores
-        keep = settings.keep_probabilities(scores, len(vocabulary))
-        announce_memory(items, len(vocabulary), settings.dimensions)
-        trainer = Trainer(items, keep, settings, self.epochs, self.threads)
-        self._model = VectorModel.train(vocabulary, trainer, self.threads)
-        self._n_features_out = settings.dimensions
+        labelled = None if labels is None else LabelledWords(words.take(np.arange(len(texts))), labels)
+        trainer = prepare_from_words(words, vocabulary, settings, labelled, epochs=self.epochs, threads=self.threads)
+        self._adopt(VectorModel.train(vocabulary, trainer, self.threads))
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """One float32 row a text, inferred from that text alone. A text with no known n-gram gets zeros."""
+        """Return a float32 row for each of the texts ``X``.
+
+        A vector is inferred from its own text alone. A text with no known n-gram gets zeros.
+        """
         check_is_fitted(self)
         return self._model.embed(as_texts(X, "X"))
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+    def _checked_settings(self) -> VectorSettings:
+        check_whole_number("ngrams", self.ngrams, 1)
+        check_whole_number("threads", self.threads, 0)
+        if self.min_count is not None:
+            check_whole_number("min_count", self.min_count, 1)
+        if self.epochs is not None:
+            check_whole_number("epochs", self.epochs, 1)
+        return VectorSettings(
+            dimensions=self.dimensions,
+            similarity=self.similarity,
+            alpha=self.alpha,
+            negatives=self.negatives,
+            subsampling=self.subsampling,
+            n_a=self.n_a,
+            n_b=self.n_b,
+            seed=as_seed(self.random_state),
+        )
 
-    def _settings(self) -> VectorSettings:
-        for name, least in (("ngrams", 1), ("min_count", 1), ("epochs", 1), ("threads", 0), ("random_state", 0)):
-            if getattr(self, name) is not None or name not in ("min_count", "epochs"):
-                check_whole_number(name, getattr(self, name), least)
-        shared = {name: getattr(self, name) for name in VectorSettings.__dataclass_fields__ if name != "seed"}
-        return VectorSettings(**shared, seed=self.random_state)
+    def _adopt(self, model: VectorModel) -> None:
+        self._model = model
+        self._n_features_out = model.settings.dimensions  # for get_feature_names_out
+
+    def _write_saved_form(self, folder: Path) -> None:
+        folder.mkdir()
+        self._model.save(folder)
+
+    def _read_saved_form(self, folder: Path) -> None:
+        self._adopt(VectorModel.load(folder, self.threads))

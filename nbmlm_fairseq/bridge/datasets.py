@@ -10,11 +10,11 @@ import torch
 from fairseq.data import FairseqDataset
 from fairseq.data.token_block_utils_fast import _get_slice_indices_fast
 
+from nbmlm_fairseq.masking.logits import PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, sample_generator
-from nbmlm_fairseq.masking.schemes import Scheme
-from nbmlm_fairseq.masking.windows import Windows, document_spans, first_window, padded
 from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
 from nbmlm_fairseq.tokens.vocabulary import Specials
+from nbmlm_fairseq.tokens.windows import Windows, document_spans, first_window, padded
 
 
 def spans_of(items: Ragged, break_mode: str, window: int) -> np.ndarray:
@@ -77,10 +77,10 @@ class MaskedDataset(ByLength):
     """A sample's window and mask depend on (seed, epoch, index) alone. With ``fixed``, not on the epoch."""
 
     def __init__(
-        self, parts: Sequence[Windows], scheme: Scheme, masker: Masker, pad: int, seed: int, fixed: bool = False
+        self, parts: Sequence[Windows], logits: PositionLogits, masker: Masker, pad: int, seed: int, fixed: bool = False
     ) -> None:
         super().__init__(np.concatenate([part.sizes for part in parts]), pad, seed)
-        self.parts, self.scheme, self.masker, self.fixed = parts, scheme, masker, fixed
+        self.parts, self.logits, self.masker, self.fixed = parts, logits, masker, fixed
         self._firsts = offsets_of(np.array([len(part) for part in parts]))
 
     def set_epoch(self, epoch: int) -> None:
@@ -90,7 +90,7 @@ class MaskedDataset(ByLength):
         generator = sample_generator(self.seed, self.epoch, index)
         part = int(self._firsts.searchsorted(index, "right")) - 1
         ids = self.parts[part].sample(index - self._firsts[part], generator)
-        return Masked(index, ids, *self.masker(ids, self.scheme(ids), generator))
+        return Masked(index, ids, *self.masker(ids, self.logits(ids), generator))
 
     def collater(self, samples: list[Masked]) -> dict[str, Any]:
         if not samples:  # a rank with no batch left

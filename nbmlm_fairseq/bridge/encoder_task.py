@@ -16,11 +16,11 @@ from torch.nn import Embedding
 
 from nbmlm_fairseq.bridge import repairs, run, signals
 from nbmlm_fairseq.bridge.adam import use_fused_adam
-from nbmlm_fairseq.bridge.checkpoints import Notes, files_of
 from nbmlm_fairseq.bridge.datasets import ByLength, in_slices
 from nbmlm_fairseq.bridge.dictionary import VocabularyDictionary
 from nbmlm_fairseq.bridge.roberta import speed_up
 from nbmlm_fairseq.bridge.starting import check_start
+from nbmlm_fairseq.checkpoints.checkpoint import Notes, files_of
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.encoders.memory import reuse_memory

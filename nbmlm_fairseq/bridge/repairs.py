@@ -18,8 +18,8 @@ from fairseq.file_io import PathManager
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from omegaconf import OmegaConf
 
-from nbmlm_fairseq.bridge.checkpoints import allow_fairseq_classes
 from nbmlm_fairseq.bridge.run import plain_errors
+from nbmlm_fairseq.checkpoints.checkpoint import allow_fairseq_classes
 from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
 from nbmlm_fairseq.files import make_writable_folder
 

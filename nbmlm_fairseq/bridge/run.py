@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import Any
 from fairseq.models.roberta.model import base_architecture
 from omegaconf import OmegaConf
 
-from nbmlm_fairseq.bridge.checkpoints import Checkpoint
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.encoders import roberta
 from nbmlm_fairseq.errors import NbmlmError
 

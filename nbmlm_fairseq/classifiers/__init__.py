@@ -1,1 +1,1 @@
-"""Classifiers over fixed features."""
+"""Classifiers: their parts, the tuning that combines those, and the saved model."""

@@ -1,12 +1,15 @@
-"""The bag of n-grams (BON): which 1- to 3-grams a text holds, in three blocks.
+"""The part ``bon``, the bag of n-grams: which 1- to 3-grams a text holds. It offers three blocks.
 
-``nb`` is the paper's: each n-gram times its signed log ratio, under logistic regression. ``idf`` weights by rarity and
-needs no labels for that, so it holds up where a class has few examples. ``bayes`` is Naive Bayes itself.
-Beyond two classes, each is scored against the rest.
+- ``nb`` is the paper's: logistic regression over each n-gram times its signed Naive Bayes log ratio.
+- ``idf`` weights an n-gram by its rarity. That needs no labels, so it holds up where a class has few examples.
+- ``bayes`` is Naive Bayes itself.
+
+Beyond two classes, each class is scored against the rest.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,20 +19,34 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.classifiers.blocks import Block, Choice, Features, Trials
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
+from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.linear import one_against_rest, scored_classes, widened
+from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
 
+log = logging.getLogger(__name__)
+
 ORDER = 3
 SMOOTHING = 0.5
-GRIDS = {"nb": (2, 10, 50, 250), "idf": (2, 10, 50, 250), "bayes": (0,)}  # C, for rows of a mean length of 1
+GRIDS = {"nb": (2, 10, 50, 250), "idf": (2, 10, 50, 250), "bayes": (0,)}  # each block's values of C; bayes has no C
 _MOST_WEIGHTS = 50_000_000  # n-grams times classes
+_LARGE_CORPUS = 1_000_000  # words; from here up, an n-gram that occurs only once is left out
+
+
+def build(context: FitContext) -> BagPart:
+    log.info("Counting n-grams")
+    return BagPart(context.examples, context.weights, context.settings.seed)
+
+
+def load(folder: Path, saved: dict[str, Any]) -> Bag:
+    with np.load(folder / "weights.npz") as arrays:
+        return Bag(NgramVocabulary.load(folder / FILE_NAME), **arrays)
 
 
 def presence(items: Ragged, size: int) -> sparse.csr_matrix:
-    """Documents x n-grams, with ones."""
+    """Return a matrix of documents x n-grams, with a one wherever the document holds the n-gram."""
     # A transpose sorts in linear time, which lets the repeats be summed cheaply.
     by_ngram = sparse.csr_matrix((np.ones(len(items.ids), bool), items.ids, items.offsets), (len(items), size)).tocsc()
     by_ngram.sum_duplicates()
@@ -38,111 +55,124 @@ def presence(items: Ragged, size: int) -> sparse.csr_matrix:
 
 @dataclass(frozen=True, eq=False)
 class Bag:
-    """``logits = x @ plain + (x @ normed) / |x * idf| + bias``. Two classes take one column, for the second."""
+    """The fitted part: ``logits = x @ plain + (x @ normed) / |x * idf| + bias``, where x is the matrix of presence.
+
+    The weights have a column for each scored class.
+    """
 
     vocabulary: NgramVocabulary
-    plain: np.ndarray
-    normed: np.ndarray
+    plain: np.ndarray  # the sum of the blocks nb and bayes, and of the joint fit
+    normed: np.ndarray  # the block idf, whose rows have unit length
     idf: np.ndarray
     bias: np.ndarray
 
-    def __call__(self, documents: Texts) -> Block:
+    def __call__(self, documents: Texts) -> DocumentRows:
         items = self.vocabulary.encode(documents.texts)
-        return Block("bon", documents.ids, self.logits(presence(items, len(self.vocabulary))), items.sizes == 0)
+        logits = self.logits(presence(items, len(self.vocabulary)))
+        return DocumentRows("bon", documents.ids, logits, blank=items.sizes == 0)
 
     def logits(self, x: sparse.csr_matrix) -> np.ndarray:
         x = x.astype(np.float32)
-        return widened(x @ self.plain + (x @ self.normed) / _lengths(x, self.idf)[:, None] + self.bias)
+        return widened(x @ self.plain + (x @ self.normed) / _row_lengths(x, self.idf)[:, None] + self.bias)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.vocabulary.save(folder / FILE_NAME)
         np.savez(folder / "weights.npz", plain=self.plain, normed=self.normed, idf=self.idf, bias=self.bias)
         return {}
 
-    @classmethod
-    def load(cls, folder: Path, entry: dict[str, Any]) -> Bag:
-        with np.load(folder / "weights.npz") as arrays:
-            return cls(NgramVocabulary.load(folder / FILE_NAME), **arrays)
-
-
-def _lengths(x: sparse.csr_matrix, weights: np.ndarray) -> np.ndarray:
-    return np.maximum(np.sqrt(x @ weights**2), 1e-12)
-
 
 class BagPart:
     joint_c = 10.0
 
     def __init__(self, examples: Examples, weights: np.ndarray, seed: int) -> None:
-        self._labels, self._weights, self._seed = examples.labels, weights, seed
-        self._columns = scored_classes(len(examples.classes))
-        self._ids = examples.labelled.ids
-        least = 1 if len(examples.words.ids) < 1_000_000 else 2
-        while True:
-            self._vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, least)
-            if len(self._vocabulary) * len(self._columns) <= _MOST_WEIGHTS:
-                break
-            least *= 2
+        self._examples = examples
+        self._weights = weights
+        self._seed = seed
+        self._scored_classes = scored_classes(len(examples.classes))
+        self._vocabulary = _vocabulary_that_fits(examples, len(self._scored_classes))
         self._x = presence(self._vocabulary.transform(examples.words), len(self._vocabulary))
-        self.blocks: Mapping[str, Trials] = {name: partial(self._trials, name) for name in GRIDS}
-
-    def _trials(self, name: str, fold: Fold) -> Iterator[np.ndarray]:
-        counts, weights, held = self._counts(fold.fit), self._weights[fold.fit], self._x[fold.held]
-        for c in GRIDS[name]:
-            yield self._fit(counts, weights, {name: (c, 1.0)}).logits(held)
+        self.blocks: Mapping[str, Block] = {name: partial(self._held_out_logits, name) for name in GRIDS}
 
     def features(self, fold: Fold) -> Features:
-        counts = self._counts(fold.fit)
-        return Features(Block("bon", self._ids, self._x), counts.unit_ratios)
+        return Features(DocumentRows("bon", self._examples.labelled.ids, self._x), self._counts(fold).unit_ratios)
 
-    def finish(self, choices: Mapping[str, Choice], joint: np.ndarray | None = None) -> Bag:
-        used = {name: (GRIDS[name][choice.step], choice.scale) for name, choice in choices.items() if choice.scale}
-        bag = self._fit(self._counts(np.arange(len(self._labels))), self._weights, used)
-        return bag if joint is None else replace(bag, plain=(bag.plain + joint).astype(np.float32))
+    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Bag:
+        used = {name: choice for name, choice in choices.items() if choice.scale}
+        bag = self._fit(self._counts(self._examples.everything), self._weights, used)
+        if joint_weights is None:
+            return bag
+        return replace(bag, plain=(bag.plain + joint_weights).astype(np.float32))
 
-    def _counts(self, rows: np.ndarray) -> Counts:
-        return Counts(self._x[rows], self._labels[rows], self._vocabulary.min_count)
+    def _held_out_logits(self, block: str, fold: Fold) -> Iterator[np.ndarray]:
+        counts = self._counts(fold)
+        held = self._x[fold.held]
+        for step in range(len(GRIDS[block])):
+            yield self._fit(counts, self._weights[fold.fit], {block: Choice(step, 1.0)}).logits(held)
 
-    def _fit(self, counts: Counts, weights: np.ndarray, blocks: Mapping[str, tuple[float, float]]) -> Bag:
-        """The sum of some blocks, each with its C and scale. It sees the counted documents alone."""
-        x, size = counts.x, len(weights)
+    def _counts(self, fold: Fold) -> NgramCounts:
+        return NgramCounts(self._x[fold.fit], self._examples.labels[fold.fit], self._vocabulary.min_count)
+
+    def _fit(self, counts: NgramCounts, weights: np.ndarray, choices: Mapping[str, Choice]) -> Bag:
+        """Fit the chosen blocks on the counted documents alone, and return their scaled sum."""
+        rarity = 1 + np.log((1 + len(weights)) / (1 + counts.documents))
         # Each further word of an n-gram halves its weight, or a few rare trigrams would be most of a row's length.
-        rarity = 1 + np.log((1 + size) / (1 + counts.documents))
         idf = counts.known * rarity * 2.0 ** (1 - self._vocabulary.orders())
-        plain, normed = np.zeros((2, len(idf), len(self._columns)), np.float32)
-        bias = np.zeros(len(self._columns))
-        for name, (c, scale) in blocks.items():
-            if name == "idf":
-                unit_rows = sparse.csr_matrix(
-                    (np.repeat(1 / _lengths(x, idf), np.diff(x.indptr)), x.indices, x.indptr), x.shape
-                )
-            for column, label in enumerate(self._columns):
-                if name == "bayes":  # its logits grow with a text's length, so they are brought to a common size
-                    plain[:, column] += scale * counts.ratios(label) / np.sqrt(max(x.nnz / size, 1))
+        plain = np.zeros((len(idf), len(self._scored_classes)), np.float32)
+        normed = np.zeros(plain.shape, np.float32)
+        bias = np.zeros(len(self._scored_classes))
+        for block, choice in choices.items():
+            x = _with_unit_rows(counts.x, idf) if block == "idf" else counts.x
+            summed = normed if block == "idf" else plain
+            for column, label in enumerate(self._scored_classes):
+                if block == "bayes":  # its logits grow with a text's length, so they are brought to a common size
+                    summed[:, column] += choice.scale * counts.ratios(label) / np.sqrt(max(x.nnz / len(weights), 1))
                     continue
-                features, scaling, target = (
-                    (x, counts.unit_ratios(label), plain) if name == "nb" else (unit_rows, idf, normed)
-                )
-                found, intercept = one_against_rest(features, scaling, counts.labels == label, weights, c, self._seed)
-                target[:, column] += scale * found
-                bias[column] += scale * intercept
+                scaling = idf if block == "idf" else counts.unit_ratios(label)
+                c = GRIDS[block][choice.step]
+                coefficients, intercept = one_against_rest(x, scaling, counts.labels == label, weights, c, self._seed)
+                summed[:, column] += choice.scale * coefficients
+                bias[column] += choice.scale * intercept
         return Bag(self._vocabulary, plain, normed, idf.astype(np.float32), bias)
 
 
-class Counts:
-    """How many of some documents hold each n-gram."""
+class NgramCounts:
+    """How many of some labelled documents hold each n-gram."""
 
-    def __init__(self, x: sparse.csr_matrix, labels: np.ndarray, least: int) -> None:
-        self.x, self.labels = x, labels
+    def __init__(self, x: sparse.csr_matrix, labels: np.ndarray, min_count: int) -> None:
+        self.x = x
+        self.labels = labels
         self.documents = np.ones(len(labels)) @ x
-        self.known = self.documents >= least
+        self.known = self.documents >= min_count
 
     def ratios(self, label: int) -> np.ndarray:
-        """``log P(u | class) - log P(u | the rest)``."""
-        inside = (self.labels == label) @ self.x
-        p, q = inside + SMOOTHING, self.documents - inside + SMOOTHING
+        """Return ``log P(u | class) - log P(u | the rest)`` for each known n-gram u, and zero for the others."""
+        in_class = (self.labels == label) @ self.x
+        p = in_class + SMOOTHING
+        q = self.documents - in_class + SMOOTHING
         return self.known * np.log(p / q * (q @ self.known + 1e-9) / (p @ self.known + 1e-9))
 
     def unit_ratios(self, label: int) -> np.ndarray:
-        """Scaled so that the weighted rows have a mean length of 1."""
+        """Return the ratios, scaled so that the rows that they weight have a mean length of 1."""
         ratios = self.ratios(label)
         return ratios / (np.sqrt(self.documents @ ratios**2 / len(self.labels)) or 1.0)
+
+
+def _vocabulary_that_fits(examples: Examples, columns: int) -> NgramVocabulary:
+    """Double the least count of an n-gram until the weights are few enough."""
+    min_count = 1 if len(examples.words.ids) < _LARGE_CORPUS else 2
+    while True:
+        vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, min_count)
+        if len(vocabulary) * columns <= _MOST_WEIGHTS:
+            return vocabulary
+        min_count *= 2
+
+
+def _row_lengths(x: sparse.csr_matrix, idf: np.ndarray) -> np.ndarray:
+    """Return the length of each row of ``x * idf``, where ``x`` holds ones."""
+    return np.maximum(np.sqrt(x @ idf**2), 1e-12)
+
+
+def _with_unit_rows(x: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
+    """Divide each row of ``x`` so that, multiplied by ``idf``, it has a length of 1."""
+    values = np.repeat(1 / _row_lengths(x, idf), np.diff(x.indptr))
+    return sparse.csr_matrix((values, x.indices, x.indptr), x.shape)

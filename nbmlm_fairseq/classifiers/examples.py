@@ -1,23 +1,29 @@
-"""What a classifier learns from, and how it is split for tuning."""
+"""What a classifier learns from, and how that is split for tuning."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import digest
+from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.documents import Document, digest
+from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds
 from nbmlm_fairseq.corpus.labels import balancing_weights
-from nbmlm_fairseq.corpus.splits import draw_dev, draw_folds
+from nbmlm_fairseq.corpus.splits import Catalog, Split, SplitInput, load_splits
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.words import WordIndexer
 
+log = logging.getLogger(__name__)
+
 FOLDS = 5
 CROSS_VALIDATE_BELOW = 10_000  # labelled documents; a fifth of fewer is too noisy to tune on
+USUAL_ADAPT_ON = ("train", "unlabeled")
 
 
 class Texts(NamedTuple):
@@ -25,61 +31,108 @@ class Texts(NamedTuple):
     texts: Sequence[str]
 
 
+class TestSplit(NamedTuple):
+    """The test split. It is kept apart from ``Examples``, so that no part can reach its labels."""
+
+    texts: list[str]
+    labels: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Rows of the labelled documents. Parts keep what they made for a fold under the fold itself."""
+    """Row numbers of the labelled documents. A fold can be a dictionary key, for a part to keep what it made for it."""
 
-    fit: np.ndarray
-    held: np.ndarray
+    fit: np.ndarray  # to learn from
+    held: np.ndarray  # held out, to be scored
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
     labelled: Texts  # the train split, then the user's dev split if there is one
-    labels: np.ndarray
+    labels: np.ndarray  # an index into ``classes`` for each labelled document
     classes: list[str]
     given_dev: int = 0  # how many of the last rows are the user's dev split
     unlabeled: Sequence[str] = ()
     test: Sequence[str] = ()  # the texts alone, and only if they are to be adapted on
-    adapt_on: Sequence[str] = ("train", "unlabeled")
+    adapt_on: Sequence[str] = USUAL_ADAPT_ON
 
     @property
-    def extra(self) -> list[str]:
+    def texts_without_labels(self) -> list[str]:
         return [*self.unlabeled, *self.test]
 
-    def folds(self, seed: int, needs_dev: bool) -> list[Fold]:
-        """One fold is a dev split. Several are cross-validation."""
+    def folds(self, seed: int, needs_dev_split: bool) -> list[Fold]:
+        """Return one fold, which is a dev split, or several for cross-validation."""
         rows = np.arange(len(self.labels))
         if self.given_dev:
             return [Fold(rows[: -self.given_dev], rows[-self.given_dev :])]
-        # Copies of a text are kept together, unless that leaves nothing to hold out.
-        for digests in (np.array(list(map(digest, self.labelled.texts)), np.uint64), rows):
-            fold = draw_folds(self.labels, digests, FOLDS, seed)
-            held = [fold == number for number in range(FOLDS)]
-            if needs_dev or len(rows) >= CROSS_VALIDATE_BELOW:
-                dev = draw_dev(self.labels, digests, seed)
-                held = [dev if dev.any() else held[0]]
-            if folds := [Fold(rows[~marks], rows[marks]) for marks in held if marks.any()]:
-                return folds
-        raise NbmlmError("No class has two documents, so nothing can be held out. Add documents.")
+        one_fold = needs_dev_split or len(rows) >= CROSS_VALIDATE_BELOW
+        digests = np.array([digest(text) for text in self.labelled.texts], np.uint64)
+        # Copies of a text are kept together. If that leaves nothing to hold out, every row counts as its own text.
+        folds = self._draw(digests, seed, one_fold) or self._draw(rows, seed, one_fold)
+        if not folds:
+            raise NbmlmError("No class has two documents, so nothing can be held out. Add documents.")
+        return folds
+
+    def _draw(self, digests: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:
+        fold_of_row = draw_folds(self.labels, digests, FOLDS, seed)
+        held = [fold_of_row == number for number in range(FOLDS)]
+        if one_fold:
+            dev = draw_dev(self.labels, digests, seed)
+            held = [dev if dev.any() else held[0]]  # a fifth of a tiny class rounds to nothing
+        return [Fold(np.flatnonzero(~marks), np.flatnonzero(marks)) for marks in held if marks.any()]
 
     def held_ids(self, fold: Fold) -> list[str]:
         return [self.labelled.ids[row] for row in fold.held]
 
     def balanced_weights(self) -> np.ndarray:
-        """By row."""
+        """Return a weight for each labelled document, such that every class weighs the same in all."""
         return balancing_weights(self.labels)[self.labels]
 
     @cached_property
     def everything(self) -> Fold:
-        """For the last fit."""
+        """The fold of the last fit, which learns from all labels and holds nothing out."""
         return Fold(np.arange(len(self.labels)), np.empty(0, np.int64))
 
     @cached_property
     def indexer(self) -> WordIndexer:
+        """The numbering of words that ``words`` uses. Parts share it, so that the texts are split only once."""
         return WordIndexer()
 
     @cached_property
     def words(self) -> Ragged:
-        """Of the labelled texts."""
+        """The word ids of the labelled texts, one row a document."""
         return self.indexer.encode(self.labelled.texts)
+
+
+def load_examples(
+    inputs: Iterable[SplitInput], cleaning: Cleaning, adapt_on: Sequence[str] = USUAL_ADAPT_ON
+) -> tuple[Examples, TestSplit]:
+    """Load the splits into memory, and warn of dev and test texts that will be seen in training."""
+    texts: dict[Split, list[str]] = {split: [] for split in Split}
+    ids: list[str] = []
+
+    def keep(split: Split, batch: list[Document]) -> None:
+        texts[split].extend(document.text for document in batch)
+        if split in (Split.TRAIN, Split.VALID):
+            ids.extend(f"{split}:{document.id}" for document in batch)
+
+    catalog = load_splits(inputs, cleaning, keep)
+    for split in (Split.VALID, Split.TEST):
+        _warn_of_overlap(catalog, split, Split.TRAIN)
+        if str(split) not in adapt_on:
+            _warn_of_overlap(catalog, split, Split.UNLABELED)
+    examples = Examples(
+        labelled=Texts(ids, texts[Split.TRAIN] + texts[Split.VALID]),
+        labels=np.concatenate([catalog.labels_of(Split.TRAIN), catalog.labels_of(Split.VALID)]),
+        classes=catalog.classes,
+        given_dev=len(texts[Split.VALID]),
+        unlabeled=texts[Split.UNLABELED],
+        test=texts[Split.TEST] if "test" in adapt_on else [],
+        adapt_on=adapt_on,
+    )
+    return examples, TestSplit(texts[Split.TEST], catalog.labels_of(Split.TEST))
+
+
+def _warn_of_overlap(catalog: Catalog, held: Split, seen: Split) -> None:
+    if repeated := catalog.overlap(held, seen):
+        log.warning("%s of the %s texts are in the %s split too, so they were seen", f"{repeated:,}", held, seen)

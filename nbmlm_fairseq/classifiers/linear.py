@@ -32,14 +32,15 @@ class LinearHead:
 
 
 def centre_and_length(features: np.ndarray) -> tuple[np.ndarray, float]:
-    """The mean row, and the root mean square of the rows' distances from it. That is 1 where all rows are alike."""
-    return features.mean(axis=0), float(features.var(axis=0).sum()) ** 0.5 or 1.0
+    """Return the mean row, and the root mean square of the rows' distances from it, or 1 if all rows are alike."""
+    length = float(features.var(axis=0).sum()) ** 0.5
+    return features.mean(axis=0), length or 1.0
 
 
 def heads(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None, grid: Sequence[float] = C_GRID
 ) -> Iterator[LinearHead]:
-    """A head for each C in turn, each fit starting from the last. Every class index must occur in ``labels``.
+    """Yield a head for each C in turn, each fit starting from the last. Every class index must occur in ``labels``.
 
     Features are centred and brought to a mean length of 1, so that the grid suits any of them.
     """
@@ -49,47 +50,51 @@ def heads(
     model = _regression(warm_start=True, max_iter=300, tol=1e-5)
     for c in grid:
         _fit_quietly(model.set_params(C=c), features, labels, weights)
-        matrix, bias = model.coef_.T / length, model.intercept_.copy()
-        if len(bias) == 1:
-            matrix, bias = np.hstack([0 * matrix, matrix]), np.append(0, bias)
+        matrix = model.coef_.T / length
+        bias = model.intercept_.copy()
+        if len(bias) == 1:  # of two classes, scikit-learn scores only the second
+            matrix = np.hstack([np.zeros_like(matrix), matrix])
+            bias = np.append(0, bias)
         yield LinearHead(matrix, bias - centre @ matrix, c)
 
 
 def until_worse(candidates: Iterable[Candidate], loss: Callable[[Candidate], float]) -> Candidate:
-    """The last candidate before the loss first rises."""
+    """Return the last candidate before the loss first stops falling. Later candidates are never made."""
     remaining = iter(candidates)
     best = next(remaining)
     least = loss(best)
     for candidate in remaining:
-        if (value := loss(candidate)) >= least:
+        value = loss(candidate)
+        if value >= least:
             break
         best, least = candidate, value
     return best
 
 
 def fit_head(features: np.ndarray, labels: np.ndarray, dev_features: np.ndarray, dev_labels: np.ndarray) -> LinearHead:
-    """Chooses C by dev's log loss, which is far less noisy than its accuracy."""
+    """Return the head whose C gives the least log loss on dev, which is far less noisy than the accuracy."""
     return until_worse(heads(features, labels), lambda head: head.loss(dev_features, dev_labels))
 
 
 def scored_classes(classes: int) -> list[int]:
-    """Those that get a column of weights. Of two, the second stands for both."""
+    """Return the classes that get a column of weights: all of them, but of two classes only the second."""
     return [1] if classes == 2 else list(range(classes))
 
 
 def widened(scores: np.ndarray) -> np.ndarray:
-    """From a column for each scored class to one for each class."""
-    return np.concatenate([-scores / 2, scores / 2], axis=-1) if scores.shape[-1] == 1 else scores
+    """Turn a column for each scored class into a column for each class."""
+    if scores.shape[-1] > 1:
+        return scores
+    return np.concatenate([-scores / 2, scores / 2], axis=-1)
 
 
 def one_against_rest(
     x: sparse.csr_matrix, scaling: np.ndarray, members: np.ndarray, weights: np.ndarray, c: float, seed: int
 ) -> tuple[np.ndarray, float]:
-    """Fits on ``x * scaling``. Returns the weights for ``x`` itself, and the bias."""
+    """Fit ``x * scaling`` to tell the ``members`` from the rest. Return the weights for ``x`` itself, and the bias."""
     model = _regression(C=c, solver="liblinear", dual=True, tol=0.3, random_state=seed % 2**32)
-    _fit_quietly(
-        model, sparse.csr_matrix((x.data * scaling[x.indices], x.indices, x.indptr), x.shape), members, weights
-    )
+    scaled = sparse.csr_matrix((x.data * scaling[x.indices], x.indices, x.indptr), x.shape)
+    _fit_quietly(model, scaled, members, weights)
     return model.coef_[0] * scaling, model.intercept_[0]
 
 

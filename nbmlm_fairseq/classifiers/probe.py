@@ -1,4 +1,4 @@
-"""How good a way of embedding is: the dev score of a linear head on its vectors."""
+"""Measures how good some document vectors are, by the dev score of a linear head on them."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ MOST = 50_000  # training documents; more would make a probe slow, and hardly be
 
 
 def probe(embed: Callable[[Ragged], np.ndarray], train: Labelled, dev: Labelled) -> tuple[float, int, int]:
-    """The summed log loss on dev, the number right, and the number of dev documents."""
-    (items, labels), (dev_items, dev_labels) = train, dev
+    """Return the summed log loss on dev, the number of right answers, and the number of dev documents."""
+    items, labels = train
+    dev_items, dev_labels = dev
     if len(labels) > MOST:
         drawn = np.random.default_rng(0).choice(len(labels), MOST, replace=False)
-        rows = np.union1d(drawn, np.unique(labels, return_index=True)[1])
+        _, first_of_each_class = np.unique(labels, return_index=True)
+        rows = np.union1d(drawn, first_of_each_class)
         items, labels = items.take(rows), labels[rows]
     dev_vectors = embed(dev_items)
     head = fit_head(embed(items), labels, dev_vectors, dev_labels)

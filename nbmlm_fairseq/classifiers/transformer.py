@@ -1,4 +1,4 @@
-"""A fine-tuned transformer as a part of a classifier. Its features are its head's hidden layer."""
+"""The part ``nb-mlm``: a transformer that fairseq adapts and fine-tunes. Its features are its head's hidden layer."""
 
 from __future__ import annotations
 
@@ -10,27 +10,66 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.blocks import Block, Choice, Features, Trials
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
+from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.linear import widened
+from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext, Stages
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.encoders.classifier import EncoderClassifier
 
+DEFAULT_ENCODER = "FacebookAI/roberta-base"  # the paper's, and the one that its settings were chosen for
+
+
+def build(context: FitContext) -> TransformerPart:
+    encoder = str(context.settings.encoder or DEFAULT_ENCODER)
+    folder = train_classifier(context.stages, context.folds[0], encoder, context.deadline)
+    return TransformerPart(context.examples, folder)
+
+
+def load(folder: Path, saved: dict[str, Any]) -> Transformer:
+    from nbmlm_fairseq.encoders.classifier import EncoderClassifier  # imports torch
+
+    weights = np.load(folder / "joint.npy") if saved.get("joint") else None
+    return Transformer(EncoderClassifier(folder), saved.get("scale", 1.0), weights)
+
+
+def train_classifier(
+    stages: Stages, fold: Fold, encoder: str, deadline: float | None = None, adapt: bool = True
+) -> Path:
+    """Preprocess, adapt, fine-tune and export. Return the classifier's Transformers folder."""
+    from nbmlm_fairseq.checkpoints.convert import as_transformers, to_transformers  # imports torch
+
+    encoder = as_transformers(encoder, stages.folder / "encoder")
+    data = stages.preprocess("data", fold, tokenizer=encoder)
+    adaptation, finetuning = stages.plan_transformer(encoder, data, deadline, adapt)
+    start: str | Path = encoder
+    if adapt:
+        start = stages.train("adapt", "tapt", data, start, adaptation) / "checkpoint_last.pt"
+    best = stages.train("finetune", "finetune", data, start, finetuning) / "checkpoint_best.pt"
+    exported = stages.folder / "classifier"
+    if not exported.exists():
+        to_transformers(best, exported)
+    return exported
+
 
 @dataclass(frozen=True, eq=False)
 class Transformer:
+    """The fitted part."""
+
     encoder: EncoderClassifier
     scale: float = 1.0  # of its own logits
-    weights: np.ndarray | None = None  # features x classes, from a joint fit
+    weights: np.ndarray | None = None  # features x classes, from the joint fit
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         return self.encoder(texts).features
 
-    def __call__(self, documents: Texts) -> Block:
+    def __call__(self, documents: Texts) -> DocumentRows:
         output = self.encoder(documents.texts)
-        logits = self.scale * output.logits + (0 if self.weights is None else output.features @ self.weights)
-        return Block("nb-mlm", documents.ids, logits, output.blank)
+        logits = self.scale * output.logits
+        if self.weights is not None:
+            logits = logits + output.features @ self.weights
+        return DocumentRows("nb-mlm", documents.ids, logits, output.blank)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.encoder.save(folder)
@@ -38,34 +77,29 @@ class Transformer:
             np.save(folder / "joint.npy", self.weights)
         return {"scale": self.scale, "joint": self.weights is not None}
 
-    @classmethod
-    def load(cls, folder: Path, entry: dict[str, Any]) -> Transformer:
-        from nbmlm_fairseq.encoders.classifier import EncoderClassifier  # imports torch
-
-        weights = np.load(folder / "joint.npy") if entry.get("joint") else None
-        return cls(EncoderClassifier(folder), entry.get("scale", 1.0), weights)
-
 
 class TransformerPart:
-    """It was fine-tuned on the one fold's train side, and is not fitted again: the dev side picked its epoch."""
+    """Wraps a classifier that was fine-tuned on the one fold. It is not fitted again, as dev picked its epoch."""
 
-    joint_c = 0.1  # its features of the train side are the most flattering of all
+    joint_c = 0.1  # low, because its features of its own training texts are the most flattering of all
 
     def __init__(self, examples: Examples, folder: Path) -> None:
-        self._labelled, self._scorer = examples.labelled, Transformer.load(folder, {})
-        if self._scorer.encoder.classes != examples.classes:
+        self._labelled = examples.labelled
+        self._fitted = load(folder, {})
+        if self._fitted.encoder.classes != examples.classes:
             raise RuntimeError(f"{folder} has other classes than the documents that it was trained on")
-        self.blocks: Mapping[str, Trials] = {"nb-mlm": self._trials}
-
-    def _trials(self, fold: Fold) -> Iterator[np.ndarray]:
-        yield self._scorer.encoder([self._labelled.texts[row] for row in fold.held]).logits
-
-    @cached_property
-    def _hidden(self) -> Block:
-        return Block("nb-mlm", self._labelled.ids, self._scorer.embed(self._labelled.texts))
+        self.blocks: Mapping[str, Block] = {"nb-mlm": self._held_out_logits}
 
     def features(self, fold: Fold) -> Features:
-        return Features.dense(self._hidden, fold.fit)
+        return Features.dense(self._hidden_layer, fold.fit)
 
-    def finish(self, choices: Mapping[str, Choice], joint: np.ndarray | None = None) -> Transformer:
-        return replace(self._scorer, scale=choices["nb-mlm"].scale, weights=None if joint is None else widened(joint))
+    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Transformer:
+        weights = None if joint_weights is None else widened(joint_weights)
+        return replace(self._fitted, scale=choices["nb-mlm"].scale, weights=weights)
+
+    def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
+        yield self._fitted.encoder([self._labelled.texts[row] for row in fold.held]).logits
+
+    @cached_property
+    def _hidden_layer(self) -> DocumentRows:
+        return DocumentRows("nb-mlm", self._labelled.ids, self._fitted.embed(self._labelled.texts))

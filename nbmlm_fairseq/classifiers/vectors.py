@@ -1,37 +1,50 @@
-"""Document vectors as a part of a classifier."""
+"""The part ``dv``: logistic regression over document vectors."""
 
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.blocks import Block, Choice, Features, Trials
+from nbmlm_fairseq.classifiers.dense import final_head, held_out_logits
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
-from nbmlm_fairseq.classifiers.linear import C_GRID, heads, widened
+from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.vectors.model import SETTINGS_FILE, VectorModel
+from nbmlm_fairseq.vectors.preparation import LabelledWords, keep_probabilities, naive_bayes_scores, prepare_from_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
-from nbmlm_fairseq.vectors.tables import announce_memory
-from nbmlm_fairseq.vectors.training import SMALL_RUN, Trainer
-from nbmlm_fairseq.weights.scores import SUBSAMPLING, importance
+from nbmlm_fairseq.vectors.training import SMALL_RUN
 
 log = logging.getLogger(__name__)
 
 ORDER = 3
-_GRID = C_GRID[2:]  # no dev set tried wanted less
+_TRAINING_SHARE = 0.6  # of the time that a table has under a budget; the rest goes to inference and the heads
+
+
+def build(context: FitContext) -> VectorPart:
+    settings = VectorSettings(subsampling=context.settings.subsampling, seed=int(context.settings.seed))
+    return VectorPart(context, settings, context.stages.folder / "vectors")
+
+
+def load(folder: Path, saved: dict[str, Any]) -> Vectors:
+    with np.load(folder / "head.npz") as arrays:
+        return Vectors(VectorModel.load(folder), **arrays)
 
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
+    """The fitted part: a table of n-gram vectors, and a linear head over the document vectors that it infers."""
+
     model: VectorModel
     weights: np.ndarray  # dimensions x classes
     bias: np.ndarray
@@ -39,112 +52,122 @@ class Vectors:
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         return self.model.embed(texts)
 
-    def __call__(self, documents: Texts) -> Block:
+    def __call__(self, documents: Texts) -> DocumentRows:
         vectors = self.embed(documents.texts)
-        return Block("dv", documents.ids, vectors @ self.weights + self.bias, ~np.asarray(vectors.any(axis=1)))
+        blank = np.logical_not(vectors.any(axis=1))
+        return DocumentRows("dv", documents.ids, vectors @ self.weights + self.bias, blank)
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.model.save(folder)
         np.savez(folder / "head.npz", weights=self.weights, bias=self.bias)
         return {}
 
-    @classmethod
-    def load(cls, folder: Path, entry: dict[str, Any]) -> Vectors:
-        with np.load(folder / "head.npz") as arrays:
-            return cls(VectorModel.load(folder), **arrays)
-
 
 class VectorPart:
-    """Sub-sampling uses labels, so each fold trains a table of its own, without its held-out ones.
+    """Trains the main table, which the model keeps, and under cross-validation one more table for each fold.
 
-    ``stage`` is a folder that keeps the main table over an interruption. ``deadline`` is on ``time.monotonic``'s clock.
+    A fold needs its own because sub-sampling uses labels, and must not see the held-out ones. ``kept_in`` is a folder
+    that keeps the main table over an interruption.
     """
 
     joint_c = 1.0
 
-    def __init__(
-        self,
-        examples: Examples,
-        folds: Sequence[Fold],
-        weights: np.ndarray,
-        settings: VectorSettings,
-        threads: int,
-        stage: Path | None = None,
-        deadline: float | None = None,
-        epochs: int = 0,
-    ) -> None:
-        self._examples, self._weights, self._settings, self._threads = examples, weights, settings, threads
-        self._words = Ragged.concatenate([examples.words, examples.indexer.encode(examples.extra)])
-        self._folds, self._deadline, self._epochs = folds, deadline, epochs
-        self._tables_left = 1 if len(folds) == 1 else 2 * len(folds)  # in time, the main one counts as all folds
+    def __init__(self, context: FitContext, settings: VectorSettings, kept_in: Path | None = None) -> None:
+        examples = context.examples
+        self.blocks: Mapping[str, Block] = {"dv": self._held_out_logits}
+        self._context = context
+        self._settings = settings
+        self._cross_validating = len(context.folds) > 1
+        # The labelled texts come first, so a row number of a fold is a row number here too.
+        self._words = Ragged.concatenate([examples.words, examples.indexer.encode(examples.texts_without_labels)])
+        # A fold's table gets one share of a budget, and the main table as many as all folds together.
+        self._shares_left = 2 * len(context.folds) if self._cross_validating else 1
         self._features: dict[Fold, Features] = {}
-        if stage and stage.exists():
+        if kept_in and kept_in.exists():
             log.info("Using the vectors that were trained before the interruption")
-            self.main = VectorModel.load(stage, threads)
+            self.main = VectorModel.load(kept_in, context.settings.threads)
         else:
-            self.main = self._train(folds[0] if len(folds) == 1 else examples.everything, main=True)
-            if stage:
-                with new_folder(stage, False, SETTINGS_FILE) as folder:
+            self.main = self._train(examples.everything if self._cross_validating else context.folds[0], is_main=True)
+            if kept_in:
+                with new_folder(kept_in, False, SETTINGS_FILE) as folder:
                     self.main.save(folder)
         self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
-        self.blocks: Mapping[str, Trials] = {"dv": self._trials}
-
-    def _train(self, fold: Fold, main: bool) -> VectorModel:
-        examples, settings = self._examples, self._settings
-        adapted = [
-            rows
-            for rows, split in zip((fold.fit, fold.held), ("train", "valid"), strict=True)
-            if split in examples.adapt_on
-        ]
-        if not sum(map(len, adapted)) and not examples.extra:  # --adapt-on valid, and nothing is held out
-            adapted = [fold.fit]
-        texts = self._words.take(np.sort(np.concatenate([*adapted, np.arange(len(examples.labels), len(self._words))])))
-        vocabulary = NgramVocabulary.build(texts, examples.indexer.words, ORDER)
-        items = vocabulary.transform(texts)
-        keep = self._keep(vocabulary.transform(examples.words.take(fold.fit)), fold.fit, len(vocabulary))
-        trainer = Trainer(items, keep, settings, self._epochs, self._threads)
-        if main:
-            announce_memory(items, len(vocabulary), settings.dimensions)
-            if len(self._folds) > 1:
-                log.info("After this table, each fold trains one: together, one to five times as long")
-        else:  # on a large corpus, all folds together get the epochs of the main table
-            affordable = round(SMALL_RUN / trainer.positives)
-            trainer.epochs = int(np.clip(affordable, -(-trainer.epochs // len(self._folds)), trainer.epochs))
-        share = len(self._folds) if main else 1
-        seconds = None if self._deadline is None else (self._deadline - time.monotonic()) * share / self._tables_left
-        self._tables_left -= share
-        # What is left of the time goes to inference and the heads.
-        return VectorModel.train(vocabulary, trainer, self._threads, seconds and 0.6 * seconds, quiet=not main)
-
-    def _keep(self, items: Ragged, rows: np.ndarray, size: int) -> np.ndarray:
-        scores = None
-        if self._settings.subsampling == "nb":
-            scores = importance(items, self._examples.labels[rows], size, SUBSAMPLING).scores
-        return self._settings.keep_probabilities(scores, size)
-
-    @cached_property
-    def _final(self) -> VectorModel:
-        """The main table, with the sub-sampling weights of all labels."""
-        rows = self._examples.everything.fit
-        return self.main.with_keep(self._keep(self._items, rows, len(self.main.vocabulary)))
 
     def features(self, fold: Fold) -> Features:
         if fold not in self._features:
-            if len(self._folds) > 1 and len(fold.held):
-                model = self._train(fold, main=False)
-                vectors = model.embed_items(model.vocabulary.transform(self._examples.words))
-            else:
-                vectors = (self.main if len(fold.held) else self._final).embed_items(self._items)
-            self._features[fold] = Features.dense(Block("dv", self._examples.labelled.ids, vectors), fold.fit)
+            vectors = DocumentRows("dv", self._context.examples.labelled.ids, self._labelled_vectors(fold))
+            self._features[fold] = Features.dense(vectors, fold.fit)
         return self._features[fold]
 
-    def _trials(self, fold: Fold) -> Iterator[np.ndarray]:
-        vectors = self.features(fold).raw.values
-        for head in heads(vectors[fold.fit], self._examples.labels[fold.fit], self._weights[fold.fit], _GRID):
-            yield vectors[fold.held] @ head.weights + head.bias
+    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Vectors:
+        vectors = self.features(self._context.examples.everything).raw.values
+        weights, bias = final_head(self._context, vectors, choices["dv"], joint_weights)
+        return Vectors(self._final_model, weights, bias)
 
-    def finish(self, choices: Mapping[str, Choice], joint: np.ndarray | None = None) -> Vectors:
-        choice, vectors = choices["dv"], self.features(self._examples.everything).raw.values
-        head = next(heads(vectors, self._examples.labels, self._weights, [_GRID[choice.step]]))
-        weights = choice.scale * head.weights.astype(np.float64) + (0 if joint is None else widened(joint))
-        return Vectors(self._final, weights, choice.scale * head.bias)
+    def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
+        yield from held_out_logits(self._context, self.features(fold).raw.values, fold)
+
+    def _labelled_vectors(self, fold: Fold) -> np.ndarray:
+        """Infer the vectors of all labelled texts, with a table that has seen no label of ``fold.held``."""
+        if not len(fold.held):
+            return self._final_model.embed_items(self._items)
+        if not self._cross_validating:
+            return self.main.embed_items(self._items)
+        model = self._train(fold, is_main=False)
+        return model.embed_items(model.vocabulary.transform(self._context.examples.words))
+
+    @cached_property
+    def _final_model(self) -> VectorModel:
+        """The main table, with the sub-sampling weights of all labels."""
+        size = len(self.main.vocabulary)
+        scores = partial(naive_bayes_scores, self._items, self._context.examples.labels, size)
+        return self.main.with_keep(keep_probabilities(size, self._settings, scores))
+
+    def _train(self, fold: Fold, is_main: bool) -> VectorModel:
+        examples = self._context.examples
+        folds = len(self._context.folds)
+        threads = self._context.settings.threads
+        words = self._words.take(_rows_to_train_on(examples, fold))
+        vocabulary = NgramVocabulary.build(words, examples.indexer.words, ORDER)
+        trainer = prepare_from_words(
+            words,
+            vocabulary,
+            self._settings,
+            LabelledWords(examples.words.take(fold.fit), examples.labels[fold.fit]),
+            epochs=self._context.settings.epochs,
+            threads=threads,
+            quiet=not is_main,
+        )
+        if not is_main:
+            # On a small corpus a fold gets all the epochs. On a large one, the folds share them out.
+            cheap_epochs = round(SMALL_RUN / trainer.positives)
+            trainer.epochs = int(np.clip(cheap_epochs, math.ceil(trainer.epochs / folds), trainer.epochs))
+        elif self._cross_validating:
+            log.info(
+                "Training vectors %d times: for the final model, then for each of %d folds. The folds together take "
+                "from 1 to %d times as long as the final model",
+                folds + 1,
+                folds,
+                folds,
+            )
+        seconds = self._take_time(shares=folds if is_main else 1)
+        return VectorModel.train(vocabulary, trainer, threads, seconds, quiet=not is_main)
+
+    def _take_time(self, shares: int) -> float | None:
+        """Return the seconds for which the next table may train, or None where there is no budget."""
+        if self._context.deadline is None:
+            return None
+        seconds = (self._context.deadline - time.monotonic()) * shares / self._shares_left
+        self._shares_left -= shares
+        return _TRAINING_SHARE * seconds
+
+
+def _rows_to_train_on(examples: Examples, fold: Fold) -> np.ndarray:
+    """Return the rows that --adapt-on names, among the labelled texts followed by those without labels."""
+    rows = [len(examples.labels) + np.arange(len(examples.texts_without_labels))]
+    if "train" in examples.adapt_on:
+        rows.append(fold.fit)
+    if "valid" in examples.adapt_on:
+        rows.append(fold.held)
+    chosen = np.sort(np.concatenate(rows))
+    return chosen if len(chosen) else fold.fit  # with --adapt-on valid alone, the last fit holds nothing out

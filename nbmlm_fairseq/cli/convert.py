@@ -18,10 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from nbmlm_fairseq.bridge.convert import to_fairseq, to_transformers
+    from nbmlm_fairseq.workflows.convert import convert
 
-    if args.dest.suffix == ".pt":
-        to_fairseq(args.source, args.dest, args.overwrite)
-    else:
-        to_transformers(Path(args.source), args.dest, args.data, args.tokenizer, args.overwrite)
+    convert(args.source, args.dest, args.data, args.tokenizer, args.overwrite)
     print(f"Wrote {args.dest}")

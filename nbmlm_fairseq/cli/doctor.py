@@ -14,17 +14,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from nbmlm_fairseq.pipeline.configs import CONFIG_DIR, USER_DIR
     from nbmlm_fairseq.workflows.doctor import examine
-    from nbmlm_fairseq.workflows.launch import PACKAGE
 
     if args.user_dir or args.config_dir:
-        print(PACKAGE if args.user_dir else PACKAGE / "config")
+        print(USER_DIR if args.user_dir else CONFIG_DIR)
         return
     broken = []
     for finding in examine():
-        print(
-            f"{finding.name:<18}{finding.state}" + f"\n{'':<18}-> {finding.advice}" * bool(finding.advice), flush=True
-        )
-        broken += [finding.name] * finding.broken
+        print(f"{finding.name:<18}{finding.state}", flush=True)
+        if finding.advice:
+            print(f"{'':<18}-> {finding.advice}", flush=True)
+        if finding.broken:
+            broken.append(finding.name)
     if broken:
         raise NbmlmError(f"{', '.join(broken)} will not work. See above.")

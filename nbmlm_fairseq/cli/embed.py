@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from nbmlm_fairseq.workflows.predict import embed
+    from nbmlm_fairseq.workflows.embed import embed
 
     rows, dimensions = embed(args.model, args.source, options.read_options(args), args.out, args.overwrite)
     print(f"Wrote {args.out}: {rows:,} vectors of {dimensions} dimensions")

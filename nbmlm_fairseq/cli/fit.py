@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.cli import options
+from nbmlm_fairseq.cli.options import at_least
 from nbmlm_fairseq.cli.tables import percent, table
 
 if TYPE_CHECKING:
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="MODEL", help="the folder to write")
-    add("--method", default="dv+bon", help="bon, dv, nb-mlm, or several joined by + (default: %(default)s)")
+    add("--method", default="dv+bon", help=f"{', '.join(sorted(PARTS))}, or several joined by + (default: %(default)s)")
     add(
         "--encoder",
         metavar="NAME_OR_PATH",
@@ -26,45 +29,43 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--metric", choices=("accuracy", "macro-f1"), default="accuracy", help="what to tune for (default: %(default)s)"
     )
     add("--class-weights", choices=("auto", "none", "balanced"), default="auto", help="auto is balanced for macro-f1")
-    add("--minutes", type=float, metavar="N", help="a budget, to which the schedules are cut")
-    add(
-        "--epochs",
-        type=options.at_least(1),
-        default=0,
-        metavar="N",
-        help="for dv (default: 50, fewer on large corpora)",
-    )
-    add("--subsampling", choices=("nb", "none"), default="nb", help="for dv (default: %(default)s)")
-    add("--threads", type=options.at_least(1), default=0, metavar="N", help="for training; 1 repeats exactly")
+    add("--minutes", type=float, metavar="N", help="a budget of time, to which the training schedules are cut")
+    add("--epochs", type=at_least(1), default=0, metavar="N", help="for dv (default: 50, fewer on large corpora)")
+    add("--subsampling", choices=("nb", "none"), default="nb", help="of n-grams, for dv (default: %(default)s)")
+    add("--threads", type=at_least(1), default=0, metavar="N", help="to train with; with 1, a fit repeats exactly")
     add("--keep-stages", action="store_true", help="keep MODEL.stages, with the data directory and the checkpoints")
     options.add_overwrite(parser)
     options.add_data(parser)
 
 
 def run(args: Namespace) -> None:
-    sources = options.sources(args)
-    from nbmlm_fairseq.workflows.fit import FitSettings
-    from nbmlm_fairseq.workflows.fit_files import fit_files
+    sources = options.sources(args)  # a missing file is refused before the slow imports
+    from nbmlm_fairseq.classifiers.settings import FitSettings
+    from nbmlm_fairseq.workflows.fit import fit_files
 
-    settings = FitSettings(**{name: getattr(args, name) for name in FitSettings.__dataclass_fields__})
-    print(_report(fit_files(sources, settings, args.out, args.overwrite, args.keep_stages)))
+    settings = FitSettings(**{field.name: getattr(args, field.name) for field in fields(FitSettings)})
+    _print_scores(fit_files(sources, settings, args.out, args.overwrite, args.keep_stages))
     print(f"Wrote {args.out}")
 
 
-def _report(classifier: Classifier) -> str:
+def _print_scores(classifier: Classifier) -> None:
     about = classifier.about
-    final = {"dev": list(about["dev"].values())[-1]} | ({"test": about["test"]} if "test" in about else {})
-
-    def scores(rows: dict[str, dict[str, float]]) -> str:
-        figures = [(name, percent(row["accuracy"]), percent(row["macro_f1"])) for name, row in rows.items()]
-        return table([("", "accuracy", "macro-F1"), *figures])
-
-    lines = [f"Dev: {about['tuned_on']}, {final['dev']['n']:,} documents", scores(about["dev"])]
-    if "test" in final:
+    whole_model = {"dev": list(about["dev"].values())[-1]}  # the rows before it are the baseline and the parts
+    print(f"Dev: {about['tuned_on']}, {whole_model['dev']['n']:,} documents")
+    print(_score_table(about["dev"]))
+    if "test" in about:
+        whole_model["test"] = about["test"]
         seen = "trained on, without labels" if about["test_texts_seen"] else "never seen"
-        lines += [f"Test: {final['test']['n']:,} documents, whose texts were {seen}"]
-        lines += [scores({"+".join(classifier.parts): final["test"]})]
-    recalls = [
-        (name, *(percent(row["recall"][i]) for row in final.values())) for i, name in enumerate(classifier.classes)
-    ]
-    return "\n".join([*lines, "Recall by class", table([("", *final), *recalls])])
+        print(f"Test: {about['test']['n']:,} documents, whose texts were {seen}")
+        print(_score_table({"+".join(classifier.parts): about["test"]}))
+
+    recalls = [("", *whole_model)]
+    for index, name in enumerate(classifier.classes):
+        recalls.append((name, *(percent(scores["recall"][index]) for scores in whole_model.values())))
+    print("Recall by class")
+    print(table(recalls))
+
+
+def _score_table(by_name: dict[str, dict[str, Any]]) -> str:
+    rows = [(name, percent(scores["accuracy"]), percent(scores["macro_f1"])) for name, scores in by_name.items()]
+    return table([("", "accuracy", "macro-F1"), *rows])

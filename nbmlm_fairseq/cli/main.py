@@ -1,4 +1,4 @@
-"""The entry point: parses, runs a command, and turns faults into one message."""
+"""The entry point, which parses the arguments, runs a command, and turns a fault into one message."""
 
 from __future__ import annotations
 
@@ -17,10 +17,15 @@ from nbmlm_fairseq.errors import NbmlmError
 
 COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert, compare, doctor)
 
+# The exit statuses that a shell reports for SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_CLOSED_PIPE = 141
+
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -41,13 +46,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def guarded(command: str, run: Callable[[Any], object], args: Any) -> int:
-    """Runs a command, and returns its exit status."""
+    """Run a command with its progress on standard error, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # results hold users' labels, whatever the locale can spell
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log = logging.getLogger("nbmlm_fairseq")
-    log.handlers, log.propagate = [handler], False
+    log.handlers = [handler]
+    log.propagate = False
     log.setLevel(logging.INFO)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
@@ -55,17 +61,16 @@ def guarded(command: str, run: Callable[[Any], object], args: Any) -> int:
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit
-        return 141
+        return _CLOSED_PIPE
     except NbmlmError as error:
         return _fail(command, str(error))
     except OSError as error:
-        return _fail(
-            command, f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
-        )
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(command, f"{place}{error.strerror or error}.")
     except MemoryError:
         return _fail(command, "memory ran out, and nothing was replaced. Use fewer texts, or a larger machine.")
     except KeyboardInterrupt:
-        return _fail(command, "interrupted. Nothing was replaced.", 130)
+        return _fail(command, "interrupted. Nothing was replaced.", _INTERRUPTED)
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0

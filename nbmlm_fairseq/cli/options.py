@@ -12,12 +12,12 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ReadOptions
 
 if TYPE_CHECKING:
-    from nbmlm_fairseq.workflows.selection import Selection
-    from nbmlm_fairseq.workflows.staging import Sources
+    from nbmlm_fairseq.corpus.sources import Sources
+    from nbmlm_fairseq.datadir.selection import Selection
 
 
-class _Last(Action):
-    """Of a flag that is given twice the last counts, which lets a recipe's be overridden. But no source goes unsaid."""
+class _LastSource(Action):
+    """Keeps the last of a repeated flag, so that a recipe's source can be overridden, and warns of the others."""
 
     def __call__(self, parser: ArgumentParser, args: Namespace, value: Any, flag: str | None = None) -> None:
         if getattr(args, self.dest) not in (None, value):
@@ -26,6 +26,8 @@ class _Last(Action):
 
 
 def at_least(least: int) -> Callable[[str], int]:
+    """Return the argparse type of a whole number."""
+
     def whole_number(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
             raise ArgumentTypeError(f"give a whole number of {least} or more, not {text!r}")
@@ -44,8 +46,13 @@ def positive(text: str) -> float:
 
 
 def listed(kind: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
-    """Values with commas between them."""
-    return lambda text: tuple(dict.fromkeys(kind(part.strip()) for part in text.split(",")))
+    """Return the argparse type of values with commas between them. A repeated value counts once."""
+
+    def values(text: str) -> tuple[Any, ...]:
+        parsed = [kind(value.strip()) for value in text.split(",")]
+        return tuple(dict.fromkeys(parsed))
+
+    return values
 
 
 def add_overwrite(parser: ArgumentParser) -> None:
@@ -55,7 +62,7 @@ def add_overwrite(parser: ArgumentParser) -> None:
 def add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading tables (a COLUMN is a name or a 1-based number)").add_argument
     add("--text-column", action="append", default=[], metavar="COLUMN", help="repeat it to join a title and a body")
-    add("--label-column", metavar="COLUMN")
+    add("--label-column", metavar="COLUMN", help="default: the one with a usual name, such as label")
     add("--id-column", metavar="COLUMN", help="default: the row number, or the path inside a folder")
     add("--encoding", metavar="NAME", help="default: UTF-8, else Windows-1252")
     add("--header", choices=("yes", "no"), help="whether the first row holds names (default: a guess)")
@@ -68,19 +75,31 @@ def add_reading(parser: ArgumentParser) -> None:
 
 
 def read_options(args: Namespace) -> ReadOptions:
-    header = None if args.header is None else args.header == "yes"
-    columns = tuple(args.text_column), args.label_column, args.id_column
-    return ReadOptions(*columns, args.encoding, header, skip_unlabeled=args.skip_unlabeled, quotes=args.quotes)
+    return ReadOptions(
+        text_columns=tuple(args.text_column),
+        label_column=args.label_column,
+        id_column=args.id_column,
+        encoding=args.encoding,
+        header=None if args.header is None else args.header == "yes",
+        skip_unlabeled=args.skip_unlabeled,
+        quotes=args.quotes,
+    )
 
 
 def add_data(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
-    source = partial(add, action=_Last, metavar="SRC")
+    source = partial(add, action=_LastSource, metavar="SRC")
     source("--train", required=True, help="labelled texts: a table, class folders, or .texts and .labels")
-    source("--valid", help="default: a fifth of --train, at most 10,000; fit cross-validates small sets")
-    source("--test")
+    source(
+        "--valid", help="the dev split (default: a fifth of --train, at most 10,000; fit cross-validates small sets)"
+    )
+    source("--test", help="labelled texts on which the final model is scored")
     add("--unlabeled", nargs="+", action="extend", default=[], metavar="SRC", help="more texts; labels are ignored")
-    add("--adapt-on", metavar="SPLITS", help="some of train,valid,test,unlabeled (default: train,unlabeled)")
+    add(
+        "--adapt-on",
+        metavar="SPLITS",
+        help="which of train,valid,test,unlabeled are trained on as plain texts (default: train,unlabeled)",
+    )
     add("--seed", type=at_least(0), default=1, metavar="N", help="default: %(default)s")
     add("--strip-html", action="store_true", help="turn tags into spaces, and decode entities")
     add("--unescape", action="store_true", help=r"read \n, \t and \" as the characters, as Yelp's CSV needs")
@@ -88,13 +107,23 @@ def add_data(parser: ArgumentParser) -> None:
     add_reading(parser)
 
 
-def sources(args: Namespace) -> Sources:
-    from nbmlm_fairseq.workflows.staging import Sources
+def sources(args: Namespace, test_has_labels: bool = True) -> Sources:
+    from nbmlm_fairseq.corpus.sources import Sources
 
-    adapt_on = None if args.adapt_on is None else tuple(name.strip() for name in args.adapt_on.split(","))
-    cleaning = Cleaning(args.strip_html, args.unescape, args.compose_accents)
-    unlabeled = tuple(args.unlabeled)
-    return Sources(args.train, args.valid, args.test, unlabeled, adapt_on, args.seed, read_options(args), cleaning)
+    adapt_on = None
+    if args.adapt_on is not None:
+        adapt_on = tuple(name.strip() for name in args.adapt_on.split(","))
+    return Sources(
+        train=args.train,
+        valid=args.valid,
+        test=args.test,
+        unlabeled=tuple(args.unlabeled),
+        adapt_on=adapt_on,
+        seed=args.seed,
+        options=read_options(args),
+        cleaning=Cleaning(args.strip_html, args.unescape, args.compose_accents),
+        test_has_labels=test_has_labels,
+    )
 
 
 def add_selection(parser: ArgumentParser) -> None:
@@ -102,27 +131,38 @@ def add_selection(parser: ArgumentParser) -> None:
     add("--dedupe", action="store_true", help="keep the first copy of each text")
     add("--min-chars", type=at_least(0), default=0, metavar="N", help="leave out shorter texts")
     add("--holdout", type=at_least(0), metavar="N", help="texts for valid.bin (default: 5%%, at most 1,000)")
-    add("--shards", type=at_least(1), default=1, metavar="K", help="deal them into that many, trained on in turn")
+    add("--shards", type=at_least(1), default=1, metavar="K", help="split them into K files, trained on in turn")
 
 
 def selection(args: Namespace) -> Selection:
-    from nbmlm_fairseq.workflows.selection import Selection
+    from nbmlm_fairseq.datadir.selection import Selection
 
     return Selection(args.dedupe, args.min_chars, args.holdout, args.shards)
 
 
 def add_naive_bayes(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("Naive Bayes scores").add_argument
-    add("--min-df", type=at_least(1), metavar="M", help="tokens in fewer documents score 0 (default: 50 at 20,000)")
-    add("--raw-counts", action="store_true", help="count every occurrence, not one a document")
-    add("--no-shrink", action="store_true", help="beyond two classes, take the widest raw gap, as the authors do")
+    add(
+        "--min-df",
+        type=at_least(1),
+        metavar="M",
+        help="tokens in fewer documents score 0 (default: 50 for 20,000 documents, and less for fewer)",
+    )
+    add("--raw-counts", action="store_true", help="count every occurrence of a token, not one for each document")
+    add(
+        "--no-shrink",
+        action="store_true",
+        help="with three or more classes, score a token by the widest gap between any two, as the paper's code does",
+    )
 
 
 def naive_bayes_changes(args: Namespace) -> dict[str, Any]:
-    """The fields of ``NaiveBayes`` that flags set."""
-    given = {
-        "min_df": (args.min_df, args.min_df),
-        "binary": (args.raw_counts, False),
-        "shrink": (args.no_shrink, False),
-    }
-    return {name: value for name, (flag, value) in given.items() if flag}
+    """Return the fields of ``NaiveBayes`` that the flags change."""
+    changes: dict[str, Any] = {}
+    if args.min_df:
+        changes["min_df"] = args.min_df
+    if args.raw_counts:
+        changes["binary"] = False
+    if args.no_shrink:
+        changes["shrink"] = False
+    return changes

@@ -1,4 +1,4 @@
-"""Classify texts: CSV with id, label and each class's probability."""
+"""Classify texts, and write a CSV with each one's id, its label and the probability of each class."""
 
 from __future__ import annotations
 

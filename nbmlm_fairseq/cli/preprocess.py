@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.options import at_least
-from nbmlm_fairseq.errors import NbmlmError
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.datadir.manifest import Manifest
@@ -22,10 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--tokenizer", metavar="NAME_OR_PATH", help="for NB-MLM: a hub name, a folder, or a SentencePiece .model")
     add("--ngrams", type=at_least(1), metavar="N", help="for document vectors: the longest n-gram; the paper uses 3")
     add = parser.add_argument
-    add("--destdir", type=Path, required=True, metavar="DIR")
+    add("--destdir", type=Path, required=True, metavar="DIR", help="the data directory to write")
     add("--min-count", type=at_least(1), metavar="N", help="leave out rarer n-grams (default: 1 to 4, by corpus size)")
     add("--srcdict", type=Path, metavar="FILE", help="store the ids of this dict.txt, for your own fairseq model")
     add("--workers", type=at_least(1), metavar="N", help="tokenizer threads (default: all cores)")
+    add("--unlabeled-test", action="store_true", help="--test has no labels, and is there only to be adapted on")
     options.add_overwrite(parser)
     options.add_data(parser)
     options.add_selection(parser)
@@ -33,43 +30,42 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from nbmlm_fairseq.weights.scores import SUBSAMPLING, NaiveBayes
-    from nbmlm_fairseq.workflows.features import Features, NgramFeatures, SubwordFeatures
-    from nbmlm_fairseq.workflows.preprocess import preprocess
+    from nbmlm_fairseq.workflows.preprocess import TokenOptions, preprocess
 
-    if args.srcdict if args.ngrams else args.min_count:
-        raise NbmlmError("--min-count goes with --ngrams, and --srcdict with --tokenizer. Leave the other out.")
-    if args.ngrams and args.shards > 1:
-        raise NbmlmError("--shards goes with --tokenizer: document vectors train on all texts at once. Leave it out.")
-    features: Callable[[], Features] = partial(SubwordFeatures, args.tokenizer, args.srcdict, args.workers)
-    defaults, selection = NaiveBayes(), options.selection(args)
-    if args.ngrams:
-        features, defaults = partial(NgramFeatures, args.ngrams, args.min_count), SUBSAMPLING
-        selection = replace(selection, holdout=args.holdout or 0)
-    naive_bayes = replace(defaults, **options.naive_bayes_changes(args))
-    manifest = preprocess(options.sources(args), features, args.destdir, selection, naive_bayes, args.overwrite)
-    print(f"Wrote {args.destdir}\n{_summary(manifest)}")
+    tokens = TokenOptions(args.tokenizer, args.srcdict, args.workers, args.ngrams, args.min_count)
+    sources = options.sources(args, test_has_labels=not args.unlabeled_test)
+    naive_bayes_changes = options.naive_bayes_changes(args)
+    manifest = preprocess(sources, tokens, options.selection(args), naive_bayes_changes, args.destdir, args.overwrite)
+    print(f"Wrote {args.destdir}")
+    for name, text in _summary(manifest).items():
+        if text:
+            print(f"  {name:<13}{text}")
 
 
-def _summary(manifest: Manifest) -> str:
+def _summary(manifest: Manifest) -> dict[str, str]:
+    """Return the lines of the summary by their headings. One with nothing to say is empty."""
     counts = manifest.counts
-    documents, adapt = counts["documents"], counts["adapt"]
-
-    def listed(parts: dict[str, int]) -> str:
-        return ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
-
+    documents = counts["documents"]
+    adapt = counts["adapt"]
     left_out = {"not in --adapt-on": adapt["unused"], "too short": adapt["short"], "duplicates": adapt["duplicate"]}
-    cut = counts["cut_classifier_documents"]
     lines = {
-        "documents": f"{sum(documents.values()):,} ({listed(documents)}), {len(manifest.classes):,} classes",
+        "documents": f"{sum(documents.values()):,} ({_listed(documents)}), {len(manifest.classes):,} classes",
         "adapt on": f"{adapt['train']:,} texts, {counts['tokens']:,} {manifest.features}",
-        "shards": len(manifest.shards) > 1 and f"{len(manifest.shards):,}",
-        "held out": listed({"texts": adapt["valid"]}),
-        "left out": listed(left_out),
-        "test texts": documents["test"] and ("adapted on, without labels" if manifest.test_texts_seen else "not seen"),
-        "no tokens": listed({"documents": counts["empty_documents"]}),
-        "unknown": listed({"tokens": counts["unknown_tokens"]}),
-        "classify/": cut and f"{cut:,} documents cut to the window, by {counts['cut_classifier_tokens']:,} tokens",
-        "in train too": listed({f"{split} texts": count for split, count in counts["also_in_train"].items()}),
     }
-    return "\n".join(f"  {name:<13}{text}" for name, text in lines.items() if text)
+    if len(manifest.shards) > 1:
+        lines["shards"] = f"{len(manifest.shards):,}"
+    lines["held out"] = _listed({"texts": adapt["valid"]})
+    lines["left out"] = _listed(left_out)
+    if documents["test"]:
+        lines["test texts"] = "adapted on, without labels" if manifest.test_texts_seen else "not seen"
+    lines["no tokens"] = _listed({"documents": counts["empty_documents"]})
+    lines["unknown"] = _listed({"tokens": counts["unknown_tokens"]})
+    if cut := counts["cut_classifier_documents"]:
+        lines["classify/"] = f"{cut:,} documents cut to the window, by {counts['cut_classifier_tokens']:,} tokens"
+    lines["in train too"] = _listed({f"{split} texts": count for split, count in counts["also_in_train"].items()})
+    return lines
+
+
+def _listed(counts: dict[str, int]) -> str:
+    """Spell the counts that are not zero, as in "256 train, 64 valid"."""
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

@@ -1,4 +1,4 @@
-"""Results as aligned text."""
+"""Prints results as aligned text."""
 
 from __future__ import annotations
 
@@ -10,8 +10,16 @@ def percent(share: float | None) -> str:
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
-    """The first column stands left, the others right. Control characters in users' labels become spaces."""
-    cells = [["".join(c if c.isprintable() else " " for c in str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
-    return "\n".join("  " + "  ".join(line).rstrip() for line in lines)
+    """Return the rows as lines of text. The first column is aligned to the left, and the others to the right."""
+    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    first_width, *widths = (max(len(cell) for cell in column) for column in zip(*cells, strict=True))
+    lines = []
+    for first, *others in cells:
+        padded = [first.ljust(first_width), *(cell.rjust(width) for cell, width in zip(others, widths, strict=True))]
+        lines.append("  " + "  ".join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def _printable(text: str) -> str:
+    """Turn control characters into spaces, so that a user's label cannot steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

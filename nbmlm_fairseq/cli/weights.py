@@ -9,7 +9,7 @@ from nbmlm_fairseq.cli import options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("directory", type=Path, metavar="DIR")
+    parser.add_argument("directory", type=Path, metavar="DIR", help="the data directory")
     parser.add_argument("--labels", type=Path, metavar="FILE", help="one label for each item of DIR/train.bin")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: DIR/nb_weights.tsv")
     options.add_overwrite(parser)

@@ -42,13 +42,15 @@ class ReadOptions:
     header: bool | None = None
     skip_unlabeled: bool = False
     quotes: str | None = None
-    # These are set by what reads the source.
+
+
+@dataclass(frozen=True)
+class ReadRequest(ReadOptions):
+    """The user's flags, and what the command wants of this source."""
+
     trained: ColumnNames = ColumnNames()  # noqa: RUF009  # the train split's: used where the header has them
     labels_only: bool = False  # a table may lack a text column
     lenient: bool = False  # a table may lack the columns that the flags name
-
-    def flags(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("trained", "labels_only", "lenient")}
 
 
 def digest(text: str) -> int:

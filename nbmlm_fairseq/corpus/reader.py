@@ -19,18 +19,18 @@ from pathlib import Path
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.archives import is_archive, unpack
-from nbmlm_fairseq.corpus.delimited import read_delimited
-from nbmlm_fairseq.corpus.dialects import is_table
-from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, digest, quoted
-from nbmlm_fairseq.corpus.encoding import COMPRESSED_SUFFIXES, TextFile
-from nbmlm_fairseq.corpus.folders import files_below, read_folder
+from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, ReadRequest, digest, quoted
+from nbmlm_fairseq.corpus.formats.archives import is_archive, unpack
+from nbmlm_fairseq.corpus.formats.delimited import read_delimited
+from nbmlm_fairseq.corpus.formats.dialects import is_table
+from nbmlm_fairseq.corpus.formats.encoding import COMPRESSED_SUFFIXES, TextFile
+from nbmlm_fairseq.corpus.formats.folders import files_below, read_folder
+from nbmlm_fairseq.corpus.formats.lines import is_fasttext, read_fasttext, read_lines, read_pair
+from nbmlm_fairseq.corpus.formats.records import read_json
+from nbmlm_fairseq.corpus.formats.rows import head_of
+from nbmlm_fairseq.corpus.formats.sheets import is_parquet, is_workbook, read_parquet, read_workbook
 from nbmlm_fairseq.corpus.labels import clean_label, show_counts
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
-from nbmlm_fairseq.corpus.lines import is_fasttext, read_fasttext, read_lines, read_pair
-from nbmlm_fairseq.corpus.records import read_json
-from nbmlm_fairseq.corpus.rows import head_of
-from nbmlm_fairseq.corpus.sheets import is_parquet, is_workbook, read_parquet, read_workbook
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
@@ -61,11 +61,17 @@ def read(
     options: ReadOptions,
     *,
     labelled: bool,
+    labels_only: bool = False,
+    lenient: bool = False,
+    train_columns: ColumnNames | None = None,
     not_classes: Collection[str | Path] = (),
     on_skip: Callable[[str], object] = lambda _: None,
     on_open: Callable[[ColumnNames], object] = lambda _: None,
 ) -> Iterator[Document]:
     """Streams the documents of a source in order. Each has a label if ``labelled``, and none otherwise."""
+    options = ReadRequest(
+        **vars(options), trained=train_columns or ColumnNames(), labels_only=labels_only, lenient=lenient
+    )
     with ExitStack() as stack:
         opener = _opener(source, options, labelled, not_classes, stack)
         how, documents, columns = opener()
@@ -91,7 +97,7 @@ def read(
             if options.id_column:
                 ids.append(digest(document.id))
             total += 1
-            empty += not (options.labels_only or document.text.strip())
+            empty += not (labels_only or document.text.strip())
             yield document._replace(label=label)
 
         if not total:
@@ -121,7 +127,7 @@ def source_digest(source: str | Path) -> str:
 
 
 def _opener(
-    source: str | Path, options: ReadOptions, labelled: bool, not_classes: Collection[str | Path], stack: ExitStack
+    source: str | Path, options: ReadRequest, labelled: bool, not_classes: Collection[str | Path], stack: ExitStack
 ) -> Callable[[], Opened]:
     found, name = locate(source), "standard input" if str(source) == STANDARD_INPUT else str(source)
     path = found if found.is_dir() else _rereadable(found, stack)
@@ -147,7 +153,7 @@ def _rereadable(path: Path, stack: ExitStack) -> Path:
     return copy
 
 
-def _read_file(path: Path, name: str, options: ReadOptions, labelled: bool) -> Opened:
+def _read_file(path: Path, name: str, options: ReadRequest, labelled: bool) -> Opened:
     if is_parquet(path):
         return read_parquet(path, name, options, labelled)
     if is_workbook(path):
@@ -158,7 +164,7 @@ def _read_file(path: Path, name: str, options: ReadOptions, labelled: bool) -> O
     return opened._replace(how=f"{file.encoding}{guess}, {opened.how}")
 
 
-def _read_text(file: TextFile, options: ReadOptions, labelled: bool) -> Opened:
+def _read_text(file: TextFile, options: ReadRequest, labelled: bool) -> Opened:
     path = file.path
     suffix = (path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path).suffix.lower()
     if suffix == ".texts" and labelled:

@@ -1,64 +1,103 @@
-"""Seeded draws of documents, and leaks between splits."""
+"""The one loader of labelled splits, which serves ``preprocess``, ``fit`` and ``TextClassifier``.
+
+It cleans the texts, learns the classes from the train split, and holds the other splits to those classes. The caller
+decides what becomes of the texts, so that a corpus need not fit in memory.
+"""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import digest
+from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.documents import Document, digest, in_batches
+from nbmlm_fairseq.corpus.labels import Classes
+from nbmlm_fairseq.progress import progress
 
-log = logging.getLogger(__name__)
-
-DEV_SHARE = 0.2
-DEV_MOST = 10_000  # with the share, the papers' 5,000 for IMDB and 10,000 for Yelp
-
-
-def draw_dev(labels: np.ndarray, digests: np.ndarray, seed: int) -> np.ndarray:
-    """Marks a stratified dev split. Copies of a text stay on one side, and every class stays in train."""
-    generator = np.random.default_rng(seed)
-    _, first, text = np.unique(digests, return_index=True, return_inverse=True)
-    copies = np.bincount(text)
-    disputed = np.bincount(text, labels != labels[first][text]) > 0  # its copies disagree on the label
-    candidates = generator.permutation(text[np.sort(first[~disputed])])
-    candidates = candidates[np.argsort(labels[first][candidates], kind="stable")]
-    sizes = np.bincount(labels)
-    ends = np.cumsum(np.bincount(labels[first][candidates], minlength=len(sizes)))
-    share = min(DEV_SHARE, DEV_MOST / len(labels))
-    in_dev = np.zeros(len(first), bool)
-    for size, members in zip(sizes, np.split(candidates, ends[:-1]), strict=True):
-        room = round(share * size)
-        for member in members:
-            if not room:
-                break
-            if copies[member] <= room:
-                in_dev[member] = True
-                room -= copies[member]
-    return in_dev[text]
+NO_LABEL = -1
 
 
-def first_of_each(digests: np.ndarray) -> np.ndarray:
-    """Marks the first document of each distinct text."""
-    first = np.zeros(len(digests), bool)
-    first[np.unique(digests, return_index=True)[1]] = True
-    return first
+class Split(IntEnum):
+    """A split is a small number in arrays, and prints as the name of its flag."""
+
+    TRAIN = 0
+    VALID = 1
+    TEST = 2
+    UNLABELED = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
 
 
-def draw_folds(labels: np.ndarray, digests: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each document's stratified fold. Copies of a text share one. The only text of a class gets -1: it is in none."""
-    _, first, text = np.unique(digests, return_index=True, return_inverse=True)
-    disputed = np.bincount(text, labels != labels[first][text]) > 0
-    scarce = np.bincount(labels[first][~disputed], minlength=labels.max() + 1) < 2
-    kept = np.bincount(text, scarce[labels]) > 0
-    dealt = np.random.default_rng(seed).permutation(text[np.sort(first[~kept])])
-    dealt = dealt[np.argsort(labels[first][dealt], kind="stable")]
-    fold = np.full(len(first), -1)
-    fold[dealt] = np.arange(len(dealt)) % folds
-    return fold[text]
+SPLIT_NAMES = tuple(str(split) for split in Split)
 
 
-def warn_of_overlap(held: Sequence[str], name: str, seen: Sequence[str], place: str) -> None:
-    known = set(map(digest, seen if held else ()))
-    if repeated := sum(digest(text) in known for text in held):
-        log.warning("%s of the %s texts are in %s too, so they were seen", f"{repeated:,}", name, place)
+class SplitInput(NamedTuple):
+    """Documents that belong to one split, and what messages call them."""
+
+    split: Split
+    name: str
+    documents: Iterable[Document]
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    """What is remembered of the loaded documents. Each array has one entry a document, in the order of reading."""
+
+    splits: np.ndarray
+    labels: np.ndarray  # an index into ``classes``, or NO_LABEL
+    digests: np.ndarray  # equal for copies of a text
+    characters: np.ndarray
+    classes: list[str]
+
+    def labels_of(self, split: Split) -> np.ndarray:
+        return self.labels[self.splits == split]
+
+    def overlap(self, split: Split, other: Split) -> int:
+        """Count the documents of ``split`` whose text is in ``other`` too."""
+        return int(np.isin(self.digests[self.splits == split], self.digests[self.splits == other]).sum())
+
+
+def load_splits(
+    inputs: Iterable[SplitInput], cleaning: Cleaning, receive: Callable[[Split, list[Document]], None]
+) -> Catalog:
+    """Read the inputs in turn, and hand each batch of cleaned documents to ``receive``.
+
+    The train split must come first. Its classes are settled as soon as it ends, so a wrong label column is refused
+    before the long unlabelled sources are read.
+    """
+    classes = Classes()
+    splits = array("b")
+    labels = array("i")
+    digests = array("Q")
+    characters = array("i")
+    for split, name, documents in inputs:
+        with progress(f"Reading {split}", "documents") as bar:
+            for batch in in_batches(documents):
+                cleaned = [document._replace(text=cleaning(document.text)) for document in batch]
+                for document in cleaned:
+                    splits.append(split)
+                    labels.append(_provisional_label(classes, split, document))
+                    digests.append(digest(document.text))
+                    characters.append(len(document.text))
+                receive(split, cleaned)
+                bar.update(len(cleaned))
+        if split == Split.TRAIN:
+            names, final_index = classes.finish(name)
+
+    provisional = np.array(labels)
+    final_labels = np.where(provisional == NO_LABEL, NO_LABEL, final_index[provisional])
+    return Catalog(np.array(splits), final_labels, np.array(digests), np.array(characters), names)
+
+
+def _provisional_label(classes: Classes, split: Split, document: Document) -> int:
+    if document.label is None:
+        return NO_LABEL
+    if split == Split.TRAIN:
+        return classes.add(document.label)
+    return classes.find(document.label, document.place)

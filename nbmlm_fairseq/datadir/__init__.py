@@ -1,1 +1,1 @@
-"""The data directory: fairseq's formats in numpy, and our manifest."""
+"""The data directory: its formats, and building one."""

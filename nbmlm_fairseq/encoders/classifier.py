@@ -12,10 +12,10 @@ import torch
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.windows import first_window, padded
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords
+from nbmlm_fairseq.tokens.windows import first_window, padded
 
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}  # on a CPU, malloc keeps tensors of that size between batches
 

@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.encoding import TextFile
+from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

@@ -1,1 +1,1 @@
-"""Which positions a masked model must predict. Pure numpy, shared by the task and ``inspect``."""
+"""Chooses the positions that a masked model must predict. The task, the collator and ``inspect`` share it."""

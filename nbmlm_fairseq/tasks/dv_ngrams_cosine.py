@@ -13,8 +13,8 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II, MISSING
 
 from nbmlm_fairseq.bridge import run, signals, steps
-from nbmlm_fairseq.bridge.checkpoints import Notes, files_of
-from nbmlm_fairseq.bridge.vectors import check_same_tables
+from nbmlm_fairseq.checkpoints.checkpoint import Notes, files_of
+from nbmlm_fairseq.checkpoints.vectors import check_same_tables
 from nbmlm_fairseq.classifiers.probe import probe
 from nbmlm_fairseq.criterions.dv_ngrams_cosine import DvNgramsCriterion
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
@@ -23,8 +23,9 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.dv_ngrams import DvNgrams, DvNgramsConfig
 from nbmlm_fairseq.vectors.batched import BatchedTrainer
 from nbmlm_fairseq.vectors.inference import Embedder
+from nbmlm_fairseq.vectors.preparation import prepare_trainer
 from nbmlm_fairseq.vectors.settings import VectorSettings
-from nbmlm_fairseq.vectors.tables import Tables, announce_memory
+from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 
 log = logging.getLogger(__name__)
@@ -88,11 +89,17 @@ class DvNgramsCosineTask(FairseqTask):
             model.dimensions, model.similarity, model.alpha, cfg.negatives, cfg.subsampling, cfg.n_a, cfg.n_b, cfg.seed
         )
         items = self.data.items("train")
-        announce_memory(items, size, settings.dimensions)
+        self.trainer = prepare_trainer(
+            items,
+            size,
+            settings,
+            lambda: self.data.scores(cfg.nb_weights),
+            epochs=root.optimization.max_epoch,
+            threads=cfg.threads,
+            backend=Trainer if self.on_kernel else BatchedTrainer,
+        )
         steps.announce_disk(root, Tables.bytes_needed(len(items), size, settings.dimensions))
-        keep = settings.keep_probabilities(self.data.scores(cfg.nb_weights) if cfg.subsampling == "nb" else None, size)
-        trainer = Trainer if self.on_kernel else BatchedTrainer
-        self.trainer = trainer(items, keep, settings, root.optimization.max_epoch, cfg.threads)
+        keep = self.trainer.keep
         root.optimization.max_epoch = self.trainer.epochs
         log.info("%s", self.trainer.describe())
 
@@ -110,7 +117,7 @@ class DvNgramsCosineTask(FairseqTask):
     @run.plain_errors()
     def load_dataset(self, split: str, **_: Any) -> None:
         if split == self.root.dataset.train_subset:
-            self.datasets[split] = steps.Parts(self.trainer.parts)
+            self.datasets[split] = steps.Parts(self.trainer.steps_per_epoch)
         elif not self.root.dataset.disable_validation:
             if split != "valid" or not self.manifest.counts["documents"]["valid"]:
                 raise NbmlmError(
@@ -129,7 +136,7 @@ class DvNgramsCosineTask(FairseqTask):
     @run.plain_errors()
     def train_step(self, sample: dict[str, int], model: DvNgrams, *_: Any, **__: Any) -> _Output:
         loss, positives = self.trainer.step(model.tables(as_arrays=self.on_kernel), self.epoch - 1, sample["part"])
-        if sample["part"] == self.trainer.parts - 1:
+        if sample["part"] == self.trainer.steps_per_epoch - 1:
             self.clock.end_epoch(last=self.epoch == self.trainer.epochs)
         return torch.tensor(loss), positives, {"loss": loss, "sample_size": positives, "positives": positives}
 
@@ -137,7 +144,7 @@ class DvNgramsCosineTask(FairseqTask):
         if self.root.distributed_training.distributed_rank:  # the first process probes for all
             return torch.tensor(0.0), 0, {"loss": 0.0, "accuracy": 0, "sample_size": 0}
         trainer, ngrams = self.trainer, model.tables(as_arrays=True).ngrams
-        embed = Embedder(ngrams, trainer.counts, trainer.corpus.keep, trainer.settings, self.cfg.threads)
+        embed = Embedder(ngrams, trainer.counts, trainer.keep, trainer.settings, self.cfg.threads)
         loss, correct, size = probe(embed, self.data.labelled("train"), self.data.labelled("valid"))
         return torch.tensor(loss), size, {"loss": loss, "accuracy": 100 * correct, "sample_size": size}
 

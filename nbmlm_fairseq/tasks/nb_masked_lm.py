@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, Optional
 
 import numpy as np
 from fairseq import utils
-from fairseq.dataclass import ChoiceEnum
+from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.tasks import register_task
 from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES
 from fairseq.tasks.masked_lm import MaskedLMConfig, MaskedLMTask
@@ -26,28 +26,46 @@ from nbmlm_fairseq.datadir.dictionary import read_dictionary
 from nbmlm_fairseq.datadir.directory import DICTIONARY, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.masking.logits import UNIFORM_LOGITS, PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
-from nbmlm_fairseq.masking.schemes import PMI_MIN_DF, default_temperature, make_scheme, uniform
-from nbmlm_fairseq.masking.windows import LONG_DOCUMENTS, WINDOW, Windows
+from nbmlm_fairseq.masking.schemes import (
+    SCHEMES,
+    Option,
+    all_options,
+    find_scheme,
+    listed_temperature,
+    own_temperatures,
+)
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
 from nbmlm_fairseq.tasks.options import EncoderOptions
 from nbmlm_fairseq.tokens.spelling import Spelling
+from nbmlm_fairseq.tokens.windows import LONG_DOCUMENTS, WINDOW, Windows
 
 log = logging.getLogger(__name__)
 
 VALIDATION_SEED = 0  # not --seed, so that every run is scored on the same masks
 
 
+def _config_field(option: Option) -> tuple[str, Any, Any]:
+    """Describe a scheme's option as a field of fairseq's config, which holds a path as a string."""
+    kind: Any = str if option.type is Path else option.type
+    if option.default is None:
+        kind = Optional[kind]
+    return option.name, kind, field(default=option.default, metadata={"help": option.help})
+
+
+# The options of all masking schemes, such as nb_weights and pmi_min_df, come from their registry.
+SchemeOptions: Any = make_dataclass("SchemeOptions", map(_config_field, all_options()), bases=(FairseqDataclass,))
+
+
 @dataclass
-class NbMaskedLMConfig(EncoderOptions, MaskedLMConfig):
-    masking: str = field(default="nb", metadata={"help": "how targets are drawn: nb, uniform, frequency or pmi"})
+class NbMaskedLMConfig(SchemeOptions, EncoderOptions, MaskedLMConfig):
+    masking: str = field(default="nb", metadata={"help": f"how targets are drawn: one of {', '.join(SCHEMES)}"})
     nb_temperature: Optional[float] = field(
-        default=None, metadata={"help": "T in exp(importance / T); default: 0.4, or 3.5 for frequency and 0.1 for pmi"}
+        default=None, metadata={"help": f"T in exp(score / T); default: the scheme's own ({own_temperatures()})"}
     )
     default_temperatures: str = field(default="", metadata={"help": "other defaults, as in nb=0.1,frequency=2.5"})
-    pmi_min_df: int = field(default=PMI_MIN_DF, metadata={"help": "under pmi, tokens in fewer documents score 0"})
     snapshots: str = field(default="", metadata={"help": "updates after which to keep the weights, as in 100,200"})
-    nb_weights: Optional[str] = field(default=None, metadata={"help": "default: nb_weights.tsv in the data directory"})
     long_documents: ChoiceEnum(LONG_DOCUMENTS) = field(  # type: ignore[valid-type]
         default="first", metadata={"help": "of a long document, take the first window, a fresh random one, or all"}
     )
@@ -74,7 +92,7 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
         if len(self.paths) > 1:
             log.info("Training on %d shards in turn. fairseq counts each as an epoch", len(self.paths))
         if cfg.nb_temperature is None:
-            cfg.nb_temperature = default_temperature(cfg.masking, cfg.default_temperatures)
+            cfg.nb_temperature = listed_temperature(cfg.masking, cfg.default_temperatures)
             if self.root is not None:  # so that the checkpoint records it
                 with open_dict(self.root.task):
                     self.root.task.nb_temperature = cfg.nb_temperature
@@ -121,14 +139,17 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
             advice = "Preprocess again" + ("." if training else " with --holdout, or pass --disable-validation.")
             raise NbmlmError(f"{first}.bin holds no text. {advice}")
         if training:
-            return MaskedDataset(parts, self._scheme, self._masker, specials.pad, cfg.seed)
-        return MaskedDataset(parts, uniform, Masker(self.vocabulary, self.rates), specials.pad, VALIDATION_SEED, True)
+            return MaskedDataset(parts, self._logits, self._masker, specials.pad, cfg.seed)
+        return MaskedDataset(
+            parts, UNIFORM_LOGITS, Masker(self.vocabulary, self.rates), specials.pad, VALIDATION_SEED, True
+        )
 
     @cached_property
-    def _scheme(self) -> Any:
+    def _logits(self) -> PositionLogits:
         cfg = self.cfg
         assert cfg.nb_temperature is not None
-        return make_scheme(cfg.masking, cfg.nb_temperature, self.data, cfg.nb_weights, cfg.pmi_min_df)
+        options = {option.name: getattr(cfg, option.name) for option in all_options()}
+        return PositionLogits(find_scheme(cfg.masking).build(self.data, options), cfg.nb_temperature)
 
     @cached_property
     def _masker(self) -> Masker:

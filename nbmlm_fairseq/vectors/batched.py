@@ -49,7 +49,7 @@ class BatchedTrainer(Trainer):
             names = ("shares", "document_visits", "ngram_facts")
             self._facts = {name: torch.from_numpy(getattr(self.corpus, name)).to(documents.device) for name in names}
         most = _MOST_GROUPS["cpu" if documents.is_cpu else "gpu"]
-        size = int(np.clip(len(groups) * self.parts // _LEAST_BATCHES, 1, most))
+        size = int(np.clip(len(groups) * self.steps_per_epoch // _LEAST_BATCHES, 1, most))
         loss, positives = documents.new_zeros((), dtype=torch.float64), 0
         for start in range(0, len(groups), size):
             pieces = np.ascontiguousarray(groups[start : start + size, self.rank])

@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -49,25 +48,25 @@ class VectorModel:
         quiet: bool = False,
     ) -> VectorModel:
         """The steps that fairseq's loop takes, without it. With ``seconds``, the schedule is cut to fit."""
-        settings, keep, start = trainer.settings, trainer.corpus.keep, time.monotonic()
+        settings, keep, start = trainer.settings, trainer.keep, time.monotonic()
         tables = Tables.zeros(trainer.documents, len(keep), settings.dimensions).randomize(settings)
-        with progress("Training vectors", "steps", trainer.epochs * trainer.parts) as bar:
+        with progress("Training vectors", "steps", trainer.epochs * trainer.steps_per_epoch) as bar:
             for step in count():
                 if step == 1:  # the first one compiles
                     timed = time.monotonic()
                 if step == 1 + _TIMED_STEPS:
-                    epoch = (time.monotonic() - timed) / _TIMED_STEPS * trainer.parts
+                    epoch = (time.monotonic() - timed) / _TIMED_STEPS * trainer.steps_per_epoch
                     if seconds is not None:
                         affordable = (seconds - (timed - start)) // epoch
-                        trainer.epochs = int(min(max(affordable, step // trainer.parts + 1), trainer.epochs))
-                        bar.total = trainer.epochs * trainer.parts
+                        trainer.epochs = int(min(max(affordable, step // trainer.steps_per_epoch + 1), trainer.epochs))
+                        bar.total = trainer.epochs * trainer.steps_per_epoch
                     if not quiet:
                         log.info(
                             "Vectors: %s. That takes about %s", trainer.describe(), duration(epoch * trainer.epochs)
                         )
-                if step == trainer.epochs * trainer.parts:
+                if step == trainer.epochs * trainer.steps_per_epoch:
                     break
-                trainer.step(tables, *divmod(step, trainer.parts))
+                trainer.step(tables, *divmod(step, trainer.steps_per_epoch))
                 bar.update()
         return cls(vocabulary, tables.ngrams, keep, settings, threads)
 
@@ -117,7 +116,3 @@ class VectorModel:
         ):
             raise ValueError("its n-gram table does not fit its vocabulary")
         return cls(vocabulary, table, keep, settings, threads, moments)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """scikit-learn copies fitted estimators. The embedder's view of the table would be a second table."""
-        return {name: value for name, value in vars(self).items() if name != "embed_items"}

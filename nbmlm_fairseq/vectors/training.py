@@ -30,6 +30,7 @@ class Trainer:
         self, items: Ragged, keep: np.ndarray, settings: VectorSettings, epochs: int | None = None, threads: int = 0
     ) -> None:
         self.settings, self.documents = settings, len(items)
+        self.keep = keep
         self.counts = np.zeros(len(keep), np.int64)
         for _, chunk in items.chunks(1 << 23):
             self.counts += np.bincount(chunk.ids, minlength=len(keep))
@@ -39,16 +40,16 @@ class Trainer:
         self.positives = float(self.counts @ keep)  # an epoch
         self.epochs = epochs or default_epochs(len(items.ids))
         self.threads = threads or (1 if self.epochs * self.positives < SMALL_RUN else cpu_count())
-        self.parts = -(-len(items.ids) // PART)
+        self.steps_per_epoch = -(-len(items.ids) // PART)
         self._groups: tuple[int, list[np.ndarray]] | None = None
 
     def describe(self) -> str:
         pairs = f"{self.positives:,.0f} positive pairs"
-        return f"{self.epochs} epochs, each of {pairs} in {self.parts} updates; threads: {self.threads}"
+        return f"{self.epochs} epochs, each of {pairs} in {self.steps_per_epoch} updates; threads: {self.threads}"
 
     def step(self, tables: Tables, epoch: int, part: int) -> tuple[float, int]:
         """Trains on one part of an epoch, both counted from 0. Returns the loss and the number of positives."""
-        done = epoch + (part + 0.5) / self.parts
+        done = epoch + (part + 0.5) / self.steps_per_epoch
         decay = max(0.0, 1 - done / self.epochs)
         document_rate, ngram_rate = RATES[self.settings.similarity]
         step = kernel.Step(
@@ -77,7 +78,7 @@ class Trainer:
     def _groups_of(self, epoch: int) -> list[np.ndarray]:
         if self._groups is None or self._groups[0] != epoch:
             order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(self.corpus.owners))
-            self._groups = epoch, np.array_split(self._deal(order), self.parts)
+            self._groups = epoch, np.array_split(self._deal(order), self.steps_per_epoch)
         return self._groups[1]
 
     def _deal(self, order: np.ndarray) -> np.ndarray:

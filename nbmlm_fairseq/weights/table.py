@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.encoding import TextFile
+from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 from nbmlm_fairseq.weights.scores import Importance

@@ -1,1 +1,1 @@
-"""What the commands do."""
+"""What each command does, in one module a command."""

@@ -1,4 +1,7 @@
-"""What this installation has and lacks. Heavy libraries are tried in another process, where a crash does no harm."""
+"""``nbmlm doctor``: finds what this installation has and lacks.
+
+Heavy libraries are tried in another process, where a crash does no harm.
+"""
 
 from __future__ import annotations
 
@@ -15,70 +18,106 @@ from importlib import metadata
 from typing import NamedTuple
 
 from nbmlm_fairseq import __version__
-from nbmlm_fairseq.workflows.launch import INSTALL_FAIRSEQ, PACKAGE
+from nbmlm_fairseq.pipeline.configs import CONFIG_DIR, USER_DIR
+from nbmlm_fairseq.pipeline.running import INSTALL_FAIRSEQ
 
-_SHOWN = ("numpy", "scipy", "scikit-learn", "numba", "torch", "transformers", "hydra-core")
+_VERSIONS_SHOWN = ("numpy", "scipy", "scikit-learn", "numba", "torch", "transformers", "hydra-core")
 _OPTIONAL = {"pyarrow": "Parquet files", "openpyxl": "xlsx files", "accelerate": "Transformers' Trainer"}
-_GPUS = "import torch; print(', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))) or 'none')"
-_FAIRSEQ = "import fairseq.data.data_utils_fast, nbmlm_fairseq.tasks; print('loads')"
+
+_TRY_FAIRSEQ = "import fairseq.data.data_utils_fast, nbmlm_fairseq.tasks; print('loads')"
+_TRY_KERNEL = "import nbmlm_fairseq.vectors.kernel; print('loads')"
+_LIST_GPUS = """
+import torch
+names = [torch.cuda.get_device_name(card) for card in range(torch.cuda.device_count())]
+print(", ".join(names) or "none")
+"""
 
 
 class Finding(NamedTuple):
     name: str
     state: str
     advice: str = ""
-    broken: bool = False  # as against merely absent
+    broken: bool = False  # something that is merely absent, such as a GPU, is not broken
+
+
+class _Trial(NamedTuple):
+    worked: bool
+    last_line: str
 
 
 def examine() -> Iterator[Finding]:
+    """Yield the findings one by one, as some take seconds."""
     yield Finding("nbmlm", __version__)
-    yield Finding(
-        "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}, {sys.executable}"
-    )
-    required = (line for line in metadata.requires("nbmlm-fairseq") or () if "extra ==" not in line)
-    for name in (re.split(r"[^\w-]", line)[0] for line in required):
-        if not (version := _version(name)):
-            yield Finding(name, "missing", f"Run: pip install {name}", True)
-        elif name in _SHOWN:
+    system = f"{platform.system()} {platform.machine()}"
+    yield Finding("Python", f"{platform.python_version()} on {system}, {sys.executable}")
+    yield from _libraries()
+    yield _fairseq()
+    yield _kernel()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    yield Finding("CPU cores", str(cores))
+    yield _gpus()
+    yield Finding("Slurm", shutil.which("sbatch") or "none")
+    yield Finding("user directory", str(USER_DIR))
+    yield Finding("config directory", str(CONFIG_DIR))
+
+
+def _libraries() -> Iterator[Finding]:
+    for requirement in metadata.requires("nbmlm-fairseq") or ():
+        if "extra ==" in requirement:
+            continue
+        name = re.split(r"[^\w-]", requirement)[0]
+        version = _version(name)
+        if version is None:
+            yield Finding(name, "missing", f"Run: pip install {name}", broken=True)
+        elif name in _VERSIONS_SHOWN:
             yield Finding(name, version)
     for name, use in _OPTIONAL.items():
         version = _version(name)
-        yield Finding(name, version) if version else Finding(name, "missing", f"For {use}, run: pip install {name}")
-    yield _fairseq()
-    worked, said = _tried("import nbmlm_fairseq.vectors.kernel; print('loads')")
-    yield Finding("vector kernel", said, "" if worked else "Run: pip install --upgrade numba", not worked)
-    yield Finding(
-        "CPU cores", str(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
-    )
-    worked, said = _tried(_GPUS)
-    advice = "" if worked else "Install torch again."
-    if said == "none" and shutil.which("nvidia-smi"):
-        advice = "There is an NVIDIA driver. Check CUDA_VISIBLE_DEVICES, or install a CUDA build of torch."
-    yield Finding("GPUs", said, advice, not worked)
-    yield Finding("Slurm", shutil.which("sbatch") or "none")
-    yield Finding("user directory", str(PACKAGE))
-    yield Finding("config directory", str(PACKAGE / "config"))
+        if version is None:
+            yield Finding(name, "missing", f"For {use}, run: pip install {name}")
+        else:
+            yield Finding(name, version)
 
 
 def _fairseq() -> Finding:
-    if (version := _version("fairseq")) is None:
-        compiler = "" if shutil.which("c++") else "install a C++ compiler, then "
-        return Finding(
-            "fairseq", "missing", f"bon and dv work without it. For the rest, {compiler}run: {INSTALL_FAIRSEQ}"
-        )
-    worked, said = _tried(_FAIRSEQ)
-    if not worked:
-        advice = f"Run: {INSTALL_FAIRSEQ} --force-reinstall"
-        if "No module named" in said and "fairseq" not in said:
-            advice = "Install what is missing above."
-        elif "mutable default" in said or "_MISSING_TYPE" in said:
-            advice = "The import hook is off. Unset NBMLM_NO_HOOK, or install this package again with pip."
-        return Finding("fairseq", f"{version}, which fails to load: {said[:200]}", advice, True)
+    version = _version("fairseq")
+    if version is None:
+        first = "" if shutil.which("c++") else "install a C++ compiler, then "
+        return Finding("fairseq", "missing", f"bon and dv work without it. For the rest, {first}run: {INSTALL_FAIRSEQ}")
+    trial = _try(_TRY_FAIRSEQ)
+    if not trial.worked:
+        state = f"{version}, which fails to load: {trial.last_line[:200]}"
+        return Finding("fairseq", state, _fairseq_advice(trial.last_line), broken=True)
     if version != "0.12.2":
         return Finding("fairseq", version, f"Only 0.12.2 is tested. Run: {INSTALL_FAIRSEQ}")
     if not shutil.which("fairseq-train"):
         return Finding("fairseq", version, f"For fairseq-train, put {sysconfig.get_path('scripts')} on the PATH.")
     return Finding("fairseq", version)
+
+
+def _fairseq_advice(error: str) -> str:
+    if "No module named" in error and "fairseq" not in error:
+        return "Install what is missing above."
+    if "mutable default" in error or "_MISSING_TYPE" in error:
+        return "The import hook is off. Unset NBMLM_NO_HOOK, or install this package again with pip."
+    return f"Run: {INSTALL_FAIRSEQ} --force-reinstall"
+
+
+def _kernel() -> Finding:
+    trial = _try(_TRY_KERNEL)
+    if not trial.worked:
+        return Finding("vector kernel", trial.last_line, "Run: pip install --upgrade numba", broken=True)
+    return Finding("vector kernel", trial.last_line)
+
+
+def _gpus() -> Finding:
+    trial = _try(_LIST_GPUS)
+    if not trial.worked:
+        return Finding("GPUs", trial.last_line, "Install torch again.", broken=True)
+    if trial.last_line == "none" and shutil.which("nvidia-smi"):
+        advice = "There is an NVIDIA driver. Check CUDA_VISIBLE_DEVICES, or install a CUDA build of torch."
+        return Finding("GPUs", "none", advice)
+    return Finding("GPUs", trial.last_line)
 
 
 def _version(name: str) -> str | None:
@@ -88,8 +127,10 @@ def _version(name: str) -> str | None:
         return None
 
 
-def _tried(code: str) -> tuple[bool, str]:
-    with tempfile.TemporaryDirectory() as empty:  # Python would import from the working directory first
+def _try(code: str) -> _Trial:
+    """Run code in a new Python. It starts in an empty folder, as it would import from the working directory first."""
+    with tempfile.TemporaryDirectory() as empty:
         done = subprocess.run([sys.executable, "-c", code], cwd=empty, capture_output=True, text=True, errors="replace")
-    lines = (done.stderr if done.returncode else done.stdout).strip().splitlines()
-    return not done.returncode, lines[-1] if lines else f"exit status {done.returncode}"
+    worked = done.returncode == 0
+    lines = (done.stdout if worked else done.stderr).strip().splitlines()
+    return _Trial(worked, lines[-1] if lines else f"exit status {done.returncode}")

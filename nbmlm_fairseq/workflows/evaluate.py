@@ -1,11 +1,10 @@
-"""Predictions against gold labels, joined by id."""
+"""``nbmlm evaluate``: scores predictions against gold labels, joined by id."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Seq
     """The report that ``--json`` prints. Its top-level figures are those of the median run."""
     files = {path: read_predictions(path) for path in (*runs, *against)}
     skipped: set[str] = set()
-    documents = read(gold, replace(options, labels_only=True), labelled=True, on_skip=skipped.add)
+    documents = read(gold, options, labelled=True, labels_only=True, on_skip=skipped.add)
     ids, labels = zip(*((document.id, str(document.label)) for document in documents), strict=True)
     if skipped:  # the predictions may cover those rows too
         for path, (its_ids, its_labels) in files.items():

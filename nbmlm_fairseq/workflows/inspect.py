@@ -1,120 +1,60 @@
-"""What a masking scheme would do to a data directory, before any training."""
+"""``nbmlm inspect``: shows what a masking scheme would do to a data directory, beside uniform masking."""
 
 from __future__ import annotations
 
-import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
-from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.masker import Masker, MaskRates, sample_generator
-from nbmlm_fairseq.masking.schemes import PMI_MIN_DF, Scheme, default_temperature, make_scheme, uniform
-from nbmlm_fairseq.masking.windows import WINDOW, Windows, document_spans
-from nbmlm_fairseq.tokens.spelling import Spelling
+from nbmlm_fairseq.masking.logits import UNIFORM_LOGITS, PositionLogits
+from nbmlm_fairseq.masking.masker import MaskRates
+from nbmlm_fairseq.masking.schemes import UNIFORM, find_scheme
+from nbmlm_fairseq.masking.simulation import SchemeReport, Simulation, scheme_title
 
-log = logging.getLogger(__name__)
-
-DOCUMENTS = 5000  # masks are drawn for this many, and for more epochs where there are fewer
-TOP = 20
-HIGH_REPEAT = 0.6
-
-
-@dataclass(frozen=True)
-class SchemeReport:
-    name: str
-    top_tokens: list[tuple[str, float]]  # with their share of all targets
-    repeat: float  # the share of a document's targets that are targets in the next epoch too
-    example: str
+_HIGH_REPEAT = 0.6
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """What ``--json`` prints."""
+
     temperature: float
     samples: int
-    tokens_left_out: int
-    schemes: list[SchemeReport]  # uniform first
+    tokens_left_out: int  # because they lie beyond the window
+    schemes: list[SchemeReport]  # uniform masking comes first
     warning: str | None
 
     def title(self, scheme: SchemeReport) -> str:
-        return scheme.name if scheme.name == "uniform" else f"{scheme.name}, T = {self.temperature:g}"
+        return scheme_title(scheme.name, self.temperature)
 
 
 def inspect(
-    path: Path,
-    masking: str,
-    temperature: float | None = None,
-    table: Path | None = None,
-    whole_words: bool = False,
-    seed: int = 1,
-    pmi_min_df: int | None = None,
-    window: int = WINDOW,
+    path: Path, masking: str, temperature: float | None, options: Mapping[str, Any], whole_words: bool, seed: int
 ) -> Inspection:
+    """Simulate the scheme ``masking``. ``options`` holds the values of its options, by their names."""
     data = DataDirectory(path).require(SUBWORDS)
-    temperature = default_temperature(masking) if temperature is None else temperature
-    schemes = {"uniform": uniform, masking: make_scheme(masking, temperature, data, table, pmi_min_df or PMI_MIN_DF)}
-    items = data.items("train")
-    windows = Windows(items.ids, document_spans(items.offsets), data.vocabulary.specials, window, "first")
-    if not len(windows):
-        raise NbmlmError(f"{path / 'train.bin'} holds no text. Preprocess again.")
-    log.info("%s: %s", path, windows.report())
-    spelling = Spelling.of(data.vocabulary)
-    masker = Masker(data.vocabulary, MaskRates(), spelling if whole_words else None)
-    chosen = np.random.default_rng(seed).permutation(len(windows))[:DOCUMENTS]
-    simulation = _Simulation(windows, chosen, masker, spelling, seed)
-    reports = [simulation.run(name, scheme) for name, scheme in schemes.items()]
-
+    scheme = find_scheme(masking)
+    if temperature is None:
+        temperature = scheme.temperature
+    logits = PositionLogits(scheme.build(data, options), temperature)
+    simulation = Simulation(data, MaskRates(), whole_words, seed)
+    reports = [simulation.run(UNIFORM, UNIFORM_LOGITS)]
     warning = None
-    if masking != "uniform" and reports[-1].repeat > HIGH_REPEAT:
-        warning = (
-            f"{reports[-1].repeat:.0%} of each mask repeats in the next epoch. That suits one pass over a large "
-            "corpus. Over many epochs the paper found that it over-fits: raise the temperature."
-        )
-    return Inspection(temperature, len(windows), windows.left_out, reports, warning)
+    if masking != UNIFORM:
+        reports.append(simulation.run(masking, logits))
+        if reports[-1].repeat > _HIGH_REPEAT:
+            warning = (
+                f"{reports[-1].repeat:.0%} of each mask repeats in the next epoch. That suits one pass over a large "
+                "corpus. Over many epochs the paper found that it over-fits: raise the temperature."
+            )
+    return Inspection(temperature, len(simulation.windows), simulation.windows.left_out, reports, warning)
 
 
-@dataclass(frozen=True, eq=False)
-class _Simulation:
-    """Draws the very masks that training with the same seed would."""
+def plot_inspection(inspection: Inspection, path: Path, overwrite: bool) -> None:
+    from nbmlm_fairseq.reports.plots import most_masked, save_figure  # imports matplotlib
 
-    windows: Windows
-    chosen: np.ndarray
-    masker: Masker
-    spelling: Spelling
-    seed: int
-
-    def draw(self, scheme: Scheme, index: int, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        generator = sample_generator(self.seed, epoch, index)
-        ids = self.windows.sample(index, generator)
-        return ids, self.masker(ids, scheme(ids), generator)[1]
-
-    def run(self, name: str, scheme: Scheme) -> SchemeReport:
-        epochs = int(np.clip(DOCUMENTS // len(self.chosen), 2, 20))
-        counts = np.zeros(len(self.spelling.pieces))
-        repeated = compared = 0
-        for index in self.chosen:
-            previous = None
-            for epoch in range(1, epochs + 1):
-                ids, targets = self.draw(scheme, index, epoch)
-                np.add.at(counts, ids[targets], 1)
-                if previous is not None:
-                    repeated += len(np.intersect1d(previous, targets, assume_unique=True))
-                    compared += len(previous)
-                previous = targets
-        top = np.argsort(-counts, kind="stable")[: min(TOP, np.count_nonzero(counts))]
-        shares = [(self.spelling.token(i), float(counts[i] / counts.sum())) for i in top]
-        return SchemeReport(name, shares, repeated / max(compared, 1), self.example(scheme))
-
-    def example(self, scheme: Scheme) -> str:
-        """A document of a readable length, with its first epoch's targets in brackets."""
-        ids, targets = self.draw(scheme, self.chosen[np.argmin(abs(self.windows.sizes[self.chosen] - 70))], 1)
-        is_target = np.isin(np.arange(len(ids)), targets)[1:-1]
-        cuts = np.flatnonzero(np.diff(is_target)) + 1
-        text = ""
-        for run, marks in zip(np.split(ids[1:-1], cuts), np.split(is_target, cuts), strict=True):
-            piece = self.spelling.text(run)
-            text += piece.replace(piece.strip(), f"[{piece.strip()}]", 1) if marks.any() else piece
-        return text.strip()
+    top_tokens = {inspection.title(scheme): scheme.top_tokens for scheme in inspection.schemes}
+    save_figure(most_masked(top_tokens), path, overwrite)

@@ -4,37 +4,39 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
+from nbmlm_fairseq.classifiers.transformer import DEFAULT_ENCODER
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.main import guarded
+from nbmlm_fairseq.cli.options import at_least, listed
 from nbmlm_fairseq.cli.tables import percent, table
-from nbmlm_fairseq.workflows.finetune import DEFAULT_ENCODER
 
 SIZES = "10,20,50,100,200,500,1000,2000,5000,10000,20000"
 
 
 def run(args):
-    from nbmlm_fairseq.workflows.dv_study import Study
+    from nbmlm_fairseq.experiments.vector_studies.study import Study
 
-    with Study.open(options.sources(args), args.out, args.encoder, args.epochs, args.overwrite) as study:
+    encoder = None if args.encoder == "none" else args.encoder
+    with Study.open(options.sources(args), args.out, encoder, args.epochs, args.overwrite) as study:
         if args.study == "table1":
             rows = [(name, f"{labels:,}", percent(accuracy)) for name, labels, accuracy in study.table()]
             print(table([("", "labels", "test accuracy"), *rows]))
         else:
-            curves = study.curves(args.sizes, args.subsets, args.encoder_subsets)
-            rows = [
-                (
-                    f"{size:,}",
-                    *(
-                        percent(mean) + f" ± {percent(deviation)}" * bool(deviation)
-                        for mean, deviation in by_method.values()
-                    ),
-                )
-                for size, by_method in curves.items()
-            ]
-            print(table([("labels", *next(iter(curves.values()))), *rows]))
-        print(
-            f"The vectors {'saw' if 'test' in study.examples.adapt_on else 'never saw'} the test texts. See {args.out}"
-        )
+            print(curve_table(study.curves(args.sizes, args.subsets, args.encoder_subsets)))
+        saw = "saw" if "test" in study.examples.adapt_on else "never saw"
+        print(f"The vectors {saw} the test texts. See {args.out}")
+
+
+def curve_table(curves):
+    methods = list(next(iter(curves.values())))
+    rows = [("labels", *methods)]
+    for size, by_method in curves.items():
+        rows.append((f"{size:,}", *(with_deviation(*by_method[method]) for method in methods)))
+    return table(rows)
+
+
+def with_deviation(mean, deviation):
+    return f"{percent(mean)} ± {percent(deviation)}" if deviation else percent(mean)
 
 
 parser = ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -44,10 +46,10 @@ add("--out", type=Path, required=True, metavar="DIR")
 add(
     "--encoder", default=DEFAULT_ENCODER, metavar="NAME_OR_PATH", help="none leaves its rows out (default: %(default)s)"
 )
-add("--epochs", type=options.at_least(1), default=0, metavar="N", help="of the vectors (default: as in fit)")
-add("--sizes", type=options.listed(options.at_least(2)), default=SIZES, metavar="N,...", help="default: %(default)s")
-add("--subsets", type=options.at_least(1), default=30, metavar="N", help="of each size (default: %(default)s)")
-add("--encoder-subsets", type=options.at_least(1), default=10, metavar="N", help="default: %(default)s")
+add("--epochs", type=at_least(1), default=0, metavar="N", help="of the vectors (default: as in fit)")
+add("--sizes", type=listed(at_least(2)), default=SIZES, metavar="N,...", help="default: %(default)s")
+add("--subsets", type=at_least(1), default=30, metavar="N", help="of each size (default: %(default)s)")
+add("--encoder-subsets", type=at_least(1), default=10, metavar="N", help="default: %(default)s")
 options.add_overwrite(parser)
 options.add_data(parser)
 sys.exit(guarded("dv_study.py", run, parser.parse_args()))

@@ -1,0 +1,60 @@
+"""How an estimator pickles: as its arguments, and the files of its saved form.
+
+So a pickle names no class but the estimator's own, and it opens for as long as a saved folder does.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from nbmlm_fairseq.errors import check_format_version
+
+# Version 1 has no such key. It holds the fitted objects themselves; docs/architecture.md lists their classes.
+FORMAT_VERSION = 2
+_VERSION_KEY = "format_version"
+
+
+class SavedFormEstimator(BaseEstimator):
+    """A base for estimators whose fitted state can be written to a folder and read from one."""
+
+    _fitted_attributes: tuple[str, ...]  # those that ``_read_saved_form`` sets; the first is there once it is fitted
+
+    def _write_saved_form(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def _read_saved_form(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, self._fitted_attributes[0])
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = {name: value for name, value in vars(self).items() if name not in self._fitted_attributes}
+        files = {}
+        if self.__sklearn_is_fitted__():
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = Path(scratch, "saved")
+                self._write_saved_form(folder)
+                paths = sorted(path for path in folder.rglob("*") if path.is_file())
+                files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+        return {_VERSION_KEY: FORMAT_VERSION, "attributes": attributes, "files": files}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if _VERSION_KEY not in state:
+            self.__dict__.update(state)
+            return
+        check_format_version(state[_VERSION_KEY], FORMAT_VERSION, f"This pickled {type(self).__name__}")
+        self.__dict__.update(state["attributes"])
+        if not state["files"]:
+            return
+        # Large arrays are mapped, not read. Windows cannot delete a file while it is mapped.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            for name, content in state["files"].items():
+                path = Path(scratch, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+            self._read_saved_form(Path(scratch))

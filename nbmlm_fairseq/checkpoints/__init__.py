@@ -1,0 +1,1 @@
+"""Reading, annotating and converting checkpoints. This needs torch, but not fairseq."""

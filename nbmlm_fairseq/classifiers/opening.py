@@ -1,0 +1,46 @@
+"""Opens whatever a user gives as MODEL: a saved classifier, a fine-tuned checkpoint, or its Transformers folder."""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from nbmlm_fairseq.classifiers import saved, transformer
+from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.reader import locate
+from nbmlm_fairseq.errors import NbmlmError
+
+
+def open_classifier(path: Path, data: Path | None = None) -> Classifier:
+    """Open a model of any kind. ``data`` is the data directory of a checkpoint that does not carry its dictionary."""
+    is_transformers_folder = (path / "config.json").exists() and not (path / saved.NAME).exists()
+    if not (path.is_file() or is_transformers_folder):
+        return Classifier.load(path)
+    part = open_transformer(path, data)
+    classes = part.encoder.classes
+    return Classifier(classes, {"nb-mlm": part}, np.zeros(len(classes)), Cleaning(**part.encoder.cleaning))
+
+
+def open_transformer(path: Path, data: Path | None = None) -> transformer.Transformer:
+    """Open a fine-tuned checkpoint, or the Transformers folder that one was converted to."""
+    if not path.is_file():
+        return transformer.load(path, {})
+    from nbmlm_fairseq.checkpoints.convert import to_transformers  # imports torch
+
+    with tempfile.TemporaryDirectory() as scratch:
+        to_transformers(path, Path(scratch), data, classifier_only=True)
+        return transformer.load(Path(scratch), {})
+
+
+def check_model_arguments(model: Path, source: str, out: Path | None) -> None:
+    """Refuse a model and a source that are given in the wrong order, and an output that would replace the source."""
+    path = locate(source)
+    is_checkpoint = path.suffix == ".pt" and zipfile.is_zipfile(path)
+    if is_checkpoint or (path / saved.NAME).exists():
+        raise NbmlmError(f"{source} is a model, and {model} should be. Give the model first, then the texts.")
+    if out and out.resolve() == path.resolve():
+        raise NbmlmError(f"--out {out} would replace the texts. Choose another name.")

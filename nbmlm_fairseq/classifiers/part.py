@@ -1,0 +1,108 @@
+"""The types that the author of a classifier's part meets. docs/architecture.md walks through an example."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
+from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifiers.linear import centre_and_length
+from nbmlm_fairseq.classifiers.settings import FitSettings
+
+HydraSettings = Mapping[str, Any]  # values by their Hydra keys, such as {"optimization.max_epoch": 4}
+
+
+class Stages(Protocol):
+    """A part's means to run fairseq. A stage is a printed command, which a resumed fit does not run again."""
+
+    @property
+    def folder(self) -> Path:
+        """The place for work that should outlive an interruption. It is deleted once the model is saved."""
+
+    def preprocess(self, name: str, fold: Fold, tokenizer: str) -> Path:
+        """Make a data directory whose train and dev splits are the two sides of ``fold``, and return its path."""
+
+    def train(self, name: str, config: str, data: Path, start: str | Path, settings: HydraSettings) -> Path:
+        """Train from the model or checkpoint ``start`` with a shipped config, and return the checkpoints' folder."""
+
+    def plan_transformer(
+        self, encoder: str, data: Path, deadline: float | None, adapt: bool
+    ) -> tuple[HydraSettings, HydraSettings]:
+        """Time the encoder on this machine, and return the settings for adapting it and for fine-tuning it."""
+
+
+@dataclass(frozen=True, eq=False)
+class FitContext:
+    """All that a part is given to learn from."""
+
+    examples: Examples
+    folds: Sequence[Fold]  # one dev split, or those of cross-validation
+    weights: np.ndarray  # each labelled document's weight in a loss
+    settings: FitSettings
+    stages: Stages
+    deadline: float | None = None  # when the part should be done, on the clock of ``time.monotonic``
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A part's features of every labelled document, for the joint fit."""
+
+    raw: DocumentRows
+    scaling: Callable[[int], np.ndarray]  # given a class, the factors that bring centred rows to a mean length of 1
+    centre: np.ndarray | None = None  # sparse features are not centred
+
+    @classmethod
+    def dense(cls, raw: DocumentRows, fit_rows: np.ndarray) -> Features:
+        """Wrap dense vectors, taking their centre and length from ``fit_rows`` alone."""
+        centre, length = centre_and_length(raw.values[fit_rows])
+        return cls(raw, lambda _: np.full(len(centre), 1 / length), centre)
+
+    def centred(self) -> DocumentRows:
+        if self.centre is None:
+            return self.raw
+        return DocumentRows(self.raw.name, self.raw.ids, self.raw.values - self.centre)
+
+
+# A block is one model whose logits the tuning may scale and add to the others'. Given a fold, it learns from
+# ``fold.fit`` and yields the logits of ``fold.held``: once for each value of C, from the strongest regularisation up.
+Block = Callable[[Fold], Iterator[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the tuning chose for a block."""
+
+    step: int  # which of its values of C, counted from 0
+    scale: float  # what its logits are multiplied by
+
+
+class FittedPart(Protocol):
+    """A part of a fitted classifier. Its logits are scaled already, so those of the parts are simply added."""
+
+    def __call__(self, documents: Texts) -> DocumentRows:
+        """Return the logits, with a column for each class."""
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the part's arrays into ``folder``, without pickle, and return what model.json should keep for it."""
+
+
+class Part(Protocol):
+    """A part while it is being tuned."""
+
+    blocks: Mapping[str, Block]  # by a name that no other part's block has
+    joint_c: float  # where the search for its C in the joint fit starts
+
+    def features(self, fold: Fold) -> Features:
+        """Return the features of all labelled documents, made without the labels of ``fold.held``."""
+
+    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> FittedPart:
+        """Fit on all labels, with each block's choice.
+
+        ``joint_weights`` comes from the joint fit, as features x scored classes. The fitted part must multiply its raw
+        features by it, and add the result to its logits.
+        """

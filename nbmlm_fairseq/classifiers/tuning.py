@@ -1,0 +1,194 @@
+"""Chooses each block's C and scale on held-out documents.
+
+Each part is first fitted alone. Several parts are also fitted jointly, as in the second paper. But features that were
+made with labels look better on their own training rows than on new ones, and a joint fit can trust them too much. So it
+counts as one more block beside the parts' own, and the scales that mix all blocks are learned from held-out rows alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from nbmlm_fairseq.classifiers.examples import Examples, Fold
+from nbmlm_fairseq.classifiers.join import DocumentRows, stack_logits
+from nbmlm_fairseq.classifiers.joint import JointFit
+from nbmlm_fairseq.classifiers.linear import until_worse
+from nbmlm_fairseq.classifiers.part import Block, Choice, Part
+from nbmlm_fairseq.evaluation.metrics import Scores
+from nbmlm_fairseq.progress import progress
+
+_TOO_FEW = 30  # held-out documents; with fewer, the blocks are simply averaged
+_PRIOR_STRENGTH = 0.25  # of the pull toward an even average of the blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Mix:
+    """A weighted sum of the blocks' logits."""
+
+    scales: np.ndarray  # one for each block
+    bias: np.ndarray  # one for each class
+
+    def logits(self, stacked: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.scales, stacked, 1) + self.bias
+
+    def toward(self, other: Mix, share: float) -> Mix:
+        return Mix((1 - share) * self.scales + share * other.scales, (1 - share) * self.bias + share * other.bias)
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    choices: dict[str, dict[str, Choice]]  # by the part's name, then by the block's
+    joint_cs: dict[str, float]  # by the part's name
+    joint_scale: float
+    bias: np.ndarray
+    scores: dict[str, Scores]  # on the held-out documents: the majority class, each part, and last the whole
+
+
+class _Trial(NamedTuple):
+    """One setting of a block or of the joint fit, and how it did on the held-out documents."""
+
+    setting: Any
+    logits: DocumentRows
+    loss: float
+
+
+class Tuner:
+    def __init__(self, examples: Examples, folds: Sequence[Fold], weights: np.ndarray, metric: str) -> None:
+        self._examples = examples
+        self._folds = folds
+        self._metric = metric
+        held = np.sort(np.concatenate([fold.held for fold in folds]))
+        self._ids = [examples.labelled.ids[row] for row in held]
+        self._labels = examples.labels[held]
+        self._weights = weights[held]
+        self._class_count = len(examples.classes)
+        # Adding this to the logits undoes the class weights. It is zero where there are none.
+        self._log_prior = np.log(np.bincount(examples.labels) / np.bincount(examples.labels, weights))
+
+    def tune(self, parts: Mapping[str, Part], joint: JointFit | None = None) -> Tuned:
+        best_of_block = {
+            (part_name, block_name): self._choose_c(block_name, block)
+            for part_name, part in parts.items()
+            for block_name, block in part.blocks.items()
+        }
+        best_joint = self._choose_joint_cs(joint) if joint else None
+        logits = [trial.logits for trial in best_of_block.values()]
+        if best_joint:
+            logits.append(best_joint.logits)
+        stacked = stack_logits(logits, self._ids)
+
+        mixes = {}
+        for name in parts:
+            own_blocks = [number for number, (part_name, _) in enumerate(best_of_block) if part_name == name]
+            mixes[name] = self._mix(stacked, own_blocks)
+        whole = max(mixes.values(), key=lambda mix: self._value(mix, stacked))
+        if len(parts) > 1:
+            whole = self._mix_no_worse_than(whole, stacked)
+            mixes["+".join(parts)] = whole
+
+        choices: dict[str, dict[str, Choice]] = {name: {} for name in parts}
+        for number, ((part_name, block_name), trial) in enumerate(best_of_block.items()):
+            choices[part_name][block_name] = Choice(trial.setting, float(whole.scales[number]))
+        scores = {"majority class": self._majority_scores()}
+        scores |= {name: self._scores(mix, stacked) for name, mix in mixes.items()}
+        if best_joint is None:
+            return Tuned(choices, {}, 0.0, whole.bias, scores)
+        return Tuned(choices, best_joint.setting, float(whole.scales[-1]), whole.bias, scores)
+
+    def _choose_c(self, name: str, block: Block) -> _Trial:
+        """Go through a block's values of C, in all folds at once, for as long as the loss falls."""
+        with progress(f"Choosing C for {name}", "values") as bar:
+
+            def trials() -> Iterator[_Trial]:
+                for step, by_fold in enumerate(zip(*map(block, self._folds), strict=True)):
+                    bar.update()
+                    yield self._trial(name, step, by_fold)
+
+            return until_worse(trials(), attrgetter("loss"))
+
+    def _choose_joint_cs(self, joint: JointFit) -> _Trial:
+        """Raise one part's C at a time, up to twice, for as long as that helps. If it does not, lower it likewise."""
+        with progress("Fitting the parts jointly", "trials") as bar:
+
+            def trial(cs: dict[str, float]) -> _Trial:
+                bar.update()
+                return self._trial("the joint fit", cs, [joint.held_out_logits(cs, fold) for fold in self._folds])
+
+            def walk(start: _Trial, part: str, factor: float) -> _Trial:
+                steps = (trial({**start.setting, part: start.setting[part] * factor**n}) for n in (1, 2))
+                return until_worse(chain([start], steps), attrgetter("loss"))
+
+            best = trial(joint.first_cs)
+            for part in joint.first_cs:
+                raised = walk(best, part, 4)
+                best = walk(best, part, 1 / 4) if raised is best else raised
+        return best
+
+    def _trial(self, name: str, setting: Any, logits_by_fold: Iterable[np.ndarray]) -> _Trial:
+        ids = [id_ for fold in self._folds for id_ in self._examples.held_ids(fold)]
+        logits = DocumentRows(name, ids, np.concatenate(list(logits_by_fold)))
+        _, loss = self._fit_mix(stack_logits([logits], self._ids))
+        return _Trial(setting, logits, loss)
+
+    def _mix_no_worse_than(self, best_part: Mix, stacked: np.ndarray) -> Mix:
+        """Mix all blocks. If that scores below the best part alone, move toward that part until it does not."""
+        together = self._mix(stacked, list(range(len(stacked))))
+        goal = self._value(best_part, stacked)
+        candidates = (together.toward(best_part, share) for share in np.linspace(0, 1, 11))
+        return next(mix for mix in candidates if self._value(mix, stacked) >= goal)
+
+    def _mix(self, stacked: np.ndarray, blocks: list[int]) -> Mix:
+        """Return the best mix of the given blocks. The others get a scale of zero."""
+        fitted, _ = self._fit_mix(stacked[blocks])
+        scales = np.zeros(len(stacked))
+        scales[blocks] = fitted.scales
+        if self._metric != "macro-f1" or len(self._ids) < _TOO_FEW:
+            return Mix(scales, fitted.bias)
+        # Balanced weights aim at the mean recall. Macro-F1 peaks somewhere between that and the true prior.
+        candidates = (Mix(scales, fitted.bias + share * self._log_prior) for share in np.linspace(0, 1, 5))
+        return max(candidates, key=lambda mix: self._value(mix, stacked))
+
+    def _fit_mix(self, stacked: np.ndarray) -> tuple[Mix, float]:
+        """Return the mix with the least log loss, which also calibrates the probabilities, and that loss."""
+        # Dev says nothing of a class that it lacks. If that class were left in, its bias would sink.
+        present, labels = np.unique(self._labels, return_inverse=True)
+        stacked = stacked[..., present]
+        blocks = len(stacked)
+        rows = np.arange(len(labels))
+        start = np.concatenate([np.full(blocks, 1 / blocks), np.zeros(len(present))])  # the scales, then the bias
+
+        def loss_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+            log_p = log_softmax(Mix(x[:blocks], x[blocks:]).logits(stacked), axis=1)
+            errors = np.exp(log_p)
+            errors[rows, labels] -= 1
+            errors *= self._weights[:, None]
+            moved = x - start
+            loss = -self._weights @ log_p[rows, labels] + _PRIOR_STRENGTH * moved @ moved
+            gradient = np.concatenate([np.tensordot(stacked, errors, 2), errors.sum(axis=0)])
+            return loss, gradient + 2 * _PRIOR_STRENGTH * moved
+
+        x = start
+        if len(rows) >= _TOO_FEW:
+            bounds = [(0, None)] * blocks + [(None, None)] * len(present)
+            x = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
+        bias = np.zeros(self._class_count)
+        bias[present] = x[blocks:]
+        return Mix(x[:blocks], bias), loss_and_gradient(x)[0]
+
+    def _majority_scores(self) -> Scores:
+        commonest = np.bincount(self._examples.labels).argmax()
+        return Scores.of(self._labels, np.full_like(self._labels, commonest), self._class_count)
+
+    def _scores(self, mix: Mix, stacked: np.ndarray) -> Scores:
+        return Scores.of(self._labels, mix.logits(stacked).argmax(axis=1), self._class_count)
+
+    def _value(self, mix: Mix, stacked: np.ndarray) -> float:
+        return self._scores(mix, stacked).by(self._metric)

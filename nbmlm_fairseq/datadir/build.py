@@ -1,0 +1,190 @@
+"""Builds a data directory from a user's files. docs/reference.md describes what it holds."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nbmlm_fairseq.corpus.sources import Sources
+from nbmlm_fairseq.corpus.splits import NO_LABEL, SPLIT_NAMES, Catalog, Split
+from nbmlm_fairseq.datadir import manifest
+from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items
+from nbmlm_fairseq.datadir.dictionary import write_dictionary
+from nbmlm_fairseq.datadir.directory import DICTIONARY, DOCUMENTS, INPUTS, LABEL_OFFSET, LABELS, TOKENIZER, WEIGHTS
+from nbmlm_fairseq.datadir.selection import ADAPTED, HELD_OUT, USE_NAMES, Selection
+from nbmlm_fairseq.datadir.tokenization import Tokenization
+from nbmlm_fairseq.datadir.tokenized import Tokenized, tokenize
+from nbmlm_fairseq.datadir.weights import write_weights
+from nbmlm_fairseq.files import check_outside, new_folder
+from nbmlm_fairseq.progress import progress
+from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS, Specials, Vocabulary
+from nbmlm_fairseq.weights.scores import NaiveBayes
+
+
+def build_directory(
+    sources: Sources,
+    make_tokenization: Callable[[], Tokenization],
+    destdir: Path,
+    selection: Selection,
+    naive_bayes: NaiveBayes,
+    overwrite: bool = False,
+) -> manifest.Manifest:
+    """Write ``destdir``, and return its manifest.
+
+    ``make_tokenization`` may download a tokenizer, so it is called only once the destination has been accepted.
+    """
+    check_outside(sources.paths, destdir)
+    with new_folder(destdir, overwrite, manifest.NAME) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
+        tokenization = make_tokenization()
+        tokenized = tokenize(sources, tokenization, Path(scratch))
+        catalog = tokenized.catalog
+        uses = selection.uses(catalog, sources)
+        vocabulary = tokenization.finish(tokenized.items, uses == ADAPTED, folder / TOKENIZER)
+        token_counts = _write_items(folder, tokenized, uses, selection, tokenization, vocabulary)
+        _write_labels(folder, catalog)
+        _write_documents(folder, tokenized, uses, selection.shards)
+
+        uncut_train = read_items(folder / (DOCUMENTS if tokenization.window else INPUTS) / "train")
+        train_labels = catalog.labels_of(Split.TRAIN)
+        importance = write_weights(folder / WEIGHTS, uncut_train, train_labels, vocabulary, naive_bayes)
+        result = manifest.Manifest(
+            features=tokenization.kind,
+            dictionary_hash=vocabulary.hash,
+            dictionary_size=len(vocabulary),
+            first_symbols=list(vocabulary.symbols[:4]),
+            special_ids=vocabulary.specials.to_dict(),
+            classes=catalog.classes,
+            test_texts_seen="test" in sources.adapted,
+            counts={**_document_counts(catalog, uses), **token_counts},
+            settings={
+                **asdict(sources),
+                "adapt_on": sources.adapted,
+                **tokenization.settings,
+                **asdict(selection),
+                "naive_bayes": {**asdict(naive_bayes), "min_df": importance.min_df},
+            },
+            shards=selection.shard_folders,
+        )
+        result.write(folder)
+    return result
+
+
+def _write_items(
+    folder: Path,
+    tokenized: Tokenized,
+    uses: np.ndarray,
+    selection: Selection,
+    tokenization: Tokenization,
+    vocabulary: Vocabulary,
+) -> dict[str, int]:
+    """Deal the items out to every .bin in one pass, write the dictionary, and return the manifest's token counts."""
+    window = tokenization.window
+    members = _members_of_each_file(tokenized.catalog, uses, selection, keep_uncut_train=window is not None)
+    size_when_empty = 1 if window else 0  # an item of subwords always ends in </s>
+    occurrences = np.zeros(len(vocabulary), np.int64)
+    totals = Counter(tokens=0, empty_documents=0, cut_classifier_documents=0, cut_classifier_tokens=0)
+    with ExitStack() as stack, progress("Writing", "documents", len(uses)) as bar:
+        writers = {name: stack.enter_context(ItemWriter(folder / name, len(vocabulary))) for name in members}
+        for rows, provisional in tokenized.items.chunks():
+            chunk = tokenization.transform(provisional)
+            totals["empty_documents"] += int((chunk.sizes <= size_when_empty).sum())
+            adapted_ids = chunk.ids[np.repeat(uses[rows] == ADAPTED, chunk.sizes)]
+            occurrences += np.bincount(adapted_ids, minlength=len(vocabulary))
+            for name, (values, wanted) in members.items():
+                items = chunk.take(np.flatnonzero(values[rows] == wanted))
+                if window and name.startswith(INPUTS):
+                    excess = np.maximum(items.sizes - (window - 1), 0)
+                    totals["cut_classifier_documents"] += int((excess > 0).sum())
+                    totals["cut_classifier_tokens"] += int(excess.sum())
+                    items = _cut_to_window(items, window, vocabulary.specials)
+                writers[name].add(items)
+            bar.update(len(chunk))
+    write_dictionary(folder / DICTIONARY, vocabulary.symbols, occurrences)
+    shutil.copyfile(folder / DICTIONARY, folder / INPUTS / DICTIONARY)
+    totals["tokens"] = int(occurrences[~vocabulary.is_special].sum())
+    return {**totals, "unknown_tokens": int(occurrences[vocabulary.specials.unk])}
+
+
+def _members_of_each_file(
+    catalog: Catalog, uses: np.ndarray, selection: Selection, keep_uncut_train: bool
+) -> dict[str, tuple[np.ndarray, int]]:
+    """For each .bin, return an array with a value for every document, and the value of those that belong in it."""
+    shards = selection.shard_of(uses)
+    members = {f"{name}/train": (shards, number) for number, name in enumerate(selection.shard_folders)}
+    members["valid"] = (uses, HELD_OUT)
+    for split in _labelled_splits(catalog):
+        members[f"{INPUTS}/{split}"] = (catalog.splits, split)
+    if keep_uncut_train:  # the weights are counted on whole documents
+        members[f"{DOCUMENTS}/train"] = (catalog.splits, Split.TRAIN)
+    return members
+
+
+def _cut_to_window(items: Ragged, window: int, specials: Specials) -> Ragged:
+    """Cut a classifier's inputs, as stock ``sentence_prediction`` drops long ones silently. It adds ``<s>`` itself."""
+    cut = items.take(np.arange(len(items)), limit=window - 1)
+    cut.ids[cut.offsets[1:] - 1] = specials.eos
+    return cut
+
+
+def _write_labels(folder: Path, catalog: Catalog) -> None:
+    """Write each label as ``sentence_prediction`` reads it: an item of the class's id and ``</s>``."""
+    symbols = [*FAIRSEQ_SPECIALS, *map(str, range(len(catalog.classes)))]
+    for split in _labelled_splits(catalog):
+        ids = catalog.labels_of(split) + LABEL_OFFSET
+        pairs = np.stack([ids, np.full_like(ids, Specials().eos)], axis=1)
+        with ItemWriter(folder / LABELS / str(split), len(symbols)) as writer:
+            writer.add(Ragged(pairs.ravel(), 2 * np.arange(len(ids) + 1)))
+    counts = np.bincount(catalog.labels_of(Split.TRAIN) + LABEL_OFFSET, minlength=len(symbols))
+    write_dictionary(folder / LABELS / DICTIONARY, symbols, counts)
+
+
+def _write_documents(folder: Path, tokenized: Tokenized, uses: np.ndarray, shards: int) -> None:
+    """Write a record for each document, which says where in the .bin files it is."""
+    catalog = tokenized.catalog
+    (folder / DOCUMENTS).mkdir(exist_ok=True)
+    next_item = [0] * len(SPLIT_NAMES)
+    next_adapt_item = [0] * len(USE_NAMES)
+    with ExitStack() as stack:
+        files = {
+            split: stack.enter_context(open(folder / DOCUMENTS / f"{SPLIT_NAMES[split]}.jsonl", "w", encoding="utf-8"))
+            for split in np.unique(catalog.splits)
+        }
+        for id_, split, label, use in zip(tokenized.document_ids(), catalog.splits, catalog.labels, uses, strict=True):
+            record = {
+                "split": SPLIT_NAMES[split],
+                "id": id_,
+                "label": None if label == NO_LABEL else catalog.classes[label],
+                "item": None if label == NO_LABEL else next_item[split],
+                "adapt": USE_NAMES[use],
+                "adapt_item": next_adapt_item[use] if use in (ADAPTED, HELD_OUT) else None,
+            }
+            if use == ADAPTED and shards > 1:
+                record["adapt_item"], record["shard"] = divmod(next_adapt_item[use], shards)
+            files[split].write(json.dumps(record) + "\n")
+            next_item[split] += 1
+            next_adapt_item[use] += 1
+
+
+def _labelled_splits(catalog: Catalog) -> list[Split]:
+    return [split for split in Split if (catalog.labels_of(split) != NO_LABEL).any()]
+
+
+def _document_counts(catalog: Catalog, uses: np.ndarray) -> dict[str, Any]:
+    def tally(names: tuple[str, ...], values: np.ndarray) -> dict[str, int]:
+        return dict(zip(names, np.bincount(values, minlength=len(names)).tolist(), strict=True))
+
+    return {
+        "documents": tally(SPLIT_NAMES, catalog.splits),
+        "adapt": tally(USE_NAMES, uses),
+        "also_in_train": {str(split): catalog.overlap(split, Split.TRAIN) for split in (Split.VALID, Split.TEST)},
+    }

@@ -1,0 +1,1 @@
+"""The experiments of both papers, and the code that only they use."""

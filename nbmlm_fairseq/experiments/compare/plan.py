@@ -1,0 +1,233 @@
+"""Turns an experiment's settings into the commands of each scheme and seed.
+
+A setting comes from the shipped config, then from what is fitted to the data and the model, then from the user's
+overrides. Each goes over the one before.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.datadir.manifest import Manifest
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.experiments.compare.jobs import Job, Point
+from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
+from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, UNIFORM, find_scheme, listed_temperature
+from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
+from nbmlm_fairseq.pipeline.configs import composed, keys_set_by, texts_an_update, value_given
+from nbmlm_fairseq.pipeline.schedule import ADAPT_EPOCHS, adaptation_schedule, finetuning_epochs, finetuning_schedule
+from nbmlm_fairseq.pipeline.temperature import default_temperature
+from nbmlm_fairseq.tokens.windows import WINDOW
+
+_SAVES_A_RUN = 20
+_LEAST_UPDATES_BETWEEN_SAVES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    settings: CompareSettings
+    out: Path
+    data: DataDirectory
+    manifest: Manifest
+    start: str  # a checkpoint, a folder or a hub name
+    width: int  # of the encoder's hidden states
+    positions: int  # the most tokens that the encoder takes
+    gpus: int
+    test_texts_seen: bool  # here, or by the models that the runs start from
+
+    @property
+    def config(self) -> str:
+        """The name of the shipped config for adapting."""
+        if self.settings.config:
+            return self.settings.config
+        only_other_texts = list(self.manifest.settings["adapt_on"]) == ["unlabeled"]
+        return "dapt" if only_other_texts else "tapt"
+
+    @cached_property
+    def adapting(self) -> Any:
+        """The composed config that every adaptation shares."""
+        return composed(self.config, self._adapt_overrides)
+
+    @cached_property
+    def finetuning(self) -> Any:
+        """The composed config of every fine-tuning."""
+        return composed("finetune", self._finetune_overrides)
+
+    @property
+    def batch(self) -> int:
+        return texts_an_update(self.adapting)
+
+    @cached_property
+    def total_steps(self) -> int:
+        """The number of updates of an adaptation. A limit that the user set goes over the config's other limit."""
+        if self.settings.steps:
+            return self.settings.steps
+        optimization = self.adapting.optimization
+        limits = {
+            "optimization.max_update": optimization.max_update,
+            "optimization.max_epoch": optimization.max_epoch * self._steps_an_epoch,
+        }
+        limits = {key: steps for key, steps in limits.items() if steps}
+        if not limits:
+            raise NbmlmError("The adaptation has no end. Give --steps.")
+        users_limits = [steps for key, steps in limits.items() if key in keys_set_by(self.settings.adapt)]
+        return min(users_limits or limits.values())
+
+    @property
+    def steps(self) -> list[int]:
+        """The updates from which classifiers are fine-tuned. They are evenly spaced, and the last ends the run."""
+        count = self.settings.checkpoints
+        return sorted({math.ceil(self.total_steps * number / count) for number in range(1, count + 1)})
+
+    def variants(self, scheme: str, grid: Grid) -> list[Variant]:
+        """Return the candidates for a scheme: every pair of the temperatures and the values of min_df."""
+        if scheme in (NO_ADAPTATION, UNIFORM):
+            return [Variant(scheme)]
+        temperatures = grid.temperatures or [self._temperature(scheme)]
+        usual_min_df = self._usual_min_df(scheme)
+        min_dfs: Sequence[int | None] = [usual_min_df]
+        if usual_min_df is not None and grid.min_dfs:
+            min_dfs = grid.min_dfs
+        return [Variant(scheme, temperature, min_df) for temperature, min_df in product(temperatures, min_dfs)]
+
+    def scheme_options(self, variant: Variant) -> dict[str, Any]:
+        """Return the value of each option of a variant's scheme, by the option's name."""
+        scheme = find_scheme(variant.scheme)
+        values = {option.name: self.adapting.task.get(option.name, option.default) for option in scheme.options}
+        if NB_WEIGHTS in scheme.options:
+            values[NB_WEIGHTS.name] = self.settings.own_table or self.out / f"weights/m{variant.min_df}.tsv"
+        if scheme.min_df_option:
+            values[scheme.min_df_option.name] = variant.min_df
+        for option in scheme.options:
+            if option.type is Path and values[option.name]:  # a run starts in a folder of its own
+                values[option.name] = Path(values[option.name]).resolve()
+        return values
+
+    def job(self, variant: Variant, seed: int, earlier: str | None = None, last_only: bool = False) -> Job:
+        """Return the commands of one run. With ``last_only``, it fine-tunes from its final model alone.
+
+        ``earlier`` is the adapted model of a run in another experiment, from which this one starts.
+        """
+        name = f"{variant.name}-seed{seed}"
+        if earlier:
+            name += f"-after-{Path(earlier).parents[1].name}"
+        folder = self.out / "runs" / name
+        start = earlier or self.start
+        if variant.scheme == NO_ADAPTATION:
+            adapt = None
+            starts = {0: start}
+        else:
+            adapt = self._command(self.config, self._overrides_of(variant), start, seed, folder / "adapt")
+            snapshots = [] if last_only else self.steps[:-1]
+            starts = {step: str(folder / f"adapt/snapshot_{step}.pt") for step in snapshots}
+            starts[self.total_steps] = str(folder / "adapt/checkpoint_last.pt")
+        points = [
+            Point(step, model, self._command("finetune", self._finetune_overrides, model, seed, folder / f"step{step}"))
+            for step, model in starts.items()
+        ]
+        return Job(str(folder), str(self.data.path), adapt, points)
+
+    def _command(self, config: str, overrides: Sequence[str], start: str, seed: int, save_dir: Path) -> list[str]:
+        return training_command(
+            config, data=self.data.path, start=start, seed=seed, save_dir=save_dir, overrides=overrides, gpus=self.gpus
+        )
+
+    def _overrides_of(self, variant: Variant) -> list[str]:
+        """Return the overrides of one adaptation. Its own come last, and they have taken the user's into account."""
+        saving = {
+            "checkpoint.save_interval_updates": max(_LEAST_UPDATES_BETWEEN_SAVES, self.total_steps // _SAVES_A_RUN),
+            "checkpoint.keep_interval_updates": 1,
+            "checkpoint.save_interval": NEVER,
+            "dataset.validate_interval": NEVER,
+        }
+        own: dict[str, object] = {
+            "task.masking": variant.scheme,
+            "task.snapshots": ",".join(map(str, self.steps[:-1])),
+            "optimization.max_epoch": 0,  # fairseq would count each shard as an epoch
+            "optimization.max_update": self.total_steps,
+            "lr_scheduler.warmup_updates": self._warmup_updates,
+        }
+        if variant.temperature:
+            own["task.nb_temperature"] = variant.temperature
+        in_config = composed(self.config).task
+        for name, value in self.scheme_options(variant).items():
+            if value is not None:  # Hydra wants a plus before a key that the config does not list
+                own[f"task.{name}" if name in in_config else f"+task.{name}"] = value
+        return [*as_overrides(saving), *self._adapt_overrides, *as_overrides(own)]
+
+    @cached_property
+    def _adapt_overrides(self) -> list[str]:
+        fitted: dict[str, object] = {"task.tokens_per_sample": min(WINDOW, self.positions)}
+        if self.settings.config is None:
+            epochs = 1 if self.config == "dapt" else ADAPT_EPOCHS
+            fitted |= adaptation_schedule(self.config, self._texts, epochs, self.width).batch_and_rate()
+            fitted |= {
+                "optimization.max_epoch": epochs,
+                "optimization.max_update": 0,
+                "lr_scheduler.warmup_updates": 0,
+                "task.warmup_fraction": composed("tapt").task.warmup_fraction,
+            }
+        return _under_the_users(self.config, fitted, self.settings.adapt)
+
+    @cached_property
+    def _finetune_overrides(self) -> list[str]:
+        fitted: dict[str, object] = {**best_checkpoint_setting(self.settings.metric)}
+        if self.settings.config is None:
+            documents = self.manifest.counts["documents"]["train"]
+            epochs = finetuning_epochs(documents)
+            fitted["optimization.lr"] = [finetuning_schedule(documents, epochs, self.width).rate]
+            fitted["optimization.max_epoch"] = epochs
+        return _under_the_users("finetune", fitted, self.settings.finetune)
+
+    @property
+    def _texts(self) -> int:
+        return self.manifest.counts["adapt"]["train"]
+
+    @property
+    def _steps_an_epoch(self) -> int:
+        """The updates of one pass over all shards."""
+        return math.ceil(self._texts / self.batch)
+
+    @property
+    def _warmup_updates(self) -> int:
+        """The config's warm-up, cut in proportion where the run is. One that the user gave is kept as it is."""
+        warmup = self.adapting.lr_scheduler.warmup_updates
+        configs_steps = self.adapting.optimization.max_update
+        if not configs_steps or value_given(self.settings.adapt, "lr_scheduler.warmup_updates") is not None:
+            return warmup
+        return round(warmup * self.total_steps / configs_steps)
+
+    def _temperature(self, scheme: str) -> float:
+        if self.settings.config:
+            return listed_temperature(scheme, self.adapting.task.default_temperatures)
+        epochs = self.total_steps / self._steps_an_epoch
+        adapts_on_test = "test" in self.manifest.settings["adapt_on"]
+        return default_temperature(scheme, self.config, epochs, adapts_on_test, self.settings.adapt)
+
+    def _usual_min_df(self, name: str) -> int | None:
+        """Return a scheme's min_df where --min-df is not given, or None if it has no such setting."""
+        scheme = find_scheme(name)
+        if scheme.min_df_option:
+            return self.adapting.task.get(scheme.min_df_option.name, scheme.min_df_option.default)
+        if NB_WEIGHTS in scheme.options and not self.settings.own_table:
+            return self.manifest.settings["naive_bayes"]["min_df"]
+        return None
+
+
+def _under_the_users(config: str, fitted: Mapping[str, object], users: Sequence[str]) -> list[str]:
+    """Return the fitted settings that the user left alone, then the user's overrides.
+
+    A fitted setting must be left out, not merely come first, as Hydra puts any value over a ``+length=`` file's.
+    """
+    users_keys = keys_set_by(users)
+    overrides = [*as_overrides({key: value for key, value in fitted.items() if key not in users_keys}), *users]
+    if "task.shared_batch" not in users_keys:  # several GPUs share the batch, so that --gpus changes no result
+        overrides.append(f"task.shared_batch={texts_an_update(composed(config, overrides))}")
+    return overrides

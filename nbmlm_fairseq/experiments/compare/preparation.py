@@ -1,0 +1,105 @@
+"""What happens before an experiment's first run: its identity, its data directory, and its masking schemes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from nbmlm_fairseq.corpus.reader import source_digest
+from nbmlm_fairseq.corpus.sources import Sources
+from nbmlm_fairseq.datadir.build import build_directory
+from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.datadir.selection import Selection
+from nbmlm_fairseq.datadir.tokenization import SubwordTokenization
+from nbmlm_fairseq.datadir.weights import write_weights
+from nbmlm_fairseq.encoders.identity import encoder_identity
+from nbmlm_fairseq.errors import NbmlmError, check_format_version
+from nbmlm_fairseq.experiments.compare.plan import Plan
+from nbmlm_fairseq.experiments.compare.results import FORMAT_VERSION
+from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
+from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, PositionScores, find_scheme
+from nbmlm_fairseq.weights.scores import NaiveBayes
+
+
+class Earlier(NamedTuple):
+    """What the experiment that --after names hands on."""
+
+    models: dict[tuple[str, int], str]  # each adapted model, by its scheme and seed
+    test_texts_seen: bool
+
+
+def identity(sources: Sources, selection: Selection, settings: CompareSettings) -> str:
+    """Return a digest of all that the runs share. It goes by the files' contents, so that they may move."""
+    facts: list[object] = [
+        [(split, source_digest(path)) for split, path in sources.by_split()],
+        [sources.adapted, sources.seed, asdict(sources.options), asdict(sources.cleaning), asdict(selection)],
+        asdict(replace(settings, encoder=encoder_identity(settings.encoder), after=None)),
+        Path(settings.after, "fingerprint").read_text() if settings.after else None,
+    ]
+    if settings.own_table:
+        facts.append(source_digest(settings.own_table))
+    return hashlib.blake2b(json.dumps(facts).encode(), digest_size=16).hexdigest()
+
+
+def read_earlier(after: str | None, grid: Grid, seeds: range) -> Earlier:
+    """Read the report of the experiment in ``after``, which must have a twin for each run of this one."""
+    if after is None:
+        return Earlier({}, test_texts_seen=False)
+    path = Path(after, "report.json")
+    if not path.is_file() or not Path(after, "fingerprint").is_file():
+        raise NbmlmError(f"{after} holds no finished experiment. Give --after the --out of another `nbmlm compare`.")
+    report = json.loads(path.read_bytes())
+    check_format_version(report["format_version"], FORMAT_VERSION, path)
+    models = {
+        (scheme, run["seed"]): str(Path(after, run["folder"], "adapt/checkpoint_last.pt").resolve())
+        for scheme, entry in report["schemes"].items()
+        if scheme != NO_ADAPTATION
+        for run in entry["runs"]
+    }
+    for scheme, seed in product(grid.adapting_schemes, seeds):
+        if (scheme, seed) not in models:
+            raise NbmlmError(f"{after} has no run of {scheme} with seed {seed}. Run it there first.")
+    return Earlier(models, report["test_texts_seen"])
+
+
+def make_plan(
+    sources: Sources, selection: Selection, settings: CompareSettings, out: Path, gpus: int, earlier: Earlier
+) -> Plan:
+    """Preprocess the sources into ``out``, unless that has been done, and return the plan for them."""
+    # These import torch.
+    from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+    from nbmlm_fairseq.checkpoints.convert import as_transformers
+    from nbmlm_fairseq.encoders import pretrained
+
+    encoder = as_transformers(settings.encoder, out / "encoder")
+    config = pretrained.load_config(encoder)
+    if not (out / "data").exists():
+        build_directory(sources, partial(SubwordTokenization, encoder), out / "data", selection, NaiveBayes())
+    data = DataDirectory(out / "data")
+    if not (data.manifest and data.manifest.counts["documents"]["valid"]):
+        raise NbmlmError("There are too few documents to draw a dev split from. Give --valid.")
+
+    start = encoder
+    test_texts_seen = earlier.test_texts_seen or data.manifest.test_texts_seen
+    if settings.encoder.endswith(".pt") and (notes := Checkpoint(settings.encoder).notes):
+        start = str(Path(settings.encoder).resolve())
+        test_texts_seen = test_texts_seen or notes.test_texts_seen
+    positions = pretrained.max_positions(config)
+    return Plan(settings, out, data, data.manifest, start, config.hidden_size, positions, gpus, test_texts_seen)
+
+
+def build_scheme(plan: Plan, variant: Variant) -> PositionScores:
+    """Build a variant's scheme as its runs will, after writing the weight table for its min_df if it needs one."""
+    options = plan.scheme_options(variant)
+    table = options.get(NB_WEIGHTS.name)
+    if table and not table.exists():
+        items, labels = plan.data.labelled("train")
+        with new_file(table) as temporary:
+            write_weights(temporary, items, labels, plan.data.vocabulary, NaiveBayes(min_df=variant.min_df))
+    return find_scheme(variant.scheme).build(plan.data, options)

@@ -1,0 +1,111 @@
+"""What a user asks of ``compare``. A Hydra override is either honoured, or refused here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, Option, find_scheme
+from nbmlm_fairseq.pipeline.commands import FIXED_KEYS
+from nbmlm_fairseq.pipeline.configs import key_of, value_given
+
+NO_ADAPTATION = "none"  # in --masking: fine-tune the encoder as it is
+LENGTH_KEYS = ("optimization.max_update", "optimization.max_epoch")
+
+# The keys that compare sets for each run, with what to do instead of overriding them.
+_INSTEAD = {
+    **dict.fromkeys(FIXED_KEYS, "Leave the override out"),
+    "common.seed": "Use --seed and --seeds",
+    "checkpoint.save_dir": "Use --out",
+    "checkpoint.finetune_from_model": "Use --encoder or --after",
+    "model.hf_model": "Use --encoder",
+    "task.masking": "Use --masking",
+    "task.nb_temperature": "Use --temperature",
+    "task.snapshots": "Use --checkpoints",
+}
+
+
+@dataclass(frozen=True)
+class CompareSettings:
+    """What all runs share. Runs that differ in any of it cannot be compared, so its fields are in the fingerprint."""
+
+    encoder: str
+    steps: int | None = None
+    checkpoints: int = 4
+    config: str | None = None  # a shipped one, taken as it is; None fits the settings to the data and the model
+    adapt: tuple[str, ...] = ()  # Hydra overrides
+    finetune: tuple[str, ...] = ()
+    metric: str = "accuracy"
+    after: str | None = None  # another experiment, from whose adapted models these runs start
+
+    def __post_init__(self) -> None:
+        for override in (*self.adapt, *self.finetune):
+            if not re.match(r"\+*[\w.]+=", override):
+                raise NbmlmError(
+                    f"{override!r} is no Hydra override. Write KEY=VALUE, as in task.tokens_per_sample=128."
+                )
+            if (key := key_of(override)) in _INSTEAD:
+                raise NbmlmError(f"compare sets {key} for each run. {_INSTEAD[key]}.")
+        for key in LENGTH_KEYS:
+            if self.steps and value_given(self.adapt, key):
+                raise NbmlmError(f"--steps and --adapt {key} both say how long to adapt. Leave one of them out.")
+        if self.own_table and not self.own_table.is_file():
+            raise NbmlmError(f"{self.own_table}: no such file. Give task.nb_weights the path of a weight table.")
+
+    def option_given(self, option: Option) -> object:
+        """Return the value that --adapt gives to an option of a masking scheme, or None."""
+        return value_given(self.adapt, option.key)
+
+    @property
+    def own_table(self) -> Path | None:
+        """The user's own weight table, which then takes the place of those that compare would make."""
+        given = self.option_given(NB_WEIGHTS)
+        return Path(str(given)).resolve() if given else None
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Which runs to make. A later command on the same folder may ask for more."""
+
+    schemes: Sequence[str]
+    seeds: int
+    temperatures: Sequence[float] = ()  # several are searched on dev
+    min_dfs: Sequence[int] = ()  # likewise
+
+    def __post_init__(self) -> None:
+        for name in self.adapting_schemes:
+            find_scheme(name)
+
+    @property
+    def adapting_schemes(self) -> list[str]:
+        return [name for name in self.schemes if name != NO_ADAPTATION]
+
+    def check_against(self, settings: CompareSettings) -> None:
+        """Refuse --min-df where an override has settled the same thing."""
+        for name in self.adapting_schemes:
+            for option in find_scheme(name).options:
+                is_set_by_min_df = option in (NB_WEIGHTS, find_scheme(name).min_df_option)
+                if self.min_dfs and is_set_by_min_df and settings.option_given(option) is not None:
+                    raise NbmlmError(f"--min-df would undo --adapt {option.key}. Leave one of them out.")
+
+
+class Variant(NamedTuple):
+    """A scheme, with the settings that can be searched."""
+
+    scheme: str
+    temperature: float | None = None
+    min_df: int | None = None
+
+    @property
+    def name(self) -> str:
+        """A name for its folders, such as nb-T0.8-m50."""
+        name = self.scheme
+        if self.temperature:
+            name += f"-T{self.temperature:.15g}"
+        if self.min_df:
+            name += f"-m{self.min_df}"
+        return name

@@ -1,0 +1,126 @@
+"""The second paper's own classifier: one logistic regression over concatenated features, tuned for accuracy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nbmlm_fairseq.classifiers.bag import NgramCounts
+from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifiers.linear import C_GRID, centre_and_length, heads, one_against_rest, scored_classes, widened
+
+_SCALES = (0.25, 1, 4)  # of the first dense features, against the second
+# Giving the bag and the dense features a C each is the same as one C and a scale.
+_BAG_CS = (1, 10, 100)
+_DENSE_CS = (1, 8, 64)
+
+Setting = tuple[float, float]  # with a bag, its C and the dense features' C; without one, a scale and C
+
+
+class StudySplits(NamedTuple):
+    """All documents of a study, and the row numbers of each split."""
+
+    ids: list[str]
+    labels: np.ndarray
+    train: np.ndarray
+    dev: np.ndarray
+    test: np.ndarray
+
+
+class Concatenated:
+    """A classifier over any number of dense features, and optionally the bag of n-grams."""
+
+    def __init__(self, splits: StudySplits, dense: Sequence[DocumentRows], bag: DocumentRows | None, seed: int) -> None:
+        self._splits = splits
+        self._seed = seed
+        self._dense = [self._aligned(features) for features in dense]
+        self._bag = self._aligned(bag) if bag else None
+
+    def accuracy(self, rows: np.ndarray, refit: bool = False) -> float:
+        """Learn from ``rows``, and return the test accuracy of the setting that is best on dev.
+
+        With ``refit``, that setting learns from dev's labels too.
+        """
+        dev, test = self._splits.dev, self._splits.test
+        logits = dict(self._logits(rows, dev if refit else np.concatenate([dev, test])))
+        best = max(logits, key=lambda setting: self._accuracy(logits[setting][: len(dev)], dev))
+        if not refit:
+            return self._accuracy(logits[best][len(dev) :], test)
+        _, refitted = next(self._logits(np.union1d(rows, dev), test, only=best))
+        return self._accuracy(refitted, test)
+
+    def _aligned(self, features: DocumentRows) -> np.ndarray:
+        if features.ids is self._splits.ids:  # the usual case, which is spared a copy
+            return features.values
+        return features.in_order_of(self._splits.ids).values
+
+    def _accuracy(self, logits: np.ndarray, rows: np.ndarray) -> float:
+        return float(np.mean(logits.argmax(axis=1) == self._splits.labels[rows]))
+
+    def _logits(
+        self, rows: np.ndarray, scored: np.ndarray, only: Setting | None = None
+    ) -> Iterator[tuple[Setting, np.ndarray]]:
+        """Learn from ``rows`` with each setting, or with ``only`` that one, and yield the logits of ``scored``."""
+        if self._bag is None:
+            return self._dense_logits(rows, scored, only)
+        return self._logits_with_bag(self._bag, rows, scored, only)
+
+    def _dense_logits(
+        self, rows: np.ndarray, scored: np.ndarray, only: Setting | None
+    ) -> Iterator[tuple[Setting, np.ndarray]]:
+        scales: Sequence[float] = _SCALES if len(self._dense) > 1 else [1]
+        cs: Sequence[float] = C_GRID
+        if only:
+            scales, cs = [only[0]], [only[1]]
+        for scale in scales:
+            features, scored_features = self._dense_features(rows, scored, scale)
+            for head in heads(features, self._splits.labels[rows], grid=cs):
+                yield (scale, head.c), scored_features @ head.weights + head.bias
+
+    def _logits_with_bag(
+        self, bag: sparse.csr_matrix, rows: np.ndarray, scored: np.ndarray, only: Setting | None
+    ) -> Iterator[tuple[Setting, np.ndarray]]:
+        labels = self._splits.labels[rows]
+        ngrams, columns = _without_empty_columns(bag[rows])  # a fit knows only the n-grams of its own documents
+        scored_ngrams = bag[scored][:, columns]
+        dense, scored_dense = self._dense_features(rows, scored, scale=1)
+        x = sparse.hstack([ngrams, sparse.csr_matrix(dense)], "csr", np.float64)
+        counts = NgramCounts(ngrams, labels, min_count=1)
+        ratios = {label: counts.unit_ratios(label) for label in scored_classes(int(self._splits.labels.max()) + 1)}
+
+        settings = [only] if only else product(_BAG_CS, _DENSE_CS if self._dense else [1])
+        for bag_c, dense_c in settings:
+            c = max(bag_c, dense_c)
+            scores = []
+            for label, its_ratios in ratios.items():
+                scaling = np.concatenate([its_ratios * bag_c**0.5, np.full(dense.shape[1], dense_c**0.5)]) / c**0.5
+                weights, bias = one_against_rest(x, scaling, labels == label, np.ones(len(rows)), c, self._seed)
+                ngram_weights, dense_weights = np.split(weights, [len(columns)])
+                scores.append(scored_ngrams @ ngram_weights + scored_dense @ dense_weights + bias)
+            yield (bag_c, dense_c), widened(np.transpose(scores))
+
+    def _dense_features(self, rows: np.ndarray, scored: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the dense features of ``rows`` and of ``scored``, side by side.
+
+        Each kind is centred on ``rows`` and brought to a mean length of 1 there. The first is then multiplied by
+        ``scale``.
+        """
+        of_rows = [np.empty((len(rows), 0), np.float32)]
+        of_scored = [np.empty((len(scored), 0), np.float32)]
+        for place, features in enumerate(self._dense):
+            centre, length = centre_and_length(features[rows])
+            if place == 0:
+                length /= scale
+            of_rows.append((features[rows] - centre) / length)
+            of_scored.append((features[scored] - centre) / length)
+        return np.hstack(of_rows), np.hstack(of_scored)
+
+
+def _without_empty_columns(x: sparse.csr_matrix) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """Return the matrix of the columns that hold a value, and their numbers in ``x``."""
+    columns, renumbered = np.unique(x.indices, return_inverse=True)
+    return sparse.csr_matrix((x.data, renumbered, x.indptr), (x.shape[0], len(columns))), columns

@@ -1,0 +1,101 @@
+"""The registry of masking schemes. To add one, write its module in this folder and give it an entry in ``SCHEMES``.
+
+The task, ``inspect`` and ``compare`` take their names, default temperatures and flags from here. This module imports
+nothing heavy, because ``nbmlm --help`` reads it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbmlm_fairseq.errors import NbmlmError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from nbmlm_fairseq.datadir.directory import DataDirectory
+
+# Takes the token ids of one sample, and returns a score for each position. A higher score is masked more often.
+PositionScores = Callable[["np.ndarray"], "np.ndarray"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting of a scheme. It becomes a flag of the task and of ``inspect``, and an argument of ``build``."""
+
+    name: str  # pmi_min_df is the flag --pmi-min-df, and the Hydra key task.pmi_min_df
+    type: type  # int, float, str or Path
+    default: Any
+    help: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def key(self) -> str:
+        return f"task.{self.name}"
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """An entry of the registry."""
+
+    module: str  # in this folder; it defines ``build(data, **options)``, which returns the scheme's PositionScores
+    temperature: float  # the default, unless a config lists another in task.default_temperatures
+    options: tuple[Option, ...] = ()
+    min_df_option: Option | None = None  # the one of its options that ``compare --min-df`` sets
+
+    def build(self, data: DataDirectory, settings: Mapping[str, Any]) -> PositionScores:
+        """Build the scheme for a data directory. It takes its own options from ``settings``, and ignores the rest."""
+        values = {}
+        for option in self.options:
+            given = settings.get(option.name)
+            values[option.name] = option.default if given is None else option.type(given)
+        return import_module(f"{__name__}.{self.module}").build(data, **values)
+
+
+NB_WEIGHTS = Option("nb_weights", Path, None, "the weight table (default: nb_weights.tsv in the data directory)")
+PMI_MIN_DF = Option("pmi_min_df", int, 10, "under pmi, tokens in fewer documents score 0")
+
+UNIFORM = "uniform"
+
+# The temperatures are the paper's for task adaptation. Uniform masking is the same at any temperature.
+SCHEMES = {
+    "nb": Scheme("naive_bayes", temperature=0.4, options=(NB_WEIGHTS,)),
+    UNIFORM: Scheme("uniform", temperature=0.4),
+    "frequency": Scheme("frequency", temperature=3.5),
+    "pmi": Scheme("pmi", temperature=0.1, options=(PMI_MIN_DF,), min_df_option=PMI_MIN_DF),
+}
+
+
+def find_scheme(name: str) -> Scheme:
+    if name not in SCHEMES:
+        raise NbmlmError(f"There is no masking scheme {name!r}. Choose from {', '.join(SCHEMES)}.")
+    return SCHEMES[name]
+
+
+def all_options() -> list[Option]:
+    """Return the options of all schemes. One that several schemes share is listed once."""
+    return list(dict.fromkeys(option for scheme in SCHEMES.values() for option in scheme.options))
+
+
+def own_temperatures() -> str:
+    """Spell each scheme's default temperature, for a flag's help."""
+    return ", ".join(f"{name} {scheme.temperature:g}" for name, scheme in SCHEMES.items() if name != UNIFORM)
+
+
+def listed_temperature(name: str, listed: str = "") -> float:
+    """Return a scheme's temperature from a config's list, such as ``nb=0.1,frequency=2.5``, or else its entry's."""
+    scheme = find_scheme(name)
+    # Checkpoints of uniform masking record nb's temperature, and a run resumes only with the one that it recorded.
+    listed_name = "nb" if name == UNIFORM else name
+    try:
+        temperatures = dict(pair.split("=") for pair in listed.replace(" ", "").split(",") if pair)
+        return float(temperatures.get(listed_name, scheme.temperature))
+    except ValueError:
+        raise NbmlmError(f"Cannot read the default temperatures {listed!r}. Write them as nb=0.1,pmi=0.2.") from None

@@ -1,0 +1,1 @@
+"""Runs fairseq's commands for ``fit`` and ``compare``, and chooses their settings."""

@@ -1,0 +1,165 @@
+"""The means that ``fit`` hands to a classifier's parts for running fairseq. ``classifiers.part.Stages`` is its type."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nbmlm_fairseq.classifiers.examples import Examples, Fold
+from nbmlm_fairseq.classifiers.part import HydraSettings
+from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.pipeline.budget import Workload
+from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
+from nbmlm_fairseq.pipeline.running import Allotment, require_fairseq, run_stage
+from nbmlm_fairseq.pipeline.schedule import Schedule
+from nbmlm_fairseq.pipeline.temperature import default_temperature
+from nbmlm_fairseq.progress import duration
+
+log = logging.getLogger(__name__)
+
+_ALTERNATIVES = "Consider --minutes, a GPU, --encoder google/bert_uncased_L-2_H-128_A-2, or --method dv+bon"
+_LONG_RUN = 2 * 3600  # seconds
+_SECONDS_BETWEEN_SAVES = 600
+_SECONDS_BETWEEN_LOG_LINES = 30
+_LEAST_LOG_LINES = 5
+
+
+def check_installed(settings: FitSettings) -> None:
+    """Refuse a method whose stages cannot run here, before any time is spent on reading."""
+    if any(entry.needs_fairseq for entry in settings.entries):
+        require_fairseq()
+
+
+@dataclass(frozen=True, eq=False)
+class FairseqStages:
+    folder: Path
+    examples: Examples
+    settings: FitSettings
+
+    def preprocess(self, name: str, fold: Fold, tokenizer: str) -> Path:
+        """Write the examples as files, and run ``nbmlm preprocess`` on them."""
+        examples = self.examples
+        records = {"train": self._labelled_records(fold.fit), "valid": self._labelled_records(fold.held)}
+        if examples.unlabeled:
+            records["unlabeled"] = ({"text": text} for text in examples.unlabeled)
+        if examples.test:
+            records["test"] = ({"text": text} for text in examples.test)
+
+        command = ["nbmlm", "preprocess"]
+        for split, its_records in records.items():
+            path = self.folder / f"{name}.{split}.jsonl"
+            _write_once(path, its_records)
+            command += [f"--{split}", str(path)]
+        if examples.test:
+            command.append("--unlabeled-test")
+        command += ["--adapt-on", ",".join(split for split in records if split in examples.adapt_on)]
+        command += ["--tokenizer", tokenizer, "--seed", str(self.settings.seed)]
+        command += ["--destdir", str(self.folder / name), "--overwrite"]
+        run_stage(name, command, self.folder)
+        return self.folder / name
+
+    def train(self, name: str, config: str, data: Path, start: str | Path, settings: HydraSettings) -> Path:
+        save_dir = self.folder / name
+        command = training_command(
+            config, data=data, start=start, seed=self.settings.seed, save_dir=save_dir, overrides=as_overrides(settings)
+        )
+        run_stage(name, command, self.folder, Allotment(self.settings.threads))
+        return save_dir
+
+    def plan_transformer(
+        self, encoder: str, data: Path, deadline: float | None, adapt: bool
+    ) -> tuple[HydraSettings, HydraSettings]:
+        """Choose the settings once, and keep them, as a run can be resumed only with the schedule it began with."""
+        kept = self.folder / "schedule.json"
+        if not kept.exists():
+            chosen = self._choose_settings(encoder, DataDirectory(data), deadline, adapt)
+            with new_file(kept) as temporary:
+                temporary.write_text(json.dumps(chosen, indent=2))
+        adaptation, finetuning = json.loads(kept.read_text())
+        return adaptation, finetuning
+
+    def _labelled_records(self, rows: np.ndarray) -> Iterator[dict[str, str]]:
+        for row in rows:
+            yield {"text": self.examples.labelled.texts[row], "label": self.examples.classes[self.examples.labels[row]]}
+
+    def _choose_settings(
+        self, encoder: str, data: DataDirectory, deadline: float | None, adapt: bool
+    ) -> tuple[HydraSettings, HydraSettings]:
+        workload = _measure_workload(encoder, data)
+        seconds = None
+        if deadline is not None:
+            seconds = deadline - time.monotonic()
+            if len(self.settings.parts) > 1:  # the joint fit will run the classifier over all labelled texts
+                seconds -= (workload.train + workload.dev) * workload.speed.predict
+        adaptation, finetuning = workload.schedules(seconds)
+        adapt_seconds = workload.adaptation_seconds(adaptation)
+        finetune_seconds = workload.finetuning_seconds(finetuning)
+
+        log.info("On %s, with %d documents a batch:", workload.speed.device, workload.speed.batch)
+        if adapt:
+            _log_estimate("adapting", adaptation, adapt_seconds)
+        _log_estimate("fine-tuning", finetuning, finetune_seconds)
+        if finetuning.epochs < 1:
+            log.warning("The budget affords less than one epoch. %s", _ALTERNATIVES)
+        elif finetune_seconds + (adapt_seconds if adapt else 0) > _LONG_RUN:
+            log.warning("That is hours on this machine. %s", _ALTERNATIVES)
+
+        temperature = default_temperature("nb", "tapt", adaptation.epochs, "test" in self.examples.adapt_on)
+        updates_between_saves = max(1, round(adaptation.updates * _SECONDS_BETWEEN_SAVES / adapt_seconds))
+        adaptation_settings = {
+            **_schedule_settings(adaptation, adapt_seconds),
+            "task.nb_temperature": temperature,
+            "task.tokens_per_sample": workload.speed.window,
+            "dataset.validate_interval": NEVER,
+            "checkpoint.save_interval": NEVER,
+            "checkpoint.save_interval_updates": updates_between_saves,
+            "checkpoint.keep_interval_updates": 1,
+        }
+        finetuning_settings = {
+            **_schedule_settings(finetuning, finetune_seconds),
+            **best_checkpoint_setting(self.settings.metric),
+            "task.class_weights": "balanced" if self.settings.balanced else "none",
+        }
+        return adaptation_settings, finetuning_settings
+
+
+def _write_once(path: Path, records: Iterable[dict[str, str]]) -> None:
+    if not path.exists():
+        with new_file(path) as temporary, open(temporary, "w", encoding="utf-8") as file:
+            file.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def _measure_workload(encoder: str, data: DataDirectory) -> Workload:
+    from nbmlm_fairseq.encoders.speed import measure_speed  # imports torch
+
+    texts = data.items("train")
+    train, _ = data.labelled("train")
+    dev, _ = data.labelled("valid")
+    log.info("Timing %s", encoder)
+    speed = measure_speed(encoder, np.concatenate([texts.sizes, train.sizes]))
+    return Workload(speed, len(texts), len(train), len(dev))
+
+
+def _schedule_settings(schedule: Schedule, seconds: float) -> dict[str, Any]:
+    log_lines = max(_LEAST_LOG_LINES, seconds / _SECONDS_BETWEEN_LOG_LINES)
+    return {
+        **schedule.batch_and_rate(),
+        "optimization.max_epoch": 0,
+        "optimization.max_update": schedule.updates,
+        "common.log_interval": max(1, round(schedule.updates / log_lines)),
+    }
+
+
+def _log_estimate(activity: str, schedule: Schedule, seconds: float) -> None:
+    log.info(
+        "  %s takes about %s: %d updates, %.2g epochs", activity, duration(seconds), schedule.updates, schedule.epochs
+    )

@@ -1,0 +1,91 @@
+"""``nbmlm compare``: preprocesses, searches on dev, runs every scheme with every seed, and writes the report."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nbmlm_fairseq.corpus.sources import Sources
+from nbmlm_fairseq.datadir.selection import Selection
+from nbmlm_fairseq.experiments.compare import results
+from nbmlm_fairseq.experiments.compare.plan import Plan
+from nbmlm_fairseq.experiments.compare.preparation import Earlier, build_scheme, identity, make_plan, read_earlier
+from nbmlm_fairseq.experiments.compare.runner import Runner
+from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
+from nbmlm_fairseq.files import check_outside, new_file, work_folder
+from nbmlm_fairseq.pipeline.running import require_fairseq
+from nbmlm_fairseq.reports import comparison
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    sources: Sources,
+    selection: Selection,
+    settings: CompareSettings,
+    grid: Grid,
+    runner: Runner,
+    out: Path,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Run what is unfinished of the experiment in ``out``, and return what it writes to report.json."""
+    require_fairseq()
+    grid.check_against(settings)
+    out = out.resolve()
+    seeds = range(sources.seed, sources.seed + grid.seeds)
+    other_inputs = [path for path in (settings.encoder, settings.after, settings.own_table) if path]
+    check_outside([*sources.paths, *other_inputs], out)
+    earlier = read_earlier(settings.after, grid, seeds)
+    with work_folder(out, identity(sources, selection, settings), overwrite):
+        plan = make_plan(sources, selection, settings, out, runner.gpus, earlier)
+        candidates = {scheme: plan.variants(scheme, grid) for scheme in grid.schemes}
+        # Building the schemes now refuses a wrong table or option before any run starts.
+        scores = {
+            variant: build_scheme(plan, variant) for name in grid.adapting_schemes for variant in candidates[name]
+        }
+        log.info(
+            "Each run adapts for %s updates of up to %s texts, and is fine-tuned from %d checkpoints",
+            f"{plan.total_steps:,}",
+            f"{plan.batch:,}",
+            len(plan.steps),
+        )
+
+        searched = _search_on_dev(plan, candidates, seeds[0], earlier, runner)
+        chosen = [max(variants, key=lambda variant: searched.get(variant, 0.0)) for variants in candidates.values()]
+        jobs = {
+            variant: {seed: plan.job(variant, seed, earlier.models.get((variant.scheme, seed))) for seed in seeds}
+            for variant in chosen
+        }
+        runner.run([jobs[variant][seed] for seed in seeds for variant in chosen], out)
+
+        report = results.report(plan, jobs, searched)
+        adapted = {variant: scores[variant] for variant in chosen if variant.scheme != NO_ADAPTATION}
+        report["most_masked"] = results.most_masked(plan, adapted)
+        _write(out / "report.html", comparison.render(report))
+        _write(out / "report.json", json.dumps(report, indent=2))
+    return report
+
+
+def _search_on_dev(
+    plan: Plan, candidates: Mapping[str, Sequence[Variant]], seed: int, earlier: Earlier, runner: Runner
+) -> dict[Variant, float]:
+    """Run each variant of the schemes that have several, with one seed, and return their final dev scores."""
+    trials = {
+        variant: plan.job(variant, seed, earlier.models.get((scheme, seed)), last_only=True)
+        for scheme, variants in candidates.items()
+        if len(variants) > 1
+        for variant in variants
+    }
+    if not trials:
+        return {}
+    runner.run(list(trials.values()), plan.out)
+    dev = results.Gold(plan, "valid")
+    return {variant: dev.scores(job, plan.total_steps).by(plan.settings.metric) for variant, job in trials.items()}
+
+
+def _write(path: Path, text: str) -> None:
+    with new_file(path) as temporary:
+        temporary.write_text(text + "\n", "utf-8")

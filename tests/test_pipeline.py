@@ -1,0 +1,56 @@
+"""The commands that fit and compare run: their spelling, their schedules and their temperature."""
+
+from pathlib import Path
+
+import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from nbmlm_fairseq.encoders.speed import Speed
+from nbmlm_fairseq.pipeline.budget import Workload
+from nbmlm_fairseq.pipeline.commands import as_overrides, training_command
+from nbmlm_fairseq.pipeline.temperature import default_temperature
+
+IMDB_ON_A_GPU = Workload(Speed("", 16, 768, 512, 0.004, 0.003, 0.001), texts=100_000, train=20_000, dev=5000)
+
+
+@pytest.mark.parametrize(
+    "value", [0.125, 1.2345678e-05, 1e-5, 7, [0.00015], "nb", "2,4", "12", "", "my runs, [1]/it's=ü.pt", "/a/b-c.pt"]
+)
+def test_hydra_reads_a_value_exactly_as_it_was(value):
+    (override,) = OverridesParser.create().parse_overrides(as_overrides({"task.key": value}))
+    assert override.value() == value and type(override.value()) is type(value)
+
+
+def test_of_two_overrides_for_a_key_the_later_counts():
+    overrides = ["dataset.num_workers=2", "task.mask_prob=0.1", "task.mask_prob=0.125"]
+    command = training_command("tapt", data=Path("d"), start="m.pt", seed=3, save_dir=Path("s"), overrides=overrides)
+    assert [word for word in command if word.startswith(("dataset.", "task.mask"))] == [overrides[0], overrides[2]]
+    assert "checkpoint.finetune_from_model=m.pt" in command
+
+
+def test_without_a_budget_the_schedules_are_the_papers():
+    adaptation, finetuning = IMDB_ON_A_GPU.schedules(None)
+    assert (adaptation.batch_size * adaptation.update_freq, adaptation.rate) == (1024, 1e-4)
+    assert round(adaptation.epochs) == 20
+    assert (finetuning.updates, finetuning.rate) == (2500, 1e-5)
+
+
+@pytest.mark.parametrize("seconds", [200, 600, 3000])
+def test_the_schedules_fill_a_budget(seconds):
+    adaptation, finetuning = IMDB_ON_A_GPU.schedules(seconds)
+    total = IMDB_ON_A_GPU.adaptation_seconds(adaptation) + IMDB_ON_A_GPU.finetuning_seconds(finetuning)
+    assert total == pytest.approx(seconds, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "config", "epochs", "adapts_on_test", "temperature"),
+    [
+        ("nb", "tapt", 20, False, 0.8),
+        ("nb", "tapt", 20, True, 0.4),
+        ("nb", "tapt", 2, False, 0.4),
+        ("nb", "dapt", 1, False, 0.1),
+        ("frequency", "dapt", 1, False, 2.5),
+    ],
+)
+def test_temperatures_are_the_papers(scheme, config, epochs, adapts_on_test, temperature):
+    assert default_temperature(scheme, config, epochs, adapts_on_test) == temperature
