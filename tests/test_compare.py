@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from helpers import SAMPLE, nbmlm, refusal, sample_rows, write_csv
 from scipy import stats
 
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
 from nbmlm_fairseq.experiments.compare.jobs import Job
 
@@ -43,6 +45,23 @@ def test_the_runs_are_real_and_are_not_repeated(command, tmp_path):
     assert not left.exists()
     assert again.out == first.out and "fairseq-hydra-train" not in again.err
     assert "other data or settings" in refusal(*command, "--steps", 5)
+
+
+def test_pmi_and_frequency_masking_run(command, tmp_path):
+    options = ["--masking", "pmi,frequency", "--seeds", 1, "--checkpoints", 1, "--adapt", "task.pmi_min_df=3"]
+    result = nbmlm(*command, *options, "--finetune", "optimization.max_epoch=1", "--out", tmp_path)
+    assert result.status == 0, result.err
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert list(report["most_masked"]) == ["uniform", "pmi, T = 0.1", "frequency, T = 3.5"]
+    models = {
+        name: Checkpoint(tmp_path / scheme["runs"][0]["folder"] / "adapt/checkpoint_last.pt")
+        for name, scheme in report["schemes"].items()
+    }
+    tasks = {name: model.state["cfg"]["task"] for name, model in models.items()}
+    assert [(task["masking"], task["nb_temperature"]) for task in tasks.values()] == [("pmi", 0.1), ("frequency", 3.5)]
+    assert tasks["pmi"]["pmi_min_df"] == report["schemes"]["pmi"]["min_df"] == 3
+    pmi, frequency = (model.weights for model in models.values())
+    assert any((pmi[name] != frequency[name]).any() for name in pmi)
 
 
 def test_the_statistics_and_the_page_from_known_predictions(command, tmp_path, monkeypatch):
@@ -88,12 +107,80 @@ def test_the_statistics_and_the_page_from_known_predictions(command, tmp_path, m
     assert [dict(attributes)["src"][:5] for name, attributes in tags if name == "img"] == ["data:"] * 2
 
 
+class Planned(Exception):
+    pass
+
+
+@pytest.fixture
+def planned(command, tmp_path, monkeypatch):
+    """Runs compare up to its first run, and returns the overrides of that run's two commands, by key."""
+
+    def stop(job, *_):
+        raise Planned(job)
+
+    def plan(*options):
+        without_steps = command[: command.index("--steps")]
+        with pytest.raises(Planned) as stopped:
+            nbmlm(*without_steps, "--masking", "nb", *options, "--out", tmp_path / "out", "--overwrite")
+        job = stopped.value.args[0]
+        return [dict(word.split("=", 1) for word in words[5:]) for words in (job.adapt, job.points[0].finetune)]
+
+    monkeypatch.setattr(Job, "run", stop)
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("options", "temperature"),
+    [
+        ("", "0.8"),
+        ("--adapt-on train,test", "0.4"),
+        ("--steps 4", "0.4"),
+        ("--config tapt", "0.4"),
+        ("--adapt task.default_temperatures='nb=0.3'", "0.3"),
+        ("--temperature 0.125", "0.125"),
+    ],
+)
+def test_the_default_temperature_is_that_of_fit(options, temperature, planned):
+    adapt, _ = planned(*options.split())
+    assert adapt["task.nb_temperature"] == temperature
+
+
+def test_a_users_table_is_used_and_checked(planned, roberta_data, bert_data, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(roberta_data / "nb_weights.tsv", "mine.tsv")
+    adapt, _ = planned("--adapt", "task.nb_weights=mine.tsv")
+    assert adapt["task.nb_weights"] == str(tmp_path / "mine.tsv")
+
+    shutil.copy(bert_data / "nb_weights.tsv", "mine.tsv")
+    options = ["--adapt", "task.nb_weights=mine.tsv", "--out", "other"]
+    assert "another dictionary" in refusal(*command, *options)
+    assert "would undo" in refusal(*command, *options, "--min-df", 3)
+
+
+def test_overrides_go_over_the_fitted_settings(planned):
+    adapt, _ = planned("--masking", "pmi", "--adapt", "task.pmi_min_df=4", "--adapt", "task.shared_batch=0")
+    assert (adapt["task.pmi_min_df"], adapt["task.shared_batch"]) == ("4", "0")
+
+    updates_an_epoch = int(adapt["optimization.max_update"]) // 20
+    adapt, finetune = planned("--adapt", "+length=yelp_short", "--finetune", "+length=yelp_finetune")
+    assert int(adapt["optimization.max_update"]) == 6 * updates_an_epoch
+    assert "optimization.max_epoch" not in finetune  # or it would go over the file's
+
+    adapt, _ = planned("--config", "dapt", "--adapt", "optimization.max_epoch=3")
+    assert adapt["optimization.max_update"] == "3"  # all texts fit in one of the paper's batches
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ("--masking nb,best", "no masking scheme 'best'"),
         ("--adapt fast", "no Hydra override"),
         ("--adapt common.seed=3", "compare sets common.seed"),
+        ("--adapt task.snapshots=3", "Use --checkpoints"),
+        ("--finetune model.hf_model=other", "Use --encoder"),
+        ("--adapt optimization.max_epoch=3", "both say how long"),
+        ("--adapt task.nb_weights=absent.tsv", "absent.tsv: no such file"),
+        ("--masking pmi --min-df 3 --adapt task.pmi_min_df=4", "would undo --adapt task.pmi_min_df"),
         ("--adapt +length=forever", "imdb_short"),
         ("--after absent", "no finished experiment"),
         ("--sbatch=--time=1", "goes with --slurm"),
