@@ -1,4 +1,4 @@
-"""Packaging. fairseq itself is installed apart: ``pip install --no-deps fairseq==0.12.2``."""
+"""Builds the package. fairseq itself is installed separately: ``pip install --no-deps fairseq==0.12.2``."""
 
 import shutil
 from pathlib import Path
@@ -34,21 +34,22 @@ setup(
     packages=find_packages(include=["nbmlm_fairseq*"]),
     package_data={"nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*", "reports/templates/*"]},
     install_requires=[
-        "filelock",
+        'backports.tarfile; python_full_version < "3.11.4"',  # for the data filter
+        "filelock>=3.30",  # the first with lock_descriptor
         "jinja2>=3",
         "joblib",
         "matplotlib>=3.7",
         "numba>=0.61",
         "numpy>=1.23",
         "protobuf",
-        "scikit-learn>=1.3,<1.12",  # which drops liblinear
+        "scikit-learn>=1.3,<1.12",  # 1.12 drops liblinear
         "scipy>=1.10",
         "sentencepiece>=0.2",
         "tokenizers>=0.21",
         "torch>=2.6",  # the first to load with weights_only unless told otherwise
         "tqdm",
         "transformers>=4.48",
-        # What fairseq needs. Its own pins cannot be resolved by pip 24.1 or later.
+        # fairseq needs the rest. They are listed here because pip 24.1 and later cannot resolve its own pins.
         "bitarray",
         "hydra-core>=1.0.7,<1.4",
         "omegaconf>=2.0.5,<2.4",

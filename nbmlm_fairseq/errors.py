@@ -1,4 +1,4 @@
-"""The one exception that bad input raises, and the checks that several parts share."""
+"""The one exception that bad input raises, and the checks that several modules share."""
 
 from numbers import Integral
 
@@ -8,12 +8,13 @@ class NbmlmError(ValueError):
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of another library's exception, to quote in a message of ours."""
+    """Return the gist of another library's exception, to quote in a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
 
 
 def check_whole_number(name: str, value: object, least: int) -> None:
+    """Refuse a setting that is not a whole number of ``least`` or more, or that does not fit in 64 bits."""
     if not isinstance(value, Integral) or int(value) < least:
         raise NbmlmError(f"{name} must be a whole number of {least} or more, not {value!r}.")
     if int(value) >= 2**63:
@@ -21,5 +22,7 @@ def check_whole_number(name: str, value: object, least: int) -> None:
 
 
 def check_format_version(found: object, known: int, path: object) -> None:
-    if str(found) not in map(str, range(1, known + 1)):
+    """Refuse a stored file unless its version, a number or a string, is one of those from 1 to ``known``."""
+    readable = [str(version) for version in range(1, known + 1)]
+    if str(found) not in readable:
         raise NbmlmError(f"{path} has format version {found}, and this release reads up to {known}. Upgrade nbmlm.")

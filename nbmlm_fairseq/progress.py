@@ -1,4 +1,4 @@
-"""Progress bars on standard error."""
+"""Progress bars on standard error, and durations in words."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 
 def progress(what: str, unit: str, total: int | None = None) -> tqdm:
-    """A bar that appears once the work has proved long. In a log file it is drawn rarely."""
+    """Return a bar that appears only once the work has proved long. In a log file it is redrawn rarely."""
     terminal = sys.stderr.isatty()
     return tqdm(
         desc=what,
@@ -23,6 +23,9 @@ def progress(what: str, unit: str, total: int | None = None) -> tqdm:
 
 
 def duration(seconds: float) -> str:
+    """Spell a duration roughly, as in "40 s", "12 minutes" or "2.5 hours"."""
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:.1f} hours"
