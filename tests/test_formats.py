@@ -6,7 +6,9 @@ import gzip
 import io
 import json
 import lzma
+import re
 import shutil
+import stat
 import sys
 import tarfile
 import unicodedata
@@ -64,7 +66,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_container_gives_the_same_rows(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoding, "_BLOCK", 32)  # so that values straddle blocks
+    monkeypatch.setattr(encoding, "_CHUNK_SIZE", 32)  # so that values straddle chunks
     WRITERS[name](tmp_path / name, ROWS)
     assert pairs(tmp_path / name) == ROWS
 
@@ -85,9 +87,9 @@ def test_any_table_in_any_dialect_reads_back(
 ):
     rows = [(f"some words {text}.", ("yes", "no")[number % 2]) for number, text in enumerate(texts)]
     writer = csv.writer(buffer := io.StringIO(), delimiter=delimiter, quoting=quoting, lineterminator=ending)
-    writer.writerows(
-        [["My export"], []] * title + [[*row, *[""] * spare] for row in [("Text", " label"), *rows, ("", "")]]
-    )
+    if title:
+        writer.writerows([["My export"], []])
+    writer.writerows([*row, *[""] * spare] for row in [("Text", " label"), *rows, ("", "")])
     (path := tmp_path_factory.getbasetemp() / "dialect.csv").write_bytes(compress(buffer.getvalue().encode(codec)))
     assert pairs(path, quotes="double") == rows
     # Where a text holds both a tab and a line break, its lines can pass for rows with stray quotes.
@@ -141,6 +143,49 @@ def test_an_archive_writes_nothing_outside(name, tmp_path, monkeypatch):
     with pytest.raises(NbmlmError, match="leads out"):
         pairs(tmp_path / "a.tar")
     assert [path.name for path in tmp_path.iterdir()] == ["a.tar"]
+
+
+@pytest.mark.parametrize("name", ["../outside.txt", "..\\outside.txt", "/outside.txt", "link"])
+def test_a_zip_with_a_link_or_a_way_out_is_refused(name, tmp_path):
+    member = zipfile.ZipInfo(name)
+    member.external_attr = (stat.S_IFLNK if name == "link" else stat.S_IFREG) << 16
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr(member, "text")
+    with pytest.raises(NbmlmError, match="is a link, or leads out"):
+        pairs(tmp_path / "a.zip")
+
+
+def test_a_link_is_refused_only_among_the_files_that_are_read(folders, tmp_path):
+    (folders / "test/pos/link.txt").symlink_to("3.txt")
+    archive = shutil.make_archive(tmp_path / "a", "tar", tmp_path, "set")
+    assert pairs(f"{archive}/train") == pairs(folders / "train")
+    with pytest.raises(NbmlmError, match="is a link"):
+        pairs(f"{archive}/test")
+
+
+def test_a_zip_from_windows_with_backslashes(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("set\\neg\\1.txt", "dull")
+        archive.writestr("set\\pos\\1.txt", "fine")
+    assert pairs(tmp_path / "a.zip") == [("dull", "neg"), ("fine", "pos")]
+
+
+def test_a_file_that_is_packed_twice_is_refused(folders, tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(folders / "train", "train")
+        archive.add(folders / "test/pos/3.txt", "train/neg/2.txt")
+    with pytest.raises(NbmlmError, match=r"'train/neg/2\.txt' twice"):
+        pairs(tmp_path / "a.tar")
+
+
+def test_json_as_scripts_write_it_and_the_line_of_a_fault(tmp_path):
+    path = tmp_path / "a.json"
+    records = '[{"text": "a\traw tab", "label": 1e3, "score": NaN},\n{"text": "cut \\ud83d", "label": 1.10},\n'
+    path.write_text(records + "]")
+    assert pairs(path) == [("a\traw tab", "1e3"), ("cut \ufffd", "1.10")]
+    path.write_text(records + '{"text": broken}]')
+    with pytest.raises(NbmlmError, match="line 3: not a JSON object"):
+        pairs(path)
 
 
 def test_rows_without_a_label_are_refused_or_counted(tmp_path):
@@ -203,37 +248,65 @@ for name in sorted(os.listdir()):
     assert main(["fit", "--train", name, "--out", "model"]) == 1
 """
     errors = [line for line in run(sys.executable, "-c", code, cwd=tmp_path).splitlines() if "error:" in line]
-    expected = [
-        "20,000,000 char",
-        "200 times",
-        "200 times",
-        "limit is 5,000",
-        "100 deep",
-        "100 deep",
-        *["20,000,000 char"] * 2,
-    ]
-    assert all(part in line for part, line in zip(expected, errors, strict=True)), errors
+    expected = {
+        "a.json.gz": "20,000,000 char",
+        "bomb.txt.gz": "200 times",
+        "bomb.zip": "200 times",
+        "classes.csv": "limit is 5,000",
+        "deep150.jsonl": "100 deep",
+        "deep500000.jsonl": "100 deep",
+        "line.txt.gz": "20,000,000 char",
+        "quote.csv.gz": "20,000,000 char",
+    }
+    for (name, limit), error in zip(expected.items(), errors, strict=True):
+        assert name in error and limit in error
 
 
 def damaged(content, generator):
+    """Make one to three faults: a byte is inserted or replaced, 30 are lost, or the file is cut short."""
     content = bytearray(content)
+    marks = list(b'\0\r\n\t",;[]{}\\\xff-9e#')
     for _ in range(generator.integers(1, 4)):
-        at, kind = generator.integers(len(content) + 1), generator.integers(4)
-        marks = b'\0\r\n\t",;[]{}\\\xff-9e#'
-        content[at : (at, at + 1, at + 30, None)[kind]] = bytes(
-            generator.choice(list(marks), kind % 2 + (kind == 0)).tolist()
-        )
+        at = generator.integers(len(content) + 1)
+        mark = bytes([generator.choice(marks)])
+        faults = [(at, mark), (at + 1, mark), (at + 30, b""), (len(content), mark)]
+        end, replacement = faults[generator.integers(len(faults))]
+        content[at:end] = replacement
     return bytes(content)
 
 
+def repeatable_content(path):
+    """Return a file of the format that ``path`` names. It holds no timestamp, so a seed always damages it alike."""
+    files = {"pos/é.txt": b"fine", "neg/2.txt": b"dull"}
+    content = io.BytesIO()
+    if path.name == "a.tar.gz":
+        with tarfile.open(fileobj=content, mode="w") as archive:
+            for name, text in files.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(text)
+                archive.addfile(member, io.BytesIO(text))
+        return gzip.compress(content.getvalue(), mtime=0)
+    if path.name != "a.zip":
+        WRITERS.get(path.name, write_csv)(path, ROWS)
+        if path.suffix != ".xlsx":
+            return path.read_bytes()
+        with zipfile.ZipFile(path) as book:
+            files = {
+                name: re.sub(rb"\d{4}-[\d-]+T[\d:]+", b"2020-01-01T00:00:00", book.read(name))
+                for name in book.namelist()
+            }
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
 @pytest.mark.parametrize("name", [*WRITERS, "a.csv", "a.tsv", "a.zip", "a.tar.gz"])
-def test_a_damaged_file_is_read_or_refused_but_never_crashes(name, folders, tmp_path, rounds=60):
-    path, generator = tmp_path / name, np.random.default_rng(0)
-    if name.startswith(("a.zip", "a.tar")):
-        shutil.make_archive(tmp_path / "a", "zip" if name == "a.zip" else "gztar", folders, "train")
-    else:
-        WRITERS.get(name, write_csv)(path, ROWS)
-    content, refused = path.read_bytes(), 0
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(name, tmp_path, rounds=60):
+    path = tmp_path / name
+    generator = np.random.default_rng(0)
+    content = repeatable_content(path)
+    refused = 0
     for _ in range(rounds):
         path.write_bytes(damaged(content, generator))
         try:

@@ -122,9 +122,9 @@ def test_other_files_are_read_by_the_train_splits_columns(tmp_path):
     )
     assert "has no column 'verdict'" in refusal(*fit, "--test", other)
     assert nbmlm(*fit).status == 0
-    assert (
-        nbmlm("predict", tmp_path / "model", other, "--out", "-").out == nbmlm("predict", tmp_path / "model", train).out
-    )
+    expected = nbmlm("predict", tmp_path / "model", train).out
+    assert len(expected.splitlines()) == 1 + len(rows)
+    assert nbmlm("predict", tmp_path / "model", other, "--out", "-").out == expected
     assert "Give the model first" in refusal("predict", train, tmp_path / "model")
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from nbmlm_fairseq import NbmlmError
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ReadOptions
-from nbmlm_fairseq.corpus.draws import draw_dev
+from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds
 from nbmlm_fairseq.corpus.labels import Classes
 from nbmlm_fairseq.corpus.reader import read
 
@@ -127,6 +127,15 @@ def test_the_dev_split_is_seeded_stratified_and_keeps_copies_together():
     assert np.bincount(labels[dev], minlength=3).tolist() == [160, 40, 0]
     assert not set(digests[dev]) & set(digests[~dev])
     assert (dev == draw_dev(labels, digests, 1)).all() and (dev != draw_dev(labels, digests, 2)).any()
+
+
+def test_folds_are_stratified_keep_copies_together_and_spare_a_lone_text():
+    labels = np.repeat([0, 1, 2], [80, 20, 2])
+    digests = np.arange(len(labels), dtype=np.uint64) // 2  # every text comes twice
+    folds = draw_folds(labels, digests, 5, 1)
+    assert (folds[0::2] == folds[1::2]).all() and folds[labels == 2].tolist() == [-1, -1]
+    assert np.bincount(folds[labels == 0]).tolist() == [16] * 5
+    assert np.bincount(folds[labels == 1]).tolist() == [4] * 5
 
 
 def test_cleaning_acts_only_when_asked():

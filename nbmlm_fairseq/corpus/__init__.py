@@ -1,1 +1,1 @@
-"""Users' files to Documents. Every command reads through ``reader.read``."""
+"""Turns users' files into documents. Every command reads through ``reader.read``."""

@@ -7,27 +7,42 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-# Attributes need an "=", so that "a <b and c> d" stays text.
-_TAG = re.compile(
-    r"""(?:</?[a-zA-Z][a-zA-Z0-9]*(?:\s+[\w:-]+=(?:"[^"<]*"|'[^'<]*'|[^\s<>"']+))*\s*/?>|<!--[^<>]*-->)+"""
+_RUN_OF_TAGS = re.compile(
+    r"""(?:
+        </?[a-zA-Z][a-zA-Z0-9]*
+        (?:\s+[\w:-]+=(?:"[^"<]*"|'[^'<]*'|[^\s<>"']+))*  # an attribute needs "=", so "a <b and c> d" stays text
+        \s*/?>
+        |
+        <!--[^<>]*-->
+    )+""",
+    re.VERBOSE,
 )
 _ESCAPES = {r"\n": "\n", r"\r": "", r"\t": "\t", r"\"": '"'}
 
 
 @dataclass(frozen=True)
 class Cleaning:
+    """The flags ``--strip-html``, ``--unescape`` and ``--compose-accents``. Calling it applies them to a text."""
+
     strip_html: bool = False
     unescape: bool = False
     compose_accents: bool = False
 
     def __call__(self, text: str) -> str:
         if self.unescape:
-            text = re.sub(r'\\[nrt"]', lambda match: _ESCAPES[match[0]], text)
+            text = re.sub(r'\\[nrt"]', lambda match: _ESCAPES[match.group()], text)
         if self.strip_html:
-            text = html.unescape(re.sub(" {2,}", " ", _TAG.sub(" ", text)).strip())
-        return unicodedata.normalize("NFC", text) if self.compose_accents else text
+            text = _RUN_OF_TAGS.sub(" ", text)
+            text = re.sub(" {2,}", " ", text).strip()
+            text = html.unescape(text)
+        if self.compose_accents:
+            text = unicodedata.normalize("NFC", text)
+        return text
 
 
 def whole_characters(text: str) -> str:
-    """Replaces half an emoji, as in a tweet cut short, which no encoder takes. This needs no flag."""
+    """Replace each lone surrogate, which is what a tweet that is cut in the middle of an emoji ends with.
+
+    This needs no flag, because such a text can be neither written as UTF-8 nor tokenized.
+    """
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)

@@ -1,4 +1,4 @@
-"""What a reader takes and gives."""
+"""What the reader takes and what it gives."""
 
 from __future__ import annotations
 
@@ -9,31 +9,37 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _BATCH_CHARACTERS = 1 << 20
+_DOCUMENT_OVERHEAD = 100  # counted as characters, so that a batch of empty texts ends too
 
 
 class Document(NamedTuple):
     id: str
     text: str
     label: str | None
-    place: str  # file and line, for messages
+    place: str  # the file and the line, for messages
 
 
 class ColumnNames(NamedTuple):
-    """Those that a table was read by."""
+    """The names of the columns from which a table's texts and labels were taken."""
 
     text: tuple[str, ...] = ()
     label: str | None = None
 
 
 class Opened(NamedTuple):
-    how: str  # the source is being read, in words
+    """What the reader of a format returns."""
+
+    description: str  # tells the user how the source is being read
     documents: Iterator[Document]
     columns: ColumnNames = ColumnNames()
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The flags of every command that reads a source. A column is a name or a 1-based number."""
+    """The flags of every command that reads a source. A column is a name or a 1-based number.
+
+    The fields go into the fingerprints of unfinished work, in this order.
+    """
 
     text_columns: tuple[str, ...] = ()
     label_column: str | None = None
@@ -44,33 +50,38 @@ class ReadOptions:
     quotes: str | None = None
 
 
-@dataclass(frozen=True)
-class ReadRequest(ReadOptions):
-    """The user's flags, and what the command wants of this source."""
+@dataclass(frozen=True, kw_only=True)
+class ReadRequest:
+    """What the reader of a format is given: the user's flags, and what the command wants of this one source."""
 
-    trained: ColumnNames = ColumnNames()  # noqa: RUF009  # the train split's: used where the header has them
-    labels_only: bool = False  # a table may lack a text column
-    lenient: bool = False  # a table may lack the columns that the flags name
+    options: ReadOptions
+    labelled: bool  # the command wants labels
+    labels_only: bool  # it wants no texts, so a table may lack a text column
+    lenient: bool  # a table may lack the columns that the flags name
+    train_columns: ColumnNames  # those of the train split, which are used if this table has them too
 
 
 def digest(text: str) -> int:
-    """64 bits that stand for a text when looking for repeats, however its accents are composed."""
+    """Return 64 bits that stand for a text in a search for copies, however its accents are composed."""
     text = unicodedata.normalize("NFC", text)
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
 def quoted(text: str, most: int = 40) -> str:
-    """A user's value, short and harmless on a terminal."""
+    """Quote a user's value for a message, cut short and with its control characters escaped."""
     return repr(text if len(text) <= most else text[:most] + "...")
 
 
 def in_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
-    batch, size = [], 0
+    """Yield the documents in order, in batches of about a million characters."""
+    batch: list[Document] = []
+    size = 0
     for document in documents:
         batch.append(document)
-        size += len(document.text) + 100
+        size += len(document.text) + _DOCUMENT_OVERHEAD
         if size >= _BATCH_CHARACTERS:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch

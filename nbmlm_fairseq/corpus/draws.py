@@ -1,51 +1,80 @@
-"""Seeded draws of a dev split and of folds."""
+"""Seeded draws of a dev split and of folds.
+
+What is drawn is distinct texts, not documents. Otherwise a model could be scored on a copy of a text that it was
+trained on.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 DEV_SHARE = 0.2
-DEV_MOST = 10_000  # with the share, the papers' 5,000 for IMDB and 10,000 for Yelp
+DEV_MOST = 10_000  # with the share, this gives the papers' 5,000 for IMDB and 10,000 for Yelp
+_NO_FOLD = -1
+
+
+class _DistinctTexts:
+    """Groups the copies of each text. Every array but ``of_document`` has one entry a distinct text."""
+
+    def __init__(self, labels: np.ndarray, digests: np.ndarray) -> None:
+        _, self.first_document, self.of_document = np.unique(digests, return_index=True, return_inverse=True)
+        self.labels = labels[self.first_document]
+        self.copies = np.bincount(self.of_document)
+        self.disputed = self.any_copy(labels != self.labels[self.of_document])  # its copies disagree on the label
+
+    def __len__(self) -> int:
+        return len(self.first_document)
+
+    def any_copy(self, marked_documents: np.ndarray) -> np.ndarray:
+        """Mark the texts that have a copy among the marked documents."""
+        return np.bincount(self.of_document, weights=marked_documents) > 0
+
+    def shuffled_by_class(self, marked_texts: np.ndarray, seed: int) -> np.ndarray:
+        """Return the numbers of the marked texts, class after class, and in random order within each class."""
+        in_reading_order = self.of_document[np.sort(self.first_document[marked_texts])]
+        shuffled = np.random.default_rng(seed).permutation(in_reading_order)
+        return shuffled[np.argsort(self.labels[shuffled], kind="stable")]
 
 
 def draw_dev(labels: np.ndarray, digests: np.ndarray, seed: int) -> np.ndarray:
-    """Marks a stratified dev split. Copies of a text stay on one side, and every class stays in train."""
-    generator = np.random.default_rng(seed)
-    _, first, text = np.unique(digests, return_index=True, return_inverse=True)
-    copies = np.bincount(text)
-    disputed = np.bincount(text, labels != labels[first][text]) > 0  # its copies disagree on the label
-    candidates = generator.permutation(text[np.sort(first[~disputed])])
-    candidates = candidates[np.argsort(labels[first][candidates], kind="stable")]
-    sizes = np.bincount(labels)
-    ends = np.cumsum(np.bincount(labels[first][candidates], minlength=len(sizes)))
+    """Mark a stratified dev split. Copies of a text stay on one side, and every class stays in the train split."""
+    texts = _DistinctTexts(labels, digests)
+    class_sizes = np.bincount(labels)
+    candidates = texts.shuffled_by_class(~texts.disputed, seed)
+    class_ends = np.cumsum(np.bincount(texts.labels[candidates], minlength=len(class_sizes)))
+    candidates_by_class = np.split(candidates, class_ends[:-1])
+
     share = min(DEV_SHARE, DEV_MOST / len(labels))
-    in_dev = np.zeros(len(first), bool)
-    for size, members in zip(sizes, np.split(candidates, ends[:-1]), strict=True):
-        room = round(share * size)
-        for member in members:
-            if not room:
+    in_dev = np.zeros(len(texts), bool)
+    for class_size, class_candidates in zip(class_sizes, candidates_by_class, strict=True):
+        room = round(share * class_size)
+        for text in class_candidates:
+            if room == 0:
                 break
-            if copies[member] <= room:
-                in_dev[member] = True
-                room -= copies[member]
-    return in_dev[text]
+            if texts.copies[text] <= room:
+                in_dev[text] = True
+                room -= texts.copies[text]
+    return in_dev[texts.of_document]
 
 
 def first_of_each(digests: np.ndarray) -> np.ndarray:
-    """Marks the first document of each distinct text."""
-    first = np.zeros(len(digests), bool)
-    first[np.unique(digests, return_index=True)[1]] = True
-    return first
+    """Mark the first document of each distinct text."""
+    _, first_documents = np.unique(digests, return_index=True)
+    is_first = np.zeros(len(digests), bool)
+    is_first[first_documents] = True
+    return is_first
 
 
 def draw_folds(labels: np.ndarray, digests: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each document's stratified fold. Copies of a text share one. The only text of a class gets -1: it is in none."""
-    _, first, text = np.unique(digests, return_index=True, return_inverse=True)
-    disputed = np.bincount(text, labels != labels[first][text]) > 0
-    scarce = np.bincount(labels[first][~disputed], minlength=labels.max() + 1) < 2
-    kept = np.bincount(text, scarce[labels]) > 0
-    dealt = np.random.default_rng(seed).permutation(text[np.sort(first[~kept])])
-    dealt = dealt[np.argsort(labels[first][dealt], kind="stable")]
-    fold = np.full(len(first), -1)
-    fold[dealt] = np.arange(len(dealt)) % folds
-    return fold[text]
+    """Return each document's stratified fold. Copies of a text share one.
+
+    The only text of a class gets -1. It is in no fold, because no model could learn the class while it is held out.
+    """
+    texts = _DistinctTexts(labels, digests)
+    texts_by_class = np.bincount(texts.labels[~texts.disputed], minlength=labels.max() + 1)
+    is_scarce_class = texts_by_class < 2
+    never_held_out = texts.any_copy(is_scarce_class[labels])
+    dealt = texts.shuffled_by_class(~never_held_out, seed)
+    fold_of_text = np.full(len(texts), _NO_FOLD)
+    fold_of_text[dealt] = np.arange(len(dealt)) % folds
+    return fold_of_text[texts.of_document]

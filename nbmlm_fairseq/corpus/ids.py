@@ -11,23 +11,30 @@ from nbmlm_fairseq.errors import NbmlmError
 
 
 def align(ids: Sequence[str], name: str, wanted: Sequence[str], wanted_name: str) -> np.ndarray:
-    """The place in ``ids`` of each wanted id. Both must hold the same ids, once each."""
-    places, wanted_places = _places(ids, name), _places(wanted, wanted_name)
-    for has, lacks, some, others in (
-        (wanted_name, name, wanted_places, places),
-        (name, wanted_name, places, wanted_places),
-    ):
-        if missing := [id_ for id_ in some if id_ not in others]:
-            raise NbmlmError(
-                f"{lacks} lacks {len(missing):,} ids that {has} has, such as {quoted(missing[0])}. "
-                "Both must cover the same documents, with the same --id-column."
-            )
-    return np.array([places[id_] for id_ in wanted], np.int64)
+    """Return the position in ``ids`` of each wanted id.
+
+    Both lists must hold the same ids, once each. The two names are what messages call the lists.
+    """
+    positions = _positions(ids, name)
+    wanted_positions = _positions(wanted, wanted_name)
+    _check_covers(positions, name, wanted_positions, wanted_name)
+    _check_covers(wanted_positions, wanted_name, positions, name)
+    return np.array([positions[id_] for id_ in wanted], np.int64)
 
 
-def _places(ids: Sequence[str], name: str) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for place, id_ in enumerate(ids):
-        if places.setdefault(id_, place) != place:
+def _positions(ids: Sequence[str], name: str) -> dict[str, int]:
+    positions: dict[str, int] = {}
+    for position, id_ in enumerate(ids):
+        if id_ in positions:
             raise NbmlmError(f"{name}: the id {quoted(id_)} is repeated. Give each document one row.")
-    return places
+        positions[id_] = position
+    return positions
+
+
+def _check_covers(ids: dict[str, int], name: str, other_ids: dict[str, int], other_name: str) -> None:
+    missing = [id_ for id_ in other_ids if id_ not in ids]
+    if missing:
+        raise NbmlmError(
+            f"{name} lacks {len(missing):,} ids that {other_name} has, such as {quoted(missing[0])}. "
+            "Both must cover the same documents, with the same --id-column."
+        )

@@ -1,4 +1,4 @@
-"""Users' labels to class indices."""
+"""Turns users' labels into class indices."""
 
 from __future__ import annotations
 
@@ -15,50 +15,68 @@ from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
+_MOST_SHOWN = 12  # classes in one message
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_WHOLE_NUMBER_WITH_DECIMALS = re.compile(r"^([-+]?\d+)[.,]0+$")
+
 
 def clean_label(label: str) -> str:
+    """Strip a label and compose its accents. This is the spelling that is stored and shown."""
     return unicodedata.normalize("NFC", label.strip())
 
 
 def label_key(label: str) -> str:
-    """Labels with the same key are one class: ``Pos`` and ``pos``, ``1`` and ``1.0``."""
-    return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFKC", label).casefold().split()))
+    """Return a key that the spellings of one class share, such as ``Pos`` and ``pos``, or ``1`` and ``1.0``."""
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    single_spaced = " ".join(folded.split())
+    return _WHOLE_NUMBER_WITH_DECIMALS.sub(r"\1", single_spaced)
 
 
-def show_counts(counts: Counter[str], most: int = 12) -> str:
+def show_counts(counts: Counter[str], most: int = _MOST_SHOWN) -> str:
+    """Spell the commonest labels with their counts, as in "'neg' 160, 'pos' 160"."""
     shown = [f"{quoted(label)} {count:,}" for label, count in sorted(counts.most_common(most))]
-    return ", ".join(shown + [f"and {len(counts) - most:,} more classes"] * (len(counts) > most))
+    if len(counts) > most:
+        shown.append(f"and {len(counts) - most:,} more classes")
+    return ", ".join(shown)
 
 
 def look_like_ids(classes: int, rows: int) -> bool:
+    """Tell whether nearly every row has a class of its own. Fewer than 20 rows are too few to tell."""
     return rows >= 20 and classes > 0.9 * rows
 
 
 def balancing_weights(indices: np.ndarray) -> np.ndarray:
-    """By class: the weight of a document, such that every class weighs the same in all."""
+    """Return, for each class, the weight of one of its documents that makes all classes weigh the same."""
     sizes = np.bincount(indices)
     return sizes.mean() / sizes
 
 
 class Classes:
-    """Learns the classes from training labels as they stream by, then fixes their order."""
+    """Learns the classes from the training labels as they stream by, and then fixes their order.
+
+    Until ``finish``, a class has a provisional index: its place in the order of first appearance.
+    """
 
     def __init__(self) -> None:
-        self._index: dict[str, int] = {}
-        self._spellings: list[Counter[str]] = []
+        self._index_of_key: dict[str, int] = {}
+        self._spellings: list[Counter[str]] = []  # by provisional index
 
     def add(self, label: str) -> int:
-        """A provisional index for a training label."""
-        index = self._index.setdefault(label_key(label), len(self._index))
-        if index == len(self._spellings):
+        """Count a training label, and return its provisional index."""
+        key = label_key(label)
+        if key not in self._index_of_key:
+            self._index_of_key[key] = len(self._spellings)
             self._spellings.append(Counter())
+        index = self._index_of_key[key]
         self._spellings[index][label] += 1
         return index
 
     def find(self, label: str, place: str) -> int:
-        """The provisional index of a dev or test label."""
-        if (index := self._index.get(label_key(label))) is None:
-            known = ", ".join(quoted(next(iter(spellings))) for spellings in self._spellings[:12])
+        """Return the provisional index of a dev or test label. Refuse one that the train split lacks."""
+        index = self._index_of_key.get(label_key(label))
+        if index is None:
+            first_spellings = [next(iter(spellings)) for spellings in self._spellings[:_MOST_SHOWN]]
+            known = ", ".join(map(quoted, first_spellings))
             advice = "If it stands for no label, give the file to `nbmlm predict`" if label == "-1" else "Mend it"
             raise NbmlmError(
                 f"{place}: the label {quoted(label)} is not among the training labels ({known}). {advice}."
@@ -66,27 +84,39 @@ class Classes:
         return index
 
     def finish(self, source: str) -> tuple[list[str], np.ndarray]:
-        """The sorted class names, and the final index of each provisional one."""
-        names = [spellings.most_common(1)[0][0] for spellings in self._spellings]
-        rows = sum(spellings.total() for spellings in self._spellings)
+        """Return the sorted class names, and the final index of each provisional one.
+
+        A class is named by its commonest spelling. If all names are numbers, they are sorted by value.
+        """
+        names = [max(spellings, key=spellings.__getitem__) for spellings in self._spellings]
+        self._refuse_implausible(names, source)
+        self._warn_of_spellings(names, source)
+        all_numbers = all(_NUMBER.fullmatch(name) for name in names)
+        ordered = sorted(names, key=float) if all_numbers else sorted(names)
+        final_index = {name: index for index, name in enumerate(ordered)}
+        return ordered, np.array([final_index[name] for name in names], np.int32)
+
+    def _refuse_implausible(self, names: list[str], source: str) -> None:
         if len(names) < 2:
             raise NbmlmError(
                 f"{source} has one class only, {quoted(names[0])}. Two or more are needed; check --label-column."
             )
+        rows = sum(spellings.total() for spellings in self._spellings)
         if len(names) == rows or look_like_ids(len(names), rows):
             raise NbmlmError(
                 f"{source} has {len(names):,} classes in {rows:,} rows, so those look like ids or texts, not labels. "
                 "Check --label-column."
             )
         check_classes(len(names), source)
+
+    def _warn_of_spellings(self, names: list[str], source: str) -> None:
+        """Point out spellings that were merged, and classes that differ only in the punctuation at their ends."""
         for name, spellings in zip(names, self._spellings, strict=True):
             if len(spellings) > 1:
                 log.warning("%s: %s are read as one class, %s", source, show_counts(spellings), quoted(name))
-        bare: dict[str, str] = {}
+        first_names: dict[str, str] = {}
         for name in names:
-            if (twin := bare.setdefault(label_key(name).strip(".,;:'\""), name)) != name:
-                log.warning("%s: %s and %s are two classes. Is one a slip?", source, quoted(twin), quoted(name))
-        numeric = all(re.fullmatch(r"[-+]?\d+(\.\d+)?", name) for name in names)
-        ordered = sorted(names, key=float) if numeric else sorted(names)
-        position = {name: index for index, name in enumerate(ordered)}
-        return ordered, np.array([position[name] for name in names], np.int32)
+            without_punctuation = label_key(name).strip(".,;:'\"")
+            first_name = first_names.setdefault(without_punctuation, name)
+            if first_name != name:
+                log.warning("%s: %s and %s are two classes. Is one a slip?", source, quoted(first_name), quoted(name))

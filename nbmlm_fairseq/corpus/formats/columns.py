@@ -1,10 +1,10 @@
-"""Which columns of a table hold the text, the label and the id."""
+"""Chooses the columns of a table that hold the text, the label and the id. Columns are counted from 0 here."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadRequest, quoted
@@ -14,147 +14,233 @@ from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
+_Taken = Sequence[int | None]  # the columns that have a role already; None stands for a role without a column
+_MOST_LISTED = 30  # columns in one message
+
 
 @dataclass(frozen=True)
 class Columns:
+    """The columns that were chosen."""
+
     text: tuple[int, ...]
     label: int | None
     id: int | None
-    description: str
+    description: str  # tells the user of the choice
     names: ColumnNames
 
     def document(self, row: Row, number: int, place: str) -> Document:
+        """Make a document of a row. Without an id column, the row's ``number`` is its id."""
+        id_ = str(number) if self.id is None else row[self.id].strip()
         text = "\n".join(row[column] for column in self.text if row[column])
         label = None if self.label is None else row[self.label]
-        return Document(str(number) if self.id is None else row[self.id].strip(), text, label, place)
+        return Document(id_, text, label, place)
 
 
-def choose_columns(name: str, header: Row | None, rows: Sequence[Row], options: ReadRequest, labelled: bool) -> Columns:
-    """Flags come first, then the train split's names, the usual ones, and a guess, which the description owns up to."""
-    table = _Table(name, header, list(zip(*rows, strict=True)))
-    if options.lenient and not all(map(table.has, options.text_columns)):
-        options = replace(options, text_columns=())
-    flagged_id = options.id_column and (table.has(options.id_column) or not options.lenient)
-    id_ = table.find(str(options.id_column), "--id-column") if flagged_id else None
-    text = _named_text(table, options)
-    label = _named_label(table, options, [id_, *text]) if labelled else None
-    text = text or table.usual_text(taken=[id_, label])
+def choose_columns(name: str, header: Row | None, rows: Sequence[Row], request: ReadRequest) -> Columns:
+    """Choose the columns of a table from its header and its first rows.
 
-    text_note = label_note = ""
-    label_is_clear = label is not None or len(table.label_candidates(taken=[id_])) == 1
-    if not text and not (options.labels_only and label_is_clear):
-        text, text_note = table.guess_text(taken=[id_, label]), " (a guess; see --text-column)"
-    if labelled and label is None:
-        label, label_note = table.guess_label(taken=[id_, *text]), " (a guess; see --label-column)"
-    if label in text:
+    A flag comes first, then the name that the train split had, then a usual name. Failing those, the column is guessed
+    from its values, and the description says so.
+    """
+    table = _TableHead(name, header, list(zip(*rows, strict=True)))
+    text_flags = request.options.text_columns
+    if request.lenient and not all(map(table.has, text_flags)):
+        text_flags = ()
+
+    id_ = _flagged_id(table, request)
+    text = _named_text(table, text_flags, request)
+    label = _named_label(table, request, taken=[id_, *text]) if request.labelled else None
+    if not text:
+        text = _usual_text(table, taken=[id_, label])
+
+    # Even where only labels are wanted, finding the text column can help, as it rules that column out.
+    label_is_clear = label is not None or len(_label_candidates(table, taken=[id_])) == 1
+    text_is_needed = not (request.labels_only and label_is_clear)
+    text_note = ""
+    if not text and text_is_needed:
+        text = _guess_text(table, taken=[id_, label])
+        text_note = " (a guess; see --text-column)"
+    label_note = ""
+    if request.labelled and label is None:
+        label = _guess_label(table, taken=[id_, *text])
+        label_note = " (a guess; see --label-column)"
+    if label is not None and label in text:
         raise NbmlmError(f"{name}: {table.show(label)} cannot be both the text and the label. {table.listing()}")
 
-    parts = [] if options.labels_only else ["text from " + " and ".join(map(table.show, text)) + text_note]
-    parts += [f"labels from {table.show(label)}{label_note}"] if label is not None else []
+    notes = []
+    if not request.labels_only:
+        notes.append(f"text from {' and '.join(map(table.show, text))}{text_note}")
+    if label is not None:
+        notes.append(f"labels from {table.show(label)}{label_note}")
     if id_ is not None:
-        parts.append(f"ids from {table.show(id_)}")
+        notes.append(f"ids from {table.show(id_)}")
     elif table.has("id"):
-        parts.append("ids are row numbers (see --id-column)")
-    names = ColumnNames(options.text_columns)
-    if header:
-        texts = tuple(header[column] for column in text)
-        plain = all(cell.strip() and not cell.isdecimal() for cell in texts)
-        names = ColumnNames(texts if plain else options.text_columns, None if label is None else header[label])
-    return Columns(tuple(text), label, id_, ", ".join(parts), names)
+        notes.append("ids are row numbers (see --id-column)")
+    return Columns(tuple(text), label, id_, ", ".join(notes), _names_to_remember(header, text, label, text_flags))
 
 
-def _named_text(table: _Table, options: ReadRequest) -> list[int]:
-    trained = options.trained.text
-    as_trained = all(table.has(name) and not name.isdecimal() for name in trained)
-    if options.text_columns or as_trained:
-        return [table.find(flag, "--text-column") for flag in options.text_columns or trained]
-    if len(table.values) > 1 and not options.lenient and (len(trained) > 1 or fold(trained[0]) not in TEXT_NAMES):
-        flags = " ".join(f"--text-column {quoted(column)}" for column in trained)
-        log.warning("%s: the train split was read as by %s. If this file has those, name them", table.name, flags)
-    return []
-
-
-def _named_label(table: _Table, options: ReadRequest, taken: Sequence[int | None]) -> int | None:
-    trained = options.trained.label if table.header and not (options.trained.label or "").isdecimal() else None
-    if flag := options.label_column or (trained if trained and table.has(trained) else None):
-        return table.find(flag, "--label-column")
-    usual = table.usual(LABEL_NAMES, "--label-column", taken)
-    if usual is None and trained:
-        raise NbmlmError(
-            f"{table.name} has no column {quoted(trained)}, which holds the train split's labels. Name its labels "
-            "alike. If it has none, give it to `nbmlm predict`, or as --unlabeled."
-        )
-    return usual
+def _names_to_remember(
+    header: Row | None, text: list[int], label: int | None, text_flags: tuple[str, ...]
+) -> ColumnNames:
+    """Return the names by which later tables are to be read. Where the header has no real ones, the flags serve."""
+    if not header:
+        return ColumnNames(text_flags)
+    text_names = tuple(header[column] for column in text)
+    if any(not name.strip() or name.isdecimal() for name in text_names):
+        text_names = text_flags
+    return ColumnNames(text_names, None if label is None else header[label])
 
 
 @dataclass(frozen=True)
-class _Table:
+class _TableHead:
+    """The header and the first rows of a table. A column is ``wanted`` as in a flag: by name, or by 1-based number."""
+
     name: str
     header: Row | None
-    values: list[tuple[str, ...]]
+    values: list[tuple[str, ...]]  # one tuple a column
 
-    def show(self, column: int | None) -> str:
-        assert column is not None
+    def show(self, column: int) -> str:
+        """Name a column for a message."""
         return f"column {quoted(self.header[column])}" if self.header else f"column {column + 1}"
 
     def listing(self) -> str:
+        """Return a sentence that tells the user which columns there are to choose from."""
         if self.header:
-            return f"Its columns are {', '.join(map(quoted, self.header[:30]))}."
+            return f"Its columns are {', '.join(map(quoted, self.header[:_MOST_LISTED]))}."
         return f"It has no header, so give a number from 1 to {len(self.values)}."
 
-    def _is_position(self, wanted: str) -> bool:
-        return wanted.isdecimal() and 1 <= int(wanted) <= len(self.values)
+    def free(self, taken: _Taken) -> list[int]:
+        return [column for column in range(len(self.values)) if column not in taken]
+
+    def named(self, *folded_names: str) -> list[int]:
+        """Return the columns that have one of these names, whatever their case and spacing."""
+        return [column for column, name in enumerate(self.header or ()) if fold(name) in folded_names]
 
     def has(self, wanted: str) -> bool:
-        return self._is_position(wanted) or fold(wanted) in map(fold, self.header or ())
+        return self._is_column_number(wanted) or bool(self.named(fold(wanted)))
 
     def find(self, wanted: str, flag: str) -> int:
-        header = list(enumerate(self.header or ()))
-        found = [i for i, cell in header if cell == wanted] or [i for i, cell in header if fold(cell) == fold(wanted)]
+        """Return the wanted column, or refuse. A number beats a name, and an exact name beats a similar one."""
+        exact = [column for column, name in enumerate(self.header or ()) if name == wanted]
+        found = exact or self.named(fold(wanted))
         if len(found) > 1:
             raise NbmlmError(f"{self.name} has several columns named {quoted(wanted)}. Give {flag} a number.")
-        if self._is_position(wanted):
+        if self._is_column_number(wanted):
             return int(wanted) - 1
         if not found:
             raise NbmlmError(f"{self.name} has no column {quoted(wanted)} for {flag}. {self.listing()}")
         return found[0]
 
-    def usual(self, names: Sequence[str], flag: str, taken: Sequence[int | None]) -> int | None:
-        folded = {i: fold(cell) for i, cell in enumerate(self.header or ()) if i not in taken}
-        found = [i for i in folded if folded[i] == names[0]] or [i for i in folded if folded[i] in names]
-        return self._only(found, flag) if found else None
-
-    def usual_text(self, taken: Sequence[int | None]) -> list[int]:
-        if (usual := self.usual(TEXT_NAMES, "--text-column", taken)) is None:
-            return []
-        named_otherwise = self.header and fold(self.header[usual]) != TEXT_NAMES[0]
-        if named_otherwise and max(map(words_in, self.values[usual])) <= 1:  # such as file names under "document"
-            self._only([usual, *self.wordy(taken)], "--text-column")
-        return [usual]
-
-    def wordy(self, taken: Sequence[int | None]) -> list[int]:
-        columns = ((i, values) for i, values in enumerate(self.values) if i not in taken)
-        return [i for i, values in columns if is_wordy(values) and not is_category(values)]
-
-    def guess_text(self, taken: Sequence[int | None]) -> list[int]:
-        if (wordy := self.wordy(taken)) and not self.header:
-            return wordy  # a title and a body, as in AG News
-        taken = [*taken, *(i for i, name in enumerate(self.header or ()) if fold(name) in ("id", *LABEL_NAMES))]
-        free = [i for i in range(len(self.values)) if i not in taken and not all(map(is_number, self.values[i]))]
-        longest = sorted(free, key=lambda i: -fmean(map(len, self.values[i])))[:1]
-        return [self._only(wordy or longest, "--text-column")]
-
-    def label_candidates(self, taken: Sequence[int | None]) -> list[int]:
-        free = [i for i in range(len(self.values)) if i not in taken and any(self.values[i])]
-        return [i for i in free if 1 < len(set(self.values[i])) < len(self.values[i])] or free
-
-    def guess_label(self, taken: Sequence[int | None]) -> int:
-        if not (candidates := self.label_candidates(taken)):
-            raise NbmlmError(f"{self.name} has no column of labels. Add one, or pass the file as --unlabeled.")
-        return self._only(candidates, "--label-column")
-
-    def _only(self, candidates: Sequence[int], flag: str) -> int:
+    def only(self, candidates: Sequence[int], role: str) -> int:
+        """Return the one candidate for the role "text" or "label". Refuse if there are several, or none."""
         if len(candidates) != 1:
-            what = flag.removeprefix("--").removesuffix("-column")
-            raise NbmlmError(f"{self.name}: cannot tell which column is the {what}. Pass {flag}. {self.listing()}")
+            raise NbmlmError(
+                f"{self.name}: cannot tell which column is the {role}. Pass --{role}-column. {self.listing()}"
+            )
         return candidates[0]
+
+    def _is_column_number(self, wanted: str) -> bool:
+        return wanted.isdecimal() and 1 <= int(wanted) <= len(self.values)
+
+
+def _flagged_id(table: _TableHead, request: ReadRequest) -> int | None:
+    wanted = request.options.id_column
+    if not wanted or (request.lenient and not table.has(wanted)):
+        return None
+    return table.find(wanted, "--id-column")
+
+
+def _named_text(table: _TableHead, text_flags: tuple[str, ...], request: ReadRequest) -> list[int]:
+    """Return the text columns that the flags name, or else those of the train split if this table has them all."""
+    if text_flags:
+        return [table.find(wanted, "--text-column") for wanted in text_flags]
+    train_names = request.train_columns.text
+    if all(table.has(name) and not name.isdecimal() for name in train_names):
+        return [table.find(name, "--text-column") for name in train_names]
+
+    train_was_unusual = len(train_names) > 1 or fold(train_names[0]) not in TEXT_NAMES
+    if train_was_unusual and len(table.values) > 1 and not request.lenient:
+        flags = " ".join(f"--text-column {quoted(name)}" for name in train_names)
+        log.warning(
+            "%s: the train split was read with %s. If this file has those columns, name them", table.name, flags
+        )
+    return []
+
+
+def _named_label(table: _TableHead, request: ReadRequest, taken: _Taken) -> int | None:
+    """Return the label column that the flag names, or else that of the train split, or else one with a usual name."""
+    if request.options.label_column:
+        return table.find(request.options.label_column, "--label-column")
+    train_name = request.train_columns.label
+    if not table.header or not train_name or train_name.isdecimal():
+        return _with_usual_name(table, "label", taken)
+    if table.has(train_name):
+        return table.find(train_name, "--label-column")
+    usual = _with_usual_name(table, "label", taken)
+    if usual is None:  # a guess could take any other column for the labels, and give a meaningless score
+        raise NbmlmError(
+            f"{table.name} has no column {quoted(train_name)}, which holds the train split's labels. Name its labels "
+            "alike. If it has none, give it to `nbmlm predict`, or as --unlabeled."
+        )
+    return usual
+
+
+def _with_usual_name(table: _TableHead, role: str, taken: _Taken) -> int | None:
+    """Return the column that is named as its role, "text" or "label", or else the one with another usual name."""
+    usual_names = TEXT_NAMES if role == "text" else LABEL_NAMES
+    for columns in (table.named(role), table.named(*usual_names)):
+        candidates = [column for column in columns if column not in taken]
+        if candidates:
+            return table.only(candidates, role)
+    return None
+
+
+def _usual_text(table: _TableHead, taken: _Taken) -> list[int]:
+    """Return the text column if it has a usual name, and otherwise nothing."""
+    column = _with_usual_name(table, "text", taken)
+    if column is None:
+        return []
+    holds_single_words = max(map(words_in, table.values[column])) <= 1
+    if holds_single_words and column not in table.named("text"):
+        # It may hold file names under "document", so it is refused if another column holds running text.
+        return [table.only([column, *_wordy_columns(table, taken)], "text")]
+    return [column]
+
+
+def _wordy_columns(table: _TableHead, taken: _Taken) -> list[int]:
+    return [
+        column
+        for column in table.free(taken)
+        if is_wordy(table.values[column]) and not is_category(table.values[column])
+    ]
+
+
+def _guess_text(table: _TableHead, taken: _Taken) -> list[int]:
+    """Return the column of running text, or else the one with the longest values."""
+    wordy = _wordy_columns(table, taken)
+    if wordy and not table.header:
+        return wordy  # several are a title and a body, as in AG News
+    if wordy:
+        return [table.only(wordy, "text")]
+    free = table.free([*taken, *table.named("id", *LABEL_NAMES)])
+    candidates = [column for column in free if not all(map(is_number, table.values[column]))]
+    candidates.sort(key=lambda column: fmean(map(len, table.values[column])), reverse=True)
+    return [table.only(candidates[:1], "text")]
+
+
+def _label_candidates(table: _TableHead, taken: _Taken) -> list[int]:
+    """Return the columns whose values both vary and repeat. If there is none, return all that are not empty."""
+    filled = [column for column in table.free(taken) if any(table.values[column])]
+    return [column for column in filled if _vary_and_repeat(table.values[column])] or filled
+
+
+def _vary_and_repeat(values: Sequence[str]) -> bool:
+    distinct = len(set(values))
+    return distinct > 1 and distinct < len(values)
+
+
+def _guess_label(table: _TableHead, taken: _Taken) -> int:
+    candidates = _label_candidates(table, taken)
+    if not candidates:
+        raise NbmlmError(f"{table.name} has no column of labels. Add one, or pass the file as --unlabeled.")
+    return table.only(candidates, "label")

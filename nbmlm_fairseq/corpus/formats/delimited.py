@@ -1,128 +1,115 @@
-"""CSV and TSV, as spreadsheets and scripts really write them."""
+"""Reads CSV and TSV as spreadsheets and scripts really write them, trying one way of quoting after another."""
 
 from __future__ import annotations
 
-import csv
 import logging
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 from nbmlm_fairseq.corpus.documents import Opened, ReadRequest
+from nbmlm_fairseq.corpus.formats.delimiters import choose_delimiter, has_row_names
 from nbmlm_fairseq.corpus.formats.dialects import (
-    DELIMITERS,
-    PLAIN,
-    QUOTINGS,
-    SINGLE,
-    STANDARD,
-    choose_delimiter,
-    has_row_names,
-    restored,
+    BACKSLASH_ESCAPES,
+    DOUBLE_QUOTES,
+    NO_DELIMITER,
+    NO_QUOTES,
+    SINGLE_QUOTES,
+    SPACED_QUOTES,
+    Dialect,
+    Quoting,
     shielded,
-    without_empty_tail,
 )
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.corpus.formats.rows import head_of, read_rows
-from nbmlm_fairseq.corpus.limits import too_long
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
+_QUOTING_OF_FLAG = {"double": DOUBLE_QUOTES, "single": SINGLE_QUOTES, "none": NO_QUOTES}
 
-@dataclass(frozen=True)
-class _Layout:
-    file: TextFile
-    delimiter: str
-    quoting: str
-    skip: int  # lines above the table
-    row_names: bool = False  # R writes a first column for which its header has no name
 
-    def rows(self, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each row, with the line on which it starts. All have the first one's width.
+def read_delimited(file: TextFile, usual_delimiter: str, request: ReadRequest) -> Opened:
+    """Open a text table. ``usual_delimiter`` is the one that the file's name suggests."""
+    dialect = _choose_dialect(file, usual_delimiter, request)
+    return read_rows(file.name, partial(dialect.rows, file), dialect.notes(), request)
 
-        With ``keep_empty``, empty cells are a row, and so is a blank line between the rows of one column.
-        """
-        lines = map(shielded, islice(self.file.lines(), self.skip, None))
-        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, **QUOTINGS[self.quoting])
-        line, width, used = self.skip + 1, 0, 0
-        blank_lines: list[int] = []
+
+def _choose_dialect(file: TextFile, usual_delimiter: str, request: ReadRequest) -> Dialect:
+    """Return the likeliest dialect under which every row of the file has the same width.
+
+    If there is none, the error is that of double quotes, since those are what the message asks for.
+    """
+    head = [shielded(line) for line in head_of(file.lines())]
+    delimiter, title_lines = choose_delimiter(head, usual_delimiter, request)
+    standard = Dialect(delimiter, DOUBLE_QUOTES, title_lines, has_row_names(head[title_lines:], delimiter))
+    if request.options.quotes:
+        return replace(standard, quoting=_QUOTING_OF_FLAG[request.options.quotes])
+
+    for quoting in _quotings_to_try(head, delimiter):
+        dialect = replace(standard, quoting=quoting)
         try:
-            for row in reader:
-                if keep_empty and width == 1 and not row:
-                    blank_lines.append(line)
-                elif any(cell.strip() for cell in row) or (keep_empty and width and len(row) >= used):
-                    yield from ((number, [""]) for number in blank_lines)
-                    blank_lines.clear()
-                    if not width:
-                        row = [""] * self.row_names + row
-                        width, used = len(row), len(without_empty_tail(row))
-                    if len(row) < used or any(row[width:]):
-                        raise csv.Error(f"{len(row)} fields, where the first row has {width}")
-                    yield line, [*map(restored, row), *[""] * width][:width]
-                line = self.skip + reader.line_num + 1
-        except csv.Error as error:
-            if "field limit" in str(error):
-                raise too_long(f"{self.file.name}, line {line}") from None
-            cause = str(error) if "fields" in str(error) else "a quote is not closed where its field ends"
-            raise NbmlmError(
-                f"{self.file.name}, line {line}: {cause}. Put a text that holds the separator or a quote "
-                "between double quotes, and double the quotes inside it."
-            ) from None
-
-
-def read_delimited(file: TextFile, usual_delimiter: str, options: ReadRequest, labelled: bool) -> Opened:
-    layout = _choose_layout(file, usual_delimiter, options, labelled)
-    notes = [
-        f"{DELIMITERS[layout.delimiter]}-separated" if layout.delimiter in DELIMITERS else "one column",
-        layout.quoting,
-        "a first column of row names" * layout.row_names,
-        f"{layout.skip} lines above the table skipped" if layout.skip else "",
-    ]
-    return read_rows(file.name, layout.rows, notes, options, labelled)
-
-
-def _choose_layout(file: TextFile, usual_delimiter: str, options: ReadRequest, labelled: bool) -> _Layout:
-    """The first reading under which the whole file is a rectangle. Failing all, the standard one's error."""
-    head = list(map(shielded, head_of(file.lines())))
-    delimiter, skip = choose_delimiter(head, usual_delimiter, options, labelled)
-    layout_of = partial(_Layout, file, delimiter, skip=skip, row_names=has_row_names(head[skip:], delimiter))
-    quotings = [quoting for quoting in QUOTINGS if quoting != SINGLE]
-    edge = re.escape(delimiter)
-    singles, doubles = (sum(bool(re.search(rf"(^|{edge}){q}.*{q}({edge}|$)", line)) for line in head) for q in "'\"")
-    quotings.insert(0 if singles > max(doubles, len(head) / 2) else len(quotings), SINGLE)
-    if options.quotes:
-        return layout_of({"double": STANDARD, "single": SINGLE, "none": PLAIN}[options.quotes])
-
-    errors, chosen = {}, None
-    for quoting in quotings:
-        layout = layout_of(quoting)
-        if quoting == PLAIN and doubles > len(head) / 2 and delimiter != "\t":
-            continue  # a quoted file with a fault is not a file without quotes
-        try:
-            count = _count(layout.rows())
+            rows = _count_rows(file, dialect)
         except NbmlmError as error:
-            errors[quoting] = error
+            if dialect == standard:
+                standard_error = error
         else:
-            chosen = layout
-            break
-    if chosen is None:
-        raise errors[STANDARD]
-    # Two stray quotes can pass for one field of many lines. If each line is a whole row, they were stray.
-    plain = layout_of(PLAIN)
+            return _settle_stray_quotes(file, dialect, rows)
+    raise standard_error
+
+
+def _quotings_to_try(head: list[str], delimiter: str) -> list[Quoting]:
+    """Return the ways of quoting that the file may have, the likeliest first."""
+    single_quoted = _lines_with_a_quoted_field(head, delimiter, "'")
+    double_quoted = _lines_with_a_quoted_field(head, delimiter, '"')
+    half_of_the_lines = len(head) / 2
+
+    quotings = [DOUBLE_QUOTES, SPACED_QUOTES, BACKSLASH_ESCAPES]
+    # A quoted CSV with a fault in it must be refused, and not read as if it had no quoting.
+    if delimiter == "\t" or double_quoted <= half_of_the_lines:
+        quotings.append(NO_QUOTES)
+    if single_quoted > max(double_quoted, half_of_the_lines):
+        return [SINGLE_QUOTES, *quotings]
+    return [*quotings, SINGLE_QUOTES]
+
+
+def _lines_with_a_quoted_field(head: list[str], delimiter: str, quote: str) -> int:
+    boundary = re.escape(delimiter)
+    quoted_field = re.compile(rf"(^|{boundary}){quote}.*{quote}({boundary}|$)")
+    return sum(1 for line in head if quoted_field.search(line))
+
+
+def _settle_stray_quotes(file: TextFile, dialect: Dialect, rows: int) -> Dialect:
+    """Return the dialect to read by, given that the file has ``rows`` rows under ``dialect``.
+
+    Two stray quotes can pass for one field of many lines. If each of those lines is a whole row too, the file is
+    ambiguous, and the user is warned. The quotes are then taken as stray only in TSV, which is seldom quoted.
+    """
+    if dialect.delimiter == NO_DELIMITER or dialect.quoting == NO_QUOTES:
+        return dialect
+    unquoted = replace(dialect, quoting=NO_QUOTES)
     try:
-        lines = _count(plain.rows()) if delimiter in DELIMITERS and chosen != plain else count
+        unquoted_rows = _count_rows(file, unquoted)
     except NbmlmError:
-        return chosen
-    if lines > count:
-        log.warning(
-            "%s has %s rows if quotes join lines, and %s if they are stray. It is read the %s way; --quotes settles it",
-            *(file.name, f"{count:,}", f"{lines:,}", "second" if delimiter == "\t" else "first"),
-        )
-    return plain if lines > count and delimiter == "\t" else chosen
+        return dialect
+    if unquoted_rows <= rows:
+        return dialect
+
+    are_stray = dialect.delimiter == "\t"
+    log.warning(
+        "%s has %s rows if quotes join lines, and %s if they are stray. It is read the %s way; --quotes settles it",
+        file.name,
+        f"{rows:,}",
+        f"{unquoted_rows:,}",
+        "second" if are_stray else "first",
+    )
+    return unquoted if are_stray else dialect
 
 
-def _count(rows: Iterable[tuple[int, list[str]]]) -> int:
-    """Rows of empty quotes do not count, under any reading."""
-    return sum(any(cell.strip('" ') for cell in row) for _, row in rows)
+def _count_rows(file: TextFile, dialect: Dialect) -> int:
+    """Count the rows, or refuse a broken one. A row of bare quotes is left out, so that all dialects count alike."""
+    count = 0
+    for _, row in dialect.rows(file):
+        if any(cell.strip('" ') for cell in row):
+            count += 1
+    return count

@@ -1,4 +1,4 @@
-"""Bytes to text: compression, byte-order marks, and the guess between UTF-8 and Windows-1252."""
+"""Turns bytes into text. It deals with compression, byte-order marks, and the guess between UTF-8 and Windows-1252."""
 
 from __future__ import annotations
 
@@ -20,26 +20,28 @@ from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, check_expansion, too_lo
 from nbmlm_fairseq.errors import NbmlmError, first_line
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
-_BLOCK = 1 << 20
-_OPENERS: dict[bytes, Callable[..., Any]] = {
+BYTE_ORDER_MARK = "\ufeff"
+_CHUNK_SIZE = 1 << 20
+_SIGNATURE_SIZE = 10
+_OPENER_OF_SIGNATURE: dict[bytes, Callable[..., Any]] = {  # a signature is a pattern of the first bytes
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first
+_ENCODING_OF_MARK = {  # UTF-32's mark begins with UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-_BAD_BYTE = re.compile("[\udc80-\udcff]")
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that does not decode
 _ASCII = bytes(range(128))
 
 
 @dataclass(frozen=True)
 class TextFile:
-    """A possibly compressed file whose every byte is known to decode."""
+    """A file, perhaps compressed, whose every byte is known to decode."""
 
     path: Path
     name: str  # as the user spelled it
@@ -47,94 +49,141 @@ class TextFile:
 
     @classmethod
     def open(cls, path: Path, name: str, encoding: str | None) -> TextFile:
-        return cls(path, name, choose_encoding(partial(_blocks, path, name), name, encoding))
+        """Check the whole file against ``encoding``, or find its encoding if that is None."""
+        return cls(path, name, choose_encoding(partial(_byte_chunks, path, name), name, encoding))
 
-    def blocks(self) -> Iterator[str]:
+    def chunks(self) -> Iterator[str]:
+        """Yield the text in pieces, with its line ends as they are. Even an empty file has a first piece."""
         with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as text:
-            yield text.read(_BLOCK).removeprefix("\ufeff")
-            yield from iter(partial(text.read, _BLOCK), "")
+            yield text.read(_CHUNK_SIZE).removeprefix(BYTE_ORDER_MARK)
+            yield from iter(partial(text.read, _CHUNK_SIZE), "")
 
     def lines(self) -> Iterator[str]:
-        """Lines with their ends. U+0085, U+2028 and a stray carriage return end none."""
-        head = next(self.blocks())
-        end = "\r" if head.count("\r") > 2 * head.count("\n") else "\n"  # old Mac files
-        with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline=end) as text:
-            for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1):
+        """Yield the lines, with a line feed for whichever line end they have.
+
+        U+0085, U+2028 and a stray carriage return do not end a line.
+        """
+        start = next(self.chunks())
+        is_from_an_old_mac = start.count("\r") > 2 * start.count("\n")
+        line_end = "\r" if is_from_an_old_mac else "\n"
+        with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline=line_end) as text:
+            read_line = partial(text.readline, MOST_CHARACTERS + 1)  # with a limit, an endless line cannot fill memory
+            for number, line in enumerate(iter(read_line, ""), 1):
                 if len(line) > MOST_CHARACTERS:
                     raise too_long(f"{self.name}, line {number}")
-                if line.endswith(end):
+                if line.endswith(line_end):
                     line = line.rstrip("\r\n") + "\n"
-                yield line if number > 1 else line.removeprefix("\ufeff")
+                yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
 
-def choose_encoding(blocks: Callable[[], Iterable[bytes]], name: str, asked: str | None) -> str:
-    """The asked, marked or likeliest encoding, checked against all of the bytes."""
-    head = next(iter(blocks()), b"")
-    marked = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
-    encoding = marked or asked or _unmarked_utf16(head) or "utf-8"
-    binary = head.count(0, 0, 512) > 1 or head.startswith(b"%PDF")  # scraped text has a stray NUL now and then
-    if binary and not encoding.lower().startswith(("utf-16", "utf-32")):
+def choose_encoding(chunks: Callable[[], Iterable[bytes]], name: str, asked: str | None) -> str:
+    """Return an encoding in which all of the bytes decode, or refuse them. Each call of ``chunks`` gives them anew.
+
+    A byte-order mark comes first, then the encoding that the user ``asked`` for, and then the likeliest.
+    """
+    start = next(iter(chunks()), b"")
+    stated = _marked_encoding(start) or asked
+    encoding = stated or _unmarked_utf16(start) or "utf-8"
+    has_nuls_by_design = encoding.lower().startswith(("utf-16", "utf-32"))
+    if _looks_binary(start) and not has_nuls_by_design:
         raise NbmlmError(f"{name} is not a text file. Export it as CSV, or check its name and --encoding.")
-    line = _first_undecodable_line(blocks(), encoding)
-    if line is None:
+
+    bad_line = _first_undecodable_line(chunks(), encoding)
+    if bad_line is None:
         return encoding
-    if not (asked or marked) and encoding == "utf-8" and _looks_western(blocks()):
-        line, encoding = _first_undecodable_line(blocks(), "windows-1252"), "UTF-8 or Windows-1252"
-        if line is None:
+    tried = encoding
+    if not stated and encoding == "utf-8" and _looks_western(chunks()):
+        bad_line = _first_undecodable_line(chunks(), "windows-1252")
+        if bad_line is None:
             return "windows-1252"
+        tried = "UTF-8 or Windows-1252"
     raise NbmlmError(
-        f"{name}, line {line}: these bytes are not {encoding}. Mend the line, or name the encoding with --encoding."
+        f"{name}, line {bad_line}: these bytes are not {tried}. Mend the line, or name the encoding with --encoding."
     )
 
 
-def _unmarked_utf16(head: bytes) -> str | None:
-    even, odd = head[0:400:2].count(0), head[1:400:2].count(0)
-    if max(even, odd) > len(head[:400]) / 4 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-be" if even > odd else "utf-16-le"
+def _marked_encoding(start: bytes) -> str | None:
+    for mark, encoding in _ENCODING_OF_MARK.items():
+        if start.startswith(mark):
+            return encoding
     return None
 
 
-def _first_undecodable_line(blocks: Iterable[bytes], encoding: str) -> int | None:
+def _looks_binary(start: bytes) -> bool:
+    """Tell a PDF, or a file with several NULs near its start. Scraped text has a single one now and then."""
+    return start.startswith(b"%PDF") or start[:512].count(0) > 1
+
+
+def _unmarked_utf16(start: bytes) -> str | None:
+    """Recognise UTF-16 that has no byte-order mark. In Latin script, every second byte of it is zero."""
+    sample = start[:400]
+    even_zeros = sample[0::2].count(0)
+    odd_zeros = sample[1::2].count(0)
+    fewer, more = sorted((even_zeros, odd_zeros))
+    if more > len(sample) / 4 and fewer < more / 10:
+        return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
+    return None
+
+
+def _first_undecodable_line(chunks: Iterable[bytes], encoding: str) -> int | None:
     try:
-        "".encode(encoding)
+        "".encode(encoding)  # unlike codecs.lookup, this also refuses codecs that are not for text, such as base64
     except LookupError:
         raise NbmlmError(f"--encoding {encoding} is unknown. Try utf-8, windows-1252, utf-16 or latin-1.") from None
     decoder = codecs.getincrementaldecoder(encoding)()
     line = 1
     try:
-        for block in blocks:
-            line += decoder.decode(block).count("\n")
+        for chunk in chunks:
+            line += decoder.decode(chunk).count("\n")
         decoder.decode(b"", final=True)
-    except UnicodeError as error:
-        return line + (error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0)
+    except UnicodeDecodeError as error:
+        return line + error.object[: error.start].count(b"\n")
+    except UnicodeError:
+        return line
     return None
 
 
-def _looks_western(blocks: Iterable[bytes]) -> bool:
-    """False for damaged UTF-8, and for Cyrillic or Asian code pages, which Windows-1252 would garble."""
-    total = high = bad = 0
-    for block in blocks:
-        total += len(block)
-        high += len(block.translate(None, _ASCII))
-        bad += len(_BAD_BYTE.findall(block.decode("utf-8", "surrogateescape")))
-    return bad > high - bad and high < 8 + total / 4
+def _looks_western(chunks: Iterable[bytes]) -> bool:
+    """Tell whether bytes that are not UTF-8 may be Windows-1252.
+
+    That encoding takes nearly any bytes, so it would silently garble damaged UTF-8, in which most bytes beyond ASCII do
+    decode, and Cyrillic or Asian code pages, in which most bytes are beyond ASCII.
+    """
+    total = 0
+    beyond_ascii = 0
+    undecodable = 0
+    for chunk in chunks:
+        total += len(chunk)
+        beyond_ascii += len(chunk.translate(None, delete=_ASCII))
+        undecodable += len(_ESCAPED_BYTE.findall(chunk.decode("utf-8", "surrogateescape")))
+    is_damaged_utf8 = undecodable <= beyond_ascii / 2
+    is_another_script = beyond_ascii >= total / 4 + 8  # the 8 lets a very short file have a few accents
+    return not is_damaged_utf8 and not is_another_script
 
 
-def _blocks(path: Path, name: str) -> Iterator[bytes]:
+def _byte_chunks(path: Path, name: str) -> Iterator[bytes]:
+    """Yield a file's decompressed bytes in pieces, up to the limit on expansion."""
     with _open_bytes(path, name) as raw:
-        stored = path.stat().st_size
-        for number, block in enumerate(iter(partial(raw.read, _BLOCK), b"")):
-            check_expansion(number * _BLOCK, stored, name)
-            yield block
+        stored_size = path.stat().st_size
+        for number, chunk in enumerate(iter(partial(raw.read, _CHUNK_SIZE), b"")):
+            check_expansion(number * _CHUNK_SIZE, stored_size, name)
+            yield chunk
 
 
 @contextmanager
 def _open_bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
     try:
-        with open(path, "rb") as file:
-            magic = file.read(10)
-        opener = next((opener for pattern, opener in _OPENERS.items() if re.match(pattern, magic)), open)
-        with opener(path, "rb") as file:
+        with _opener_for(path)(path, "rb") as file:
             yield file
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise NbmlmError(f"Cannot read {name}: {first_line(error)}. Check that it is whole and readable.") from None
+
+
+def _opener_for(path: Path) -> Callable[..., Any]:
+    """Return the ``open`` that undoes the file's compression, which is told from its content and not from its name."""
+    with open(path, "rb") as file:
+        start = file.read(_SIGNATURE_SIZE)
+    for signature, opener in _OPENER_OF_SIGNATURE.items():
+        if re.match(signature, start):
+            return opener
+    return open

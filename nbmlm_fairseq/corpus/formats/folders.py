@@ -1,4 +1,4 @@
-"""Folders: one subfolder a class, a file a document, or a file a class."""
+"""Reads folders. A folder holds one subfolder a class, one file a class, or one file a document."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from nbmlm_fairseq.corpus.documents import Document, Opened, ReadRequest
-from nbmlm_fairseq.corpus.formats.encoding import TextFile, choose_encoding
+from nbmlm_fairseq.corpus.formats.encoding import BYTE_ORDER_MARK, TextFile, choose_encoding
 from nbmlm_fairseq.corpus.formats.lines import read_lines
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.errors import NbmlmError
@@ -19,87 +19,139 @@ from nbmlm_fairseq.errors import NbmlmError
 log = logging.getLogger(__name__)
 
 _CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini|Icon\r", re.IGNORECASE)
-_NOTICE = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # as a file; a folder of that name is a class
+_NOTICE = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 _TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|xlsx)(\.(gz|bz2|xz))?", re.IGNORECASE)
-_SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
-_FORMATS = {"", ".txt", ".md", ".html", ".csv", ".tsv", ".json", ".jsonl", ".texts", ".labels", ".gz"}
+_SPLIT_FOLDERS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
+_FORMAT_SUFFIXES = {"", ".txt", ".md", ".html", ".csv", ".tsv", ".json", ".jsonl", ".texts", ".labels", ".gz"}
+_UNLABELLED_FOLDER = "unsup"  # as in IMDB
+_MOST_BYTES = 4 * MOST_CHARACTERS  # a character takes four bytes at most
 
 
-def read_folder(root: Path, name: str, options: ReadRequest, labelled: bool, not_classes: Collection[Path]) -> Opened:
-    """``name`` is what the user calls ``root``, which may be an unpacked copy."""
+def read_folder(root: Path, name: str, request: ReadRequest, not_classes: Collection[Path]) -> Opened:
+    """Open a folder. ``name`` is what the user calls ``root``, which may be a copy unpacked from an archive."""
+    encoding = request.options.encoding
     entries = visible(root)
-    folders = [entry for entry in entries if entry.is_dir()]
+    subfolders = [entry for entry in entries if entry.is_dir()]
     files = [entry for entry in entries if not entry.is_dir()]
-    if not folders and _one_file_a_class(files):
-        opened = [TextFile.open(file, os.path.join(name, file.name), options.encoding) for file in files]
-        encodings = " and ".join(sorted({file.encoding for file in opened}))
-        documents = (read_lines(file, file.path.suffix[1:], f"{file.path.name}:") for file in opened)
-        return Opened(f"{encodings}, one file a class, one document a line", chain.from_iterable(documents))
-    if not folders and 2 * len(tables := [file for file in files if _TABLE.fullmatch(file.name)]) > len(files):
-        raise NbmlmError(f"{name} holds tables, not texts. Name one, such as {os.path.join(name, tables[-1].name)}.")
-    if not labelled:
-        return Opened(
-            "one document a file", _read_files(root, name, folders or [root], options, files if folders else [])
-        )
+    if not subfolders:
+        if _are_class_files(files):
+            return _read_class_files(files, name, encoding)
+        _refuse_tables(files, name)
 
-    classes = [folder for folder in folders if folder.name != "unsup" and folder.resolve() not in not_classes]
-    if not classes:
-        raise NbmlmError(f"{name} has no subfolders, so no labels. Make one a class, or name a file inside it.")
-    if len(classes) > 1 and all(folder.name.lower() in _SPLITS for folder in classes):
-        raise NbmlmError(f"{name} holds splits, not classes. Name one, such as {os.path.join(name, classes[-1].name)}.")
+    if not request.labelled:
+        if subfolders:
+            return Opened("one document a file", _read_files(root, name, subfolders, encoding, skipped=files))
+        return Opened("one document a file", _read_files(root, name, [root], encoding, skipped=[]))
+
+    classes = _class_folders(subfolders, name, not_classes)
     notes = ["one subfolder a class, one document a file"]
-    notes += [f"{folder.name}/ is not a class" for folder in folders if folder not in classes]
-    return Opened(", ".join(notes), _read_files(root, name, classes, options, files))
+    notes += [f"{folder.name}/ is not a class" for folder in subfolders if folder not in classes]
+    return Opened(", ".join(notes), _read_files(root, name, classes, encoding, skipped=files))
 
 
-def visible(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _entries(folder)]
+def _are_class_files(files: list[Path]) -> bool:
+    """Tell whether the files differ only in suffixes that name classes, as ``reviews.pos`` and ``reviews.neg`` do."""
+    if len(files) < 2 or len({file.stem for file in files}) > 1:
+        return False
+    suffixes = [file.suffix.lower() for file in files]
+    return not any(suffix in _FORMAT_SUFFIXES or suffix.removeprefix(".").isdigit() for suffix in suffixes)
 
 
-def _one_file_a_class(files: list[Path]) -> bool:
-    """As in ``rt-polarity.pos`` and ``rt-polarity.neg``."""
-    suffixes = {file.suffix.lower() for file in files}
-    named = not suffixes & _FORMATS and not any(suffix[1:].isdigit() for suffix in suffixes)
-    return len(files) > 1 and len({file.stem for file in files}) == 1 and named
+def _read_class_files(paths: list[Path], name: str, encoding: str | None) -> Opened:
+    files = [TextFile.open(path, os.path.join(name, path.name), encoding) for path in paths]
+    encodings = " and ".join(sorted({file.encoding for file in files}))
+    documents = chain.from_iterable(
+        read_lines(file, label=file.path.suffix.removeprefix("."), id_prefix=f"{file.path.name}:") for file in files
+    )
+    return Opened(f"{encodings}, one file a class, one document a line", documents)
+
+
+def _refuse_tables(files: list[Path], name: str) -> None:
+    """Refuse a folder that holds mostly tables, each of which would be read as one long document."""
+    tables = [file for file in files if _TABLE.fullmatch(file.name)]
+    if len(tables) > len(files) / 2:
+        raise NbmlmError(f"{name} holds tables, not texts. Name one, such as {os.path.join(name, tables[-1].name)}.")
+
+
+def _class_folders(subfolders: list[Path], name: str, not_classes: Collection[Path]) -> list[Path]:
+    classes = [
+        folder for folder in subfolders if folder.name != _UNLABELLED_FOLDER and folder.resolve() not in not_classes
+    ]
+    if not classes:
+        raise NbmlmError(
+            f"{name} has no subfolders, so no labels. Make one for each class, or name a file inside the folder."
+        )
+    if len(classes) > 1 and all(folder.name.lower() in _SPLIT_FOLDERS for folder in classes):
+        raise NbmlmError(f"{name} holds splits, not classes. Name one, such as {os.path.join(name, classes[-1].name)}.")
+    return classes
 
 
 def _read_files(
-    root: Path, name: str, folders: list[Path], options: ReadRequest, loose: list[Path]
+    root: Path, name: str, folders: list[Path], asked_encoding: str | None, skipped: list[Path]
 ) -> Iterator[Document]:
+    """Yield a document for each file below ``folders``. Its id is its path from ``root``, and its label its top folder.
+
+    At the end, the user is told of the files that were ``skipped``.
+    """
     encodings: Counter[str] = Counter()
-    table = None
-    for folder in folders:
-        for path in files_below(folder):
-            id_ = os.fsencode(os.path.relpath(path, root)).decode(errors="backslashreplace").replace(os.sep, "/")
-            place = os.path.join(name, id_)
-            if not os.path.isfile(path):
-                raise NbmlmError(f"{place} is not a plain file. Move it out of the folder.")
-            if os.path.getsize(path) > 4 * MOST_CHARACTERS:
-                raise too_long(place)
-            with open(path, "rb") as file:
-                blocks = [file.read()]
-            encoding = choose_encoding(blocks.copy, place, options.encoding)
-            encodings[encoding] += 1
-            table = place if _TABLE.fullmatch(path) else table
-            text = blocks[0].decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n")
-            yield Document(id_, text, id_.partition("/")[0], place)
+    last_table = None
+    for path in chain.from_iterable(map(files_below, folders)):
+        id_ = _id_of(path, root)
+        place = os.path.join(name, id_)
+        text, encoding = _read_whole(path, place, asked_encoding)
+        encodings[encoding] += 1
+        if _TABLE.fullmatch(path):
+            last_table = place
+        top_folder, _, _ = id_.partition("/")
+        yield Document(id_, text, top_folder, place)
+
     if encodings:
-        log.info("%s: %s", name, ", ".join(f"{count:,} files in {kind}" for kind, count in encodings.items()))
-    if table:
-        log.warning("%s is read as one document. To read its rows, name that file", table)
-    if loose:
-        log.warning("%s: skipped %d files outside the subfolders, such as %s", name, len(loose), loose[0].name)
+        log.info("%s: %s", name, ", ".join(f"{count:,} files in {encoding}" for encoding, count in encodings.items()))
+    if last_table:
+        log.warning("%s is read as one document. To read its rows, name that file", last_table)
+    if skipped:
+        log.warning("%s: skipped %d files outside the subfolders, such as %s", name, len(skipped), skipped[0].name)
+
+
+def _id_of(path: str, root: Path) -> str:
+    """Return a file's path from ``root``, spelled alike on every system. Bytes that are not UTF-8 are escaped."""
+    relative = os.fsencode(os.path.relpath(path, root))
+    return relative.decode(errors="backslashreplace").replace(os.sep, "/")
+
+
+def _read_whole(path: str, place: str, asked_encoding: str | None) -> tuple[str, str]:
+    """Return the text of a file, and its encoding."""
+    if not os.path.isfile(path):
+        raise NbmlmError(f"{place} is not a plain file. Move it out of the folder.")
+    if os.path.getsize(path) > _MOST_BYTES:
+        raise too_long(place)
+    with open(path, "rb") as file:
+        content = file.read()
+    encoding = choose_encoding(lambda: [content], place, asked_encoding)
+    text = content.decode(encoding).removeprefix(BYTE_ORDER_MARK)
+    return text.replace("\r\n", "\n").removesuffix("\n"), encoding
+
+
+def visible(folder: Path) -> list[Path]:
+    """Return a folder's files and subfolders by name, less hidden files, READMEs and the like."""
+    return [Path(entry.path) for entry in _visible_entries(folder)]
 
 
 def files_below(folder: Path | str) -> Iterator[str]:
-    for entry in _entries(folder):
+    """Yield the visible files at any depth, by name. They are strings, which cost less than Paths."""
+    for entry in _visible_entries(folder):
         if entry.is_dir():
             yield from files_below(entry.path)
         else:
             yield entry.path
 
 
-def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
+def _visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        shown = (entry for entry in entries if not _CLUTTER.fullmatch(entry.name))
-        return sorted((e for e in shown if not _NOTICE.fullmatch(e.name) or e.is_dir()), key=lambda e: e.name)
+        return sorted(filter(_is_visible, entries), key=lambda entry: entry.name)
+
+
+def _is_visible(entry: os.DirEntry[str]) -> bool:
+    if _NOTICE.fullmatch(entry.name):
+        return entry.is_dir()  # a class may be called "license"
+    return not _CLUTTER.fullmatch(entry.name)

@@ -1,88 +1,134 @@
-"""Whether a row holds the names of the columns, and whether the rows above it are a title."""
+"""Guesses whether a row holds the names of the columns, and whether the rows above it are a title."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nbmlm_fairseq.corpus.documents import ReadRequest
 from nbmlm_fairseq.corpus.formats.cells import is_category, is_number, is_wordy, words_in
 
 Row = Sequence[str]
 
-# The first name of each kind settles the matter; among the others, only one may be present.
+# The usual names of columns, as ``fold`` spells them.
 TEXT_NAMES = ("text", "reviewtext", "review", "sentence", "body", "content", "comment", "document", "tweet", "message")
 LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "polarity", "target")
 MOST_TITLE_ROWS = 10
-_MANY = 20  # rows, among which one that is unlike all the others stands out
+_MANY_ROWS = 20  # enough for one row that is unlike all the others to stand out
+_TOO_LONG_FOR_A_NAME = 500  # characters; such a cell is not worth folding
+_MOST_WORDS_OF_A_NAME = 4
+_MOST_STRAY_CHARACTERS = 3  # in a repeated name, such as the byte-order mark of a second file
+
+
+class _Column(NamedTuple):
+    """The cell of the first row, which may be a name, and the values below it."""
+
+    top: str
+    below: tuple[str, ...]
 
 
 def fold(name: str) -> str:
+    """Spell a column's name without case, spaces, dashes and underscores: "Review_Text" becomes "reviewtext"."""
     return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
-def names_a_column(row: Row, options: ReadRequest) -> bool:
-    """Whether a cell is a usual column name, or one that a flag asks for, or one of the train split's."""
-    flags = (
-        *options.text_columns,
-        options.label_column,
-        options.id_column,
-        *options.trained.text,
-        options.trained.label,
-    )
-    names = {*TEXT_NAMES, *LABEL_NAMES, *(fold(flag) for flag in flags if flag and not flag.isdecimal())}
-    return any(len(cell) < 500 and fold(cell) in names for cell in row)
+def names_a_column(row: Row, request: ReadRequest) -> bool:
+    """Tell whether any cell is a known name: a usual one, one that a flag asks for, or one of the train split's."""
+    options = request.options
+    train_columns = request.train_columns
+    wanted = (*options.text_columns, options.label_column, options.id_column, *train_columns.text, train_columns.label)
+    known = {fold(name) for name in wanted if name and not name.isdecimal()}
+    known.update(TEXT_NAMES, LABEL_NAMES)
+    return any(len(cell) < _TOO_LONG_FOR_A_NAME and fold(cell) in known for cell in row)
 
 
 def repeats(row: Row, header: Row) -> bool:
-    """As where two files were joined. In one column it could be a text."""
-    return len(header) > 1 and all(
-        len(a) <= len(b) + 3 and fold(a) == fold(b) for a, b in zip(row, header, strict=True)
+    """Tell whether a row is the header again, as where two files were joined."""
+    if len(header) < 2:
+        return False  # a single cell could just as well be a text
+    return all(
+        len(cell) <= len(name) + _MOST_STRAY_CHARACTERS and fold(cell) == fold(name)
+        for cell, name in zip(row, header, strict=True)
     )
 
 
-def are_names(row: Row, options: ReadRequest) -> bool:
-    return all(len(name.split()) <= 4 or names_a_column([name], options) for name in row)
+def are_names(row: Row, request: ReadRequest) -> bool:
+    """Tell whether every cell could be a column's name, being short or known."""
+    return all(len(cell.split()) <= _MOST_WORDS_OF_A_NAME or names_a_column([cell], request) for cell in row)
 
 
-def heads_a_table(row: Row, above: Sequence[Row], gap: bool, options: ReadRequest) -> bool:
-    """Whether ``row`` is a header, with at most a title above it. ``gap`` says that an empty row lies between them.
+def heads_a_table(row: Row, above: Sequence[Row], follows_empty_row: bool, request: ReadRequest) -> bool:
+    """Tell whether ``row`` is a header, with nothing but a title ``above`` it. No row has empty cells at its end."""
+    if names_a_column(row, request):
+        if all(len(title) < len(row) for title in above):
+            return True
+        # A title with a comma is as wide as a header of two columns, so then the header must be unmistakable.
+        names = {fold(cell) for cell in row}
+        names_text_and_label = not names.isdisjoint(TEXT_NAMES) and not names.isdisjoint(LABEL_NAMES)
+        title_rows = [title for title in above if title]
+        return names_text_and_label and len(title_rows) == 1
 
-    The rows hold no empty cells at their ends.
-    """
-    if not names_a_column(row, options):
-        plain = are_names(row, options) and all(name and not is_number(name) for name in row)
-        return gap and plain and len(row) > 1 == max(map(len, above))
-    # A title with a comma is as wide as a header of two columns.
-    unmistakable = sum(map(bool, above)) == 1 and all(set(map(fold, row)) & set(n) for n in (TEXT_NAMES, LABEL_NAMES))
-    return unmistakable or all(len(title) < len(row) for title in above)
-
-
-def has_header(rows: Sequence[Row], options: ReadRequest) -> bool:
-    """Whether the first row holds names, judged by how it differs from the rows below."""
-    if options.header is not None:
-        return options.header
-    first, known = rows[0], names_a_column(rows[0], options)
-    below = list(zip(*(row for row in rows[1:] if not (known and repeats(row, first))), strict=True))
-    if not below:
-        return known
-    columns, many = list(zip(first, below, strict=True)), len(below[0]) >= _MANY
-    numbered = [cell for cell in first if cell]
-    if numbered == list(map(str, range(len(numbered)))) and any(cell and is_wordy(values) for cell, values in columns):
-        return True  # as pandas names columns
-    if len(first) == 1:
-        return known or (many and first[0].isidentifier() and min(map(words_in, below[0])) > 1)
-    categories = [(cell, values) for cell, values in columns if is_category(values)]
-    if any(cell.strip() and cell in values for cell, values in categories):
-        return False  # it has a label like any other row
-    asks = any(cell.rstrip().endswith("?") and words_in(cell) > 2 for cell, _ in categories)
-    if known or (asks and not any(map(is_number, first))):  # a form's columns are its questions
-        return True
-    if not all(len(cell.split()) <= 3 and len(cell) <= 30 and not is_number(cell) for cell in first if cell):
+    # Unknown names are a header only if an empty row sets them apart from a title of single cells.
+    if not follows_empty_row or len(row) < 2:
         return False
-    return (
-        bool(categories)
-        or any(all(map(is_number, values)) for values in below)
-        or any(is_wordy(values) and words_in(cell) == 1 for cell, values in columns)
-    )
+    title_is_one_cell_wide = max(map(len, above)) == 1
+    all_are_words = all(cell and not is_number(cell) for cell in row)
+    return title_is_one_cell_wide and all_are_words and are_names(row, request)
+
+
+def has_header(rows: Sequence[Row], request: ReadRequest) -> bool:
+    """Tell whether the first row holds names, judging by how it differs from the rows below it."""
+    if request.options.header is not None:
+        return request.options.header
+    first_row, *rows_below = rows
+    has_known_name = names_a_column(first_row, request)
+    if has_known_name:
+        rows_below = [row for row in rows_below if not repeats(row, first_row)]
+    if not rows_below:
+        return has_known_name
+
+    columns = [_Column(cells[0], cells[1:]) for cells in zip(first_row, *rows_below, strict=True)]
+    if _is_numbered_by_pandas(columns):
+        return True
+    if len(columns) == 1:
+        return has_known_name or _is_one_word_above_many_texts(columns[0])
+
+    categories = [column for column in columns if is_category(column.below)]
+    if any(column.top.strip() and column.top in column.below for column in categories):
+        return False  # the first row has a label like any other row
+    if has_known_name:
+        return True
+    asks_a_question = any(_is_question(column.top) for column in categories)
+    if asks_a_question and not any(map(is_number, first_row)):
+        return True  # the columns of a form are named by its questions
+    if not all(_is_short_name(cell) for cell in first_row if cell):
+        return False
+    return bool(categories) or any(map(_is_unlike_its_values, columns))
+
+
+def _is_numbered_by_pandas(columns: list[_Column]) -> bool:
+    """Tell whether the first row counts 0, 1, 2 and so on, with one of those numbers above a column of texts."""
+    named = [column for column in columns if column.top]  # the index has no name
+    counts_from_zero = all(column.top == str(number) for number, column in enumerate(named))
+    return counts_from_zero and any(is_wordy(column.below) for column in named)
+
+
+def _is_one_word_above_many_texts(column: _Column) -> bool:
+    if len(column.below) < _MANY_ROWS:
+        return False
+    return column.top.isidentifier() and all(words_in(cell) > 1 for cell in column.below)
+
+
+def _is_question(cell: str) -> bool:
+    return cell.rstrip().endswith("?") and words_in(cell) > 2
+
+
+def _is_short_name(cell: str) -> bool:
+    return len(cell.split()) <= 3 and len(cell) <= 30 and not is_number(cell)
+
+
+def _is_unlike_its_values(column: _Column) -> bool:
+    """Tell whether a short name stands above numbers, or a single word above running text."""
+    return all(map(is_number, column.below)) or (words_in(column.top) == 1 and is_wordy(column.below))

@@ -1,4 +1,4 @@
-"""One document a line: alone, with a file of labels, or one file a class."""
+"""Reads files with one document a line: plain ones, those with a file of labels beside them, and fastText's."""
 
 from __future__ import annotations
 
@@ -6,40 +6,62 @@ import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from nbmlm_fairseq.corpus.documents import Document
+from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError
 
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s?")
+_FASTTEXT_PREFIX = "__label__"
+_FASTTEXT_LABEL = re.compile(rf"(?<!\S){_FASTTEXT_PREFIX}(\S+)\s?")
 
 
 def read_lines(file: TextFile, label: str | None = None, id_prefix: str = "") -> Iterator[Document]:
-    """A blank line is an empty document, so that ids stay line numbers."""
+    """Yield a document for each line. A blank line is an empty document, so that ids stay line numbers."""
     for number, line in enumerate(file.lines(), 1):
         yield Document(f"{id_prefix}{number}", line.removesuffix("\n"), label, f"{file.name}, line {number}")
 
 
-def read_pair(texts: TextFile, labels: TextFile, skip_unlabeled: bool) -> Iterator[Document]:
-    for number, (text, label) in enumerate(zip_longest(read_lines(texts), read_lines(labels)), 1):
-        if text and label and (label.text.strip() or skip_unlabeled):
-            yield text._replace(label=label.text, place=label.place)
-        elif any(line and line.text.strip() for line in (text, label)):
+def read_pair(texts: TextFile, options: ReadOptions) -> Opened:
+    """Open ``NAME.texts`` together with ``NAME.labels``. Both may have a compressor's suffix after that."""
+    stem_and_compressor = texts.path.name.rsplit(".texts", 1)
+    path = texts.path.with_name(".labels".join(stem_and_compressor))
+    if not path.is_file():
+        raise NbmlmError(f"{path}: no such file. It should hold one label for each line of {texts.name}.")
+    labels = TextFile.open(path, str(path), options.encoding)
+    return Opened(f"one document a line, labels from {path.name}", _paired(texts, labels, options.skip_unlabeled))
+
+
+def _paired(texts: TextFile, labels: TextFile, skip_unlabeled: bool) -> Iterator[Document]:
+    """Yield each text with the label on the same line. Pass over a line that is blank in both files."""
+    for number, (text_line, label_line) in enumerate(zip_longest(read_lines(texts), read_lines(labels)), 1):
+        has_text = text_line is not None and bool(text_line.text.strip())
+        has_label = label_line is not None and bool(label_line.text.strip())
+        if text_line and label_line and (has_label or skip_unlabeled):
+            yield text_line._replace(label=label_line.text, place=label_line.place)
+        elif has_text or has_label:
+            fault = "no text for this label" if text_line is None else "no label for the text on this line"
             raise NbmlmError(
-                f"{labels.name}, line {number}: {'no text for this label' if text is None else 'no label'} in step "
-                f"with {texts.name}. Both need one line a document; look for a line break inside a text."
+                f"{labels.name}, line {number}: {fault} in {texts.name}. Both files need one line a document; look "
+                "for a line break inside a text."
             )
 
 
 def is_fasttext(head: list[str]) -> bool:
-    edges = ((line.split(None, 1)[0], line.rsplit(None, 1)[-1]) for line in head)
-    return 2 * sum(any(word.startswith("__label__") for word in words) for words in edges) > len(head)
+    """Tell whether most of these lines, none of which is blank, begin or end with a label of fastText's."""
+    return sum(map(_has_fasttext_label, head)) > len(head) / 2
+
+
+def _has_fasttext_label(line: str) -> bool:
+    last_word = line.rsplit(maxsplit=1)[-1]
+    return line.lstrip().startswith(_FASTTEXT_PREFIX) or last_word.startswith(_FASTTEXT_PREFIX)
 
 
 def read_fasttext(file: TextFile, labelled: bool) -> Iterator[Document]:
-    """Ids are line numbers. Blank lines are no documents."""
+    """Yield a document for each line that is not blank. Its id is its line number."""
     for line in read_lines(file):
+        if not line.text.strip():
+            continue
         labels = set(_FASTTEXT_LABEL.findall(line.text))
-        if len(labels) > 1 and labelled:
+        if labelled and len(labels) > 1:
             raise NbmlmError(f"{line.place}: {len(labels)} labels. Give each document one.")
-        if line.text.strip():
-            yield line._replace(text=_FASTTEXT_LABEL.sub("", line.text).strip(), label=min(labels, default=None))
+        text = _FASTTEXT_LABEL.sub("", line.text).strip()
+        yield line._replace(text=text, label=min(labels, default=None))

@@ -1,11 +1,11 @@
-"""Rows of cells to documents, for text tables and workbooks alike."""
+"""Turns rows of cells into documents. Text tables and workbooks both come through here."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from nbmlm_fairseq.corpus.documents import Document, Opened, ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.columns import choose_columns
@@ -14,47 +14,73 @@ from nbmlm_fairseq.corpus.formats.headers import has_header, names_a_column, rep
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
-Rows = Callable[[bool], Iterator[tuple[int, list[str]]]]  # numbered, of one width; the argument keeps the empty ones
-_HEAD, _HEAD_CHARACTERS = 500, 1 << 23
+_MOST_HEAD_ITEMS = 500
+_FEWEST_HEAD_ITEMS = 4  # however long they are
+_MOST_HEAD_CHARACTERS = 1 << 23
+
+
+class Rows(Protocol):
+    """Each call gives a table's rows from the start. They all have one width, and each comes after its number."""
+
+    def __call__(self, *, keep_empty: bool) -> Iterator[tuple[int, list[str]]]: ...
 
 
 def head_of(items: Iterable[Item], size: Callable[[Any], int] = len) -> list[Item]:
-    """The first lines or rows, from which guesses are made."""
-    head, total = [], 0
-    for item in islice(items, _HEAD):
+    """Return the first lines or rows, from which guesses are made. ``size`` counts the characters of one."""
+    head = []
+    characters = 0
+    for item in islice(items, _MOST_HEAD_ITEMS):
         head.append(item)
-        total += size(item)
-        if total > _HEAD_CHARACTERS and len(head) > 3:
+        characters += size(item)
+        if characters > _MOST_HEAD_CHARACTERS and len(head) >= _FEWEST_HEAD_ITEMS:
             break
     return head
 
 
 def row_size(cells: Iterable[str]) -> int:
+    """Count the characters of a row."""
     return sum(map(len, cells))
 
 
-def read_rows(
-    name: str, rows: Rows, notes: list[str], options: ReadRequest, labelled: bool, unit: str = "line"
-) -> Opened:
-    head = head_of((row for _, row in rows(False)), row_size)
-    header = head.pop(0) if head and has_header(head, options) else None
-    head = [row for row in head if not (header and repeats(row, header))]
+def read_rows(name: str, rows: Rows, notes: list[str], request: ReadRequest, unit: str = "line") -> Opened:
+    """Open a table. ``notes`` tell the user of its format, and ``unit`` is what the numbers of its rows count."""
+    head = head_of((row for _, row in rows(keep_empty=False)), row_size)
+    header = None
+    if head and has_header(head, request):
+        header = head[0]
+        head = [row for row in head[1:] if not repeats(row, header)]
     if not head:
         return Opened("a header alone (see --header)" if header else "a table", iter(()))
-    columns = choose_columns(name, header, head, options, labelled)
-    guessed = options.header is None and not (header and names_a_column(header, options))
-    if guessed and header and len(header) == 1:
-        log.warning("%s: %s is taken for a header. If it is a text, pass --header no", name, quoted(header[0]))
-    guess = ("a header" if header else "no header") + " (see --header)" if guessed else ""
+
+    columns = choose_columns(name, header, head, request)
+    header_notes = _own_up_to_header_guess(name, header, request)
     # Where there is nothing but text, an empty row is an empty text. Elsewhere it is a spreadsheet's spacing.
-    only_text = len(columns.text) == len(head[0])
+    holds_only_text = len(columns.text) == len(head[0])
 
     def documents() -> Iterator[Document]:
-        number = 0
-        for line, row in islice(rows(only_text), 0 if header is None else 1, None):
+        numbered_rows = rows(keep_empty=holds_only_text)
+        if header:
+            next(numbered_rows)
+        count = 0
+        for line, row in numbered_rows:
             if header and repeats(row, header):
                 log.warning("%s, %s %d repeats the header, and is left out", name, unit, line)
-            else:
-                yield columns.document(row, number := number + 1, f"{name}, {unit} {line}")
+                continue
+            count += 1
+            yield columns.document(row, count, f"{name}, {unit} {line}")
 
-    return Opened(", ".join(filter(None, [*notes, guess, columns.description])), documents(), columns.names)
+    description = ", ".join(note for note in (*notes, *header_notes, columns.description) if note)
+    return Opened(description, documents(), columns.names)
+
+
+def _own_up_to_header_guess(name: str, header: list[str] | None, request: ReadRequest) -> list[str]:
+    """Return a note for the user, unless the flag or a known name settled whether there is a header."""
+    if request.options.header is not None:
+        return []
+    if header is None:
+        return ["no header (see --header)"]
+    if names_a_column(header, request):
+        return []
+    if len(header) == 1:
+        log.warning("%s: %s is taken for a header. If it is a text, pass --header no", name, quoted(header[0]))
+    return ["a header (see --header)"]
