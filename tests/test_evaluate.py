@@ -57,7 +57,7 @@ def test_several_runs_a_side(gold, tmp_path):
 @pytest.mark.parametrize(
     ("ids", "label", "message"),
     [
-        (range(1, 300), "a", "lacks 1 ids"),
+        (range(1, 300), "a", "run.csv lacks 1 ids"),
         (range(1, 302), "a", "gold.csv lacks 1 ids"),
         ([*range(1, 301), 7], "a", "'7' is repeated"),
         (range(1, 301), "z", "share none"),
@@ -81,18 +81,42 @@ def test_cells_that_look_like_formulas_stay_text_and_come_back(tmp_path):
     assert read_predictions(tmp_path / "run.csv") == (ids, classes)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"ID";"Label"\n1;a\n;;\n\n2;b\n',
+        "label\tid\na\t1\nb\t2\n",
+        'id,label,"p_a,b"\n1,a,0.5\n2,b,0.5\n',
+        "id,label,Label\n1,a,x\n2,b,y\n",
+    ],
+)
+def test_predictions_as_other_programs_write_them(content, tmp_path):
+    (tmp_path / "run.csv").write_text(content)
+    assert read_predictions(tmp_path / "run.csv") == (["1", "2"], ["a", "b"])
+
+
+@pytest.mark.parametrize("row", ["2,b", "2,b,0.5,0.5", '2,"b,0.5'])
+def test_a_row_of_predictions_that_is_not_whole_is_refused(row, gold, tmp_path):
+    (tmp_path / "run.csv").write_text(f"id,label,p_a\n1,a,0.5\n\n{row}\n")
+    assert "line 4: the row is not whole" in refusal("evaluate", tmp_path / "run.csv", "--gold", gold)
+
+
 def test_labels_are_printed_under_an_ascii_locale(tmp_path):
     gold = write_csv(tmp_path / "gold.csv", [("a", "très bien"), ("b", "nul")])
     path = write_csv(tmp_path / "run.csv", [(1, "très bien"), (2, "nul")], ("id", "label"))
     assert "très bien" in run("nbmlm", "evaluate", path, "--gold", gold, PYTHONIOENCODING="ascii")
 
 
-@pytest.mark.parametrize("layout", ["id,label\n{}", "{}", "labels alone"])
-def test_gold_needs_no_texts(layout, gold, tmp_path):
-    path = noisy_run(tmp_path, 0.3, 0)[0]
-    rows = "".join(f"{label}\n" if layout == "labels alone" else f"{n},{label}\n" for n, label in enumerate(GOLD, 1))
-    (tmp_path / "bare.csv").write_text(layout.replace("labels alone", "{}").format(rows))
-    assert nbmlm("evaluate", path, "--gold", tmp_path / "bare.csv").out == nbmlm("evaluate", path, "--gold", gold).out
+@pytest.mark.parametrize(
+    ("header", "row"), [("id,label\n", "{id},{label}\n"), ("", "{id},{label}\n"), ("", "{label}\n")]
+)
+def test_gold_needs_no_texts(header, row, gold, tmp_path):
+    path, _ = noisy_run(tmp_path, 0.3, 0)
+    rows = "".join(row.format(id=number, label=label) for number, label in enumerate(GOLD, 1))
+    (tmp_path / "bare.csv").write_text(header + rows)
+    expected = nbmlm("evaluate", path, "--gold", gold).out
+    assert "on 300 documents" in expected
+    assert nbmlm("evaluate", path, "--gold", tmp_path / "bare.csv").out == expected
 
 
 def test_a_class_under_two_names_is_pointed_out(gold, tmp_path):

@@ -10,13 +10,12 @@ from typing import Any
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.tables import percent, table
 
-_HEADLINE = ("accuracy", "error", "macro_f1")
-_WIDEST_MATRIX = 20
+_MOST_CLASSES_IN_MATRIX = 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("predictions", type=Path, nargs="+", metavar="PREDICTIONS", help="from `nbmlm predict`, one file a run")
+    add("predictions", type=Path, nargs="+", metavar="PREDICTIONS", help="files from `nbmlm predict`, one a run")
     add("--gold", required=True, metavar="SRC", help="the same documents, with their labels")
     add(
         "--against",
@@ -25,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="PREDICTIONS",
-        help="another method's runs",
+        help="the predictions of another method, to compare with by McNemar's test",
     )
     add("--json", action="store_true", help="print the report as JSON")
     options.add_reading(parser)
@@ -39,34 +38,51 @@ def run(args: Namespace) -> None:
 
 
 def _as_text(report: dict[str, Any]) -> str:
-    from nbmlm_fairseq.evaluation.metrics import stars
-
-    classes = report["classes"]
-    lines = [_side(report), "By class"]
-    rows = [
-        (name, *(percent(row[key]) for key in ("precision", "recall", "f1")), row["support"])
-        for name, row in classes.items()
-    ]
-    lines.append(table([("", "precision", "recall", "F1", "documents"), *rows]))
-    if len(classes) <= _WIDEST_MATRIX:
-        matrix = [(name, *row) for name, row in zip(classes, report["confusion"], strict=True)]
-        lines += ["Confusion: gold in rows, predicted in columns", table([("", *classes), *matrix])]
-    else:
-        lines.append("The confusion matrix is too wide to show. It is in --json.")
+    lines = [_runs(report), "By class", _by_class(report), _confusion(report)]
     if "against" in report:
-        p, this, other = report["mcnemar_p"], report["only_this_right"], report["only_against_right"]
-        marks = f" {stars(p)}" if stars(p) else ", not significant"
-        lines += ["", "Against " + _side(report["against"]), ""]
-        lines.append(
-            f"McNemar's test: {this:,} right only in the first, {other:,} only in the second; p = {p:.3g}{marks}"
-        )
+        lines += ["", f"Against {_runs(report['against'])}", "", _mcnemar(report)]
     return "\n".join(lines)
 
 
-def _side(report: dict[str, Any]) -> str:
+def _runs(report: dict[str, Any]) -> str:
+    """Spell the accuracy of one method's median run, above a table of all its runs."""
+    title = report["median_run"]
+    figures_by_row = {run["file"]: run for run in report["runs"]}
+    if len(report["runs"]) > 1:
+        title += f", the median of {len(report['runs'])} runs"
+        figures_by_row["mean"] = report["mean"]
+        figures_by_row["deviation"] = report["deviation"]
     low, high = map(percent, report["accuracy_interval"])
-    median = f", the median of {len(report['runs'])} runs" if "mean" in report else ""
-    rows = {run["file"]: run for run in report["runs"]} | {key: report[key] for key in ("mean", "deviation") if median}
-    figures = [(name, *(percent(row[key]) for key in _HEADLINE)) for name, row in rows.items()]
-    title = f"{report['median_run']}{median}: accuracy {percent(report['accuracy'])} (95% interval {low} to {high})"
-    return f"{title} on {report['n']:,} documents\n" + table([("", "accuracy", "error", "macro-F1"), *figures])
+    title += f": accuracy {percent(report['accuracy'])} (95% interval {low} to {high}) on {report['n']:,} documents"
+
+    rows = [("", "accuracy", "error", "macro-F1")]
+    for name, figures in figures_by_row.items():
+        rows.append((name, percent(figures["accuracy"]), percent(figures["error"]), percent(figures["macro_f1"])))
+    return f"{title}\n{table(rows)}"
+
+
+def _by_class(report: dict[str, Any]) -> str:
+    rows = [("", "precision", "recall", "F1", "documents")]
+    for name, figures in report["classes"].items():
+        precision, recall, f1 = (percent(figures[key]) for key in ("precision", "recall", "f1"))
+        rows.append((name, precision, recall, f1, figures["support"]))
+    return table(rows)
+
+
+def _confusion(report: dict[str, Any]) -> str:
+    classes = list(report["classes"])
+    if len(classes) > _MOST_CLASSES_IN_MATRIX:
+        return "The confusion matrix is too wide to show. It is in --json."
+    rows = [(name, *counts) for name, counts in zip(classes, report["confusion"], strict=True)]
+    return "Confusion: gold in rows, predicted in columns\n" + table([("", *classes), *rows])
+
+
+def _mcnemar(report: dict[str, Any]) -> str:
+    from nbmlm_fairseq.evaluation.metrics import stars
+
+    p_value = report["mcnemar_p"]
+    verdict = f" {stars(p_value)}" if stars(p_value) else ", not significant"
+    return (
+        f"McNemar's test: {report['only_this_right']:,} right only in the first, "
+        f"{report['only_against_right']:,} only in the second; p = {p_value:.3g}{verdict}"
+    )

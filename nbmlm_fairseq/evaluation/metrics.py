@@ -12,15 +12,19 @@ METRICS = ("accuracy", "macro-f1")
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    confusion: np.ndarray  # gold class x predicted class
+    """How well one run did. ``support``, ``recall``, ``precision`` and ``f1`` have one entry a class."""
+
+    confusion: np.ndarray  # counts of documents, with a row for each gold class and a column for each predicted one
 
     @classmethod
     def of(cls, gold: np.ndarray, predicted: np.ndarray, classes: int) -> Scores:
-        cells = gold.astype(np.int64) * classes + predicted
+        """Score the predicted class indices against the gold ones."""
+        cells = gold.astype(np.int64) * classes + predicted  # each document's place in the flattened matrix
         return cls(np.bincount(cells, minlength=classes**2).reshape(classes, classes))
 
     @property
     def n(self) -> int:
+        """The number of documents."""
         return int(self.confusion.sum())
 
     @property
@@ -29,7 +33,12 @@ class Scores:
 
     @property
     def support(self) -> np.ndarray:
+        """The number of gold documents of each class."""
         return self.confusion.sum(axis=1)
+
+    @property
+    def _times_predicted(self) -> np.ndarray:
+        return self.confusion.sum(axis=0)
 
     @property
     def recall(self) -> np.ndarray:
@@ -37,22 +46,24 @@ class Scores:
 
     @property
     def precision(self) -> np.ndarray:
-        return self.confusion.diagonal() / np.maximum(self.confusion.sum(axis=0), 1)
+        return self.confusion.diagonal() / np.maximum(self._times_predicted, 1)
 
     @property
     def f1(self) -> np.ndarray:
-        return 2 * self.confusion.diagonal() / np.maximum(self.support + self.confusion.sum(axis=0), 1)
+        return 2 * self.confusion.diagonal() / np.maximum(self.support + self._times_predicted, 1)
 
     @property
     def macro_f1(self) -> float:
-        """Over the classes that are in the gold labels or the predictions, as in scikit-learn."""
-        return float(self.f1[self.support + self.confusion.sum(axis=0) > 0].mean())
+        """The mean F1 of the classes that occur in the gold labels or in the predictions, as in scikit-learn."""
+        occurs = (self.support > 0) | (self._times_predicted > 0)
+        return float(self.f1[occurs].mean())
 
     def by(self, metric: str) -> float:
+        """Return the score that one of ``METRICS`` names."""
         return self.accuracy if metric == "accuracy" else self.macro_f1
 
     def accuracy_interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%."""
+        """Return Wilson's 95% interval of the accuracy."""
         from scipy.stats import binomtest
 
         low, high = binomtest(int(self.confusion.trace()), self.n).proportion_ci(method="wilson")
@@ -60,33 +71,46 @@ class Scores:
 
 
 def median_run(runs: Sequence[Scores]) -> int:
-    """By accuracy. Of an even number, the one just above the median, as in the NB-MLM paper."""
-    return sorted(range(len(runs)), key=lambda run: runs[run].accuracy)[len(runs) // 2]
+    """Return the index of the run with the median accuracy.
+
+    Of an even number of runs, it is the one just above the median, as in the NB-MLM paper.
+    """
+    worst_first = sorted(range(len(runs)), key=lambda index: runs[index].accuracy)
+    return worst_first[len(runs) // 2]
 
 
 def mcnemar(right: np.ndarray, other_right: np.ndarray) -> tuple[int, int, float]:
-    """How many documents only the first and only the second gets right, and the exact two-sided p-value."""
+    """Run McNemar's exact test on two runs, each given as a mask of the documents that it gets right.
+
+    Return how many only the first gets right, how many only the second gets right, and the two-sided p-value.
+    """
     from scipy.stats import binom
 
-    first, second = int((right & ~other_right).sum()), int((~right & other_right).sum())
-    return first, second, min(1.0, 2 * float(binom.cdf(min(first, second), first + second, 0.5)))
+    only_first = int((right & ~other_right).sum())
+    only_second = int((~right & other_right).sum())
+    one_tail = float(binom.cdf(min(only_first, only_second), only_first + only_second, 0.5))
+    return only_first, only_second, min(1.0, 2 * one_tail)
 
 
 def stars(p: float) -> str:
-    return "**" if p < 0.01 else "*" if p < 0.05 else ""
+    """Mark a p-value with two stars below 0.01, and with one below 0.05."""
+    if p < 0.01:
+        return "**"
+    return "*" if p < 0.05 else ""
 
 
 def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
-    """The sample deviation; of one value, zero."""
-    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+    """Return the mean and the sample standard deviation. The deviation of a single value is given as zero."""
+    deviation = float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+    return float(np.mean(values)), deviation
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """Student's, at 95%."""
+    """Return Student's 95% interval of the mean, or None for a single value."""
     from scipy.stats import t
 
     if len(values) < 2:
         return None
     mean, deviation = mean_and_deviation(values)
-    half = float(t.ppf(0.975, len(values) - 1)) * deviation / len(values) ** 0.5
-    return mean - half, mean + half
+    half_width = float(t.ppf(0.975, len(values) - 1)) * deviation / len(values) ** 0.5
+    return mean - half_width, mean + half_width

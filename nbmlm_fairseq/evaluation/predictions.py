@@ -1,4 +1,4 @@
-"""The CSV of predictions: ``id,label,p_<class>,...``."""
+"""Writes and reads the CSV of predictions, whose header is ``id,label,p_<class>,...``."""
 
 from __future__ import annotations
 
@@ -6,59 +6,90 @@ import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_HARMLESS = re.compile(r"[-+]*[\d.]*")  # a number, or signs alone
+# Apostrophes may come first, so that a cell which has one of its own can be told from one that was given one.
+_FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER_OR_SIGNS = re.compile(r"[-+]*[\d.]*")
+_DELIMITERS = (",", ";", "\t")  # a spreadsheet may have saved the file again
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula, so such a cell gets an apostrophe."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+    """Put an apostrophe before a cell that a spreadsheet would otherwise run as a formula."""
+    if _FORMULA_START.match(cell) and not _NUMBER_OR_SIGNS.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
 
-def _as_written(cell: str) -> str:
-    return cell[1:] if cell and as_text(cell[1:]) == cell else cell
+def _without_apostrophe(cell: str) -> str:
+    """Undo ``as_text``."""
+    bare = cell.removeprefix("'")
+    return bare if as_text(bare) == cell else cell
 
 
 class PredictionWriter:
+    """Writes the header at once, and then the rows, batch by batch."""
+
     def __init__(self, file: IO[str], classes: Sequence[str]) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
         self._labels = [as_text(name) for name in classes]
         self._writer.writerow(["id", "label", *(f"p_{name}" for name in classes)])
 
     def write(self, ids: Sequence[str], probabilities: np.ndarray) -> None:
-        for id_, best, row in zip(ids, probabilities.argmax(axis=1).tolist(), probabilities.tolist(), strict=True):
+        """Write a row for each id. ``probabilities`` has a row a document and a column a class."""
+        likeliest = probabilities.argmax(axis=1).tolist()
+        for id_, best, row in zip(ids, likeliest, probabilities.tolist(), strict=True):
             self._writer.writerow([as_text(id_), self._labels[best], *(f"{p:.8g}" for p in row)])
 
 
 def read_predictions(path: Path) -> tuple[list[str], list[str]]:
-    """The ids and the labels. Other columns may be missing, so another tool's file serves too."""
+    """Return the ids and the labels. No other column is needed, so another tool's file serves too."""
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. Give a CSV from `nbmlm predict`.")
-    lines = TextFile.open(path, str(path), None).lines
-    delimiter = max(",;\t", key=lambda mark: {"id", "label"} <= set(_names(next(lines(), ""), mark)))
-    header = _names(next(lines(), ""), delimiter)
-    if not {"id", "label"} <= set(header):
-        raise NbmlmError(f"{path}, line 1: the header must name id and label. Give a CSV from `nbmlm predict`.")
-    reader = csv.reader(lines(), delimiter=delimiter, strict=True)
-    ids, labels = [], []
+    rows = _open_table(TextFile.open(path, str(path), None))
+    ids = []
+    labels = []
     try:
-        next(reader)
-        for row in (row for row in reader if "".join(row).strip()):
-            if len(row) != len(header) or not row[header.index("label")].strip():
+        for row in rows:
+            if _is_blank(row):
+                continue
+            # DictReader puts surplus cells under the key None, and gives None for missing ones.
+            has_wrong_width = None in row or None in row.values()
+            if has_wrong_width or not row["label"].strip():
                 raise csv.Error
-            ids.append(_as_written(row[header.index("id")].strip()))
-            labels.append(_as_written(row[header.index("label")].strip()))
+            ids.append(_without_apostrophe(row["id"].strip()))
+            labels.append(_without_apostrophe(row["label"].strip()))
     except csv.Error:
-        raise NbmlmError(f"{path}, line {reader.line_num}: the row is not whole. Run `nbmlm predict` again.") from None
+        line = rows.reader.line_num
+        raise NbmlmError(f"{path}, line {line}: the row is not whole. Run `nbmlm predict` again.") from None
     return ids, labels
 
 
-def _names(line: str, delimiter: str) -> list[str]:
-    return [name.strip('" \r\n').lower() for name in line.split(delimiter)]
+def _open_table(file: TextFile) -> csv.DictReader[str]:
+    """Return the rows, split at the delimiter under which the header names id and label, in any case."""
+    for delimiter in _DELIMITERS:
+        rows = csv.DictReader(file.lines(), delimiter=delimiter, strict=True)
+        try:
+            names = [name.strip('" ').lower() for name in rows.fieldnames or ()]
+        except csv.Error:  # a quoted header does not parse under the wrong delimiter
+            continue
+        if "id" in names and "label" in names:
+            rows.fieldnames = _numbered_repeats(names)
+            return rows
+    raise NbmlmError(f"{file.name}, line 1: the header must name id and label. Give a CSV from `nbmlm predict`.")
+
+
+def _numbered_repeats(names: list[str]) -> list[str]:
+    """Rename each column whose name came before, so that the first of that name is read. DictReader reads the last."""
+    return [f"{name} {column}" if name in names[:column] else name for column, name in enumerate(names)]
+
+
+def _is_blank(row: dict[Any, Any]) -> bool:
+    cells = [cell for name, cell in row.items() if name is not None]
+    surplus_cells = row.get(None, [])
+    return not any(cell and cell.strip() for cell in (*cells, *surplus_cells))
