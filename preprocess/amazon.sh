@@ -8,12 +8,9 @@ set -euo pipefail
 [ $# -ge 3 ] || usage
 
 labelled=$2
-case $labelled in
-  *.tar | *.tar.* | *.tgz) labelled=$(corpus_root "$2" 'train' 2>/dev/null || corpus_root "$2" train.csv) ;;
-esac
-if [ -d "$labelled/train/pos" ]; then
-  train=(--train "$labelled/train" --min-df 10)  # the paper's m for IMDB; Yelp's is the default, 50
-elif [ -f "$labelled/train.csv" ]; then
+if holds "$labelled" train/pos; then
+  train=(--train "$labelled/train" --min-df 10)  # 10 is the paper's m for IMDB. Its m for Yelp is the default, 50
+elif holds "$labelled" train.csv; then
   train=(--train "$labelled/train.csv" --unescape)
 else
   train=(--train "$labelled")

@@ -9,6 +9,8 @@ set -euo pipefail
 
 root=$(corpus_root "$1" train.csv)
 splits=(--train "$root/train.csv" --test "$root/test.csv")
-[ ! -f "$root/dev.csv" ] || splits+=(--valid "$root/dev.csv")
+if holds "$root" dev.csv; then
+  splits+=(--valid "$root/dev.csv")
+fi
 preprocess "${splits[@]}" --header no --label-column 1 --text-column 2 --unescape \
   --adapt-on train,valid,test --destdir "$2" "${@:3}"

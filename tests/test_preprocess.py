@@ -5,7 +5,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from helpers import ROOT, SAMPLE, nbmlm, refusal, run, sample_rows, shared, write_csv
+from helpers import ROOT, SAMPLE, nbmlm, pairs, refusal, run, sample_rows, shared, write_csv
 
 from nbmlm_fairseq.datadir import binarized
 from nbmlm_fairseq.datadir.directory import DataDirectory
@@ -95,6 +95,21 @@ def test_test_texts_are_unseen_unless_named(options, tmp_path):
     assert [record["adapt"] for record in DataDirectory(tmp_path / "out").documents("test")] == ["unused"]
 
 
+def test_test_texts_without_labels_are_only_adapted_on(options, bpe, tmp_path):
+    (tmp_path / "test.txt").write_text("first unseen text\nsecond unseen text\n")
+    command = ["preprocess", "--train", SAMPLE, "--test", tmp_path / "test.txt", "--holdout", 0, *options]
+    assert "no column of labels" in refusal(*command, "--adapt-on", "train,test")
+    assert "name test in --adapt-on" in refusal(*command, "--unlabeled-test")
+
+    assert nbmlm(*command, "--adapt-on", "train,test", "--unlabeled-test").status == 0
+    data = DataDirectory(tmp_path / "out")
+    adapted = [data.items("train")[record["adapt_item"]].tolist() for record in data.documents("test")]
+    assert bpe.batch_decode(adapted, skip_special_tokens=True) == ["first unseen text", "second unseen text"]
+    assert [record.get("label") for record in data.documents("test")] == [None, None]
+    assert not list((tmp_path / "out/classify").glob("*/test.*"))
+    assert manifest(tmp_path / "out")["test_texts_seen"]
+
+
 def test_long_and_empty_documents_are_kept_and_counted(options, tmp_path):
     path = write_csv(tmp_path / "a.csv", [("the " * 2000, "positive"), ("", "negative"), *sample_rows()])
     result = nbmlm("preprocess", "--train", path, "--valid", SAMPLE, "--holdout", 0, *options)
@@ -107,8 +122,12 @@ def test_long_and_empty_documents_are_kept_and_counted(options, tmp_path):
 
 def test_the_same_seed_gives_the_same_directory(roberta_data, options, tmp_path):
     assert nbmlm("preprocess", "--train", SAMPLE, "--holdout", 40, "--workers", 1, *options).status == 0
-    for path in filter(lambda path: path.is_file(), roberta_data.rglob("*")):
-        assert path.read_bytes() == (tmp_path / "out" / path.relative_to(roberta_data)).read_bytes()
+
+    def contents(folder):
+        return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    assert "train.bin" in contents(roberta_data)
+    assert contents(tmp_path / "out") == contents(roberta_data)
 
 
 @pytest.mark.parametrize(
@@ -171,6 +190,47 @@ def test_the_imdb_script(imdb_archive, tmp_path):
     assert counts["documents"] == {"train": 96, "valid": 24, "test": 120, "unlabeled": 80}
     assert counts["adapt"]["train"] == 320
     assert "holds no train/pos" in run(ROOT / "preprocess/imdb.sh", "nowhere", "other", cwd=tmp_path, ok=False)
+
+
+@pytest.fixture
+def yelp_folder(tmp_path):
+    folder = tmp_path / "downloads/yelp"
+    folder.mkdir(parents=True)
+    for name in ("train", "dev", "test"):
+        (folder / f"{name}.csv").write_text('"1","dull food"\n"2","fine food"\n' * 3)
+    return folder
+
+
+def flags_of(script, *arguments, cwd):
+    """Run a script with a stand-in for nbmlm, and return the arguments that it gets, joined by spaces."""
+    return run("bash", "-c", 'nbmlm() { echo "$@"; }; export -f nbmlm; "$@"', "-", ROOT / script, *arguments, cwd=cwd)
+
+
+@pytest.mark.parametrize(
+    ("given", "root"),
+    [
+        ("downloads/yelp", "downloads/yelp"),
+        ("downloads/", "downloads/yelp"),
+        ("a.tgz", "a.tgz"),
+        ("no suffix", "no suffix"),
+    ],
+)
+def test_the_scripts_find_yelp_packed_or_not(given, root, yelp_folder, tmp_path):
+    for name, top in (("a.tgz", "./yelp"), ("no suffix", ".")):
+        with tarfile.open(tmp_path / name, "w:gz") as archive:
+            archive.add(yelp_folder, top)
+    for script in (["preprocess/yelp.sh"], ["train_scripts/paper/tapt.sh", "short"]):
+        flags = flags_of(*script, given, "out", cwd=tmp_path).replace("//", "/")
+        assert f"--train {root}/train.csv --test {root}/test.csv" in flags and f"--valid {root}/dev.csv" in flags
+    assert pairs(tmp_path / root / "dev.csv") == [("dull food", "1"), ("fine food", "2")] * 3
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_recipe_goes_on_from_a_copy_that_the_first_release_unpacked(imdb_archive, tmp_path):
+    recipe = ["train_scripts/paper/tapt.sh", "short", imdb_archive.name, "out"]
+    assert f"--train {imdb_archive.name}/train " in flags_of(*recipe, cwd=tmp_path)
+    shutil.copytree(tmp_path / "aclImdb", tmp_path / f"out/unpacked-{imdb_archive.name}/aclImdb")
+    assert f"--train out/unpacked-{imdb_archive.name}/aclImdb/train " in flags_of(*recipe, cwd=tmp_path)
 
 
 def test_the_yelp_script(tiny_model, bpe, tmp_path):

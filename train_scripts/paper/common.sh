@@ -1,80 +1,98 @@
-# Shared by the recipes of this folder. Their settings stand in nbmlm_fairseq/config.
+# The recipes of this folder share these functions. Their settings are in nbmlm_fairseq/config.
+# An array that may be empty is expanded as ${name[@]+"${name[@]}"}, because `set -u` refuses it before Bash 4.4.
 
 HERE=$(cd "$(dirname "$0")" && pwd)
-# Uses the checkout's own environment if none is active.
+. "$HERE/corpora.sh"
+
+# If no environment is active, use the checkout's own.
 command -v nbmlm >/dev/null || PATH="$HERE/../../.venv/bin:$PATH"
 
+# usage: prints the comment at the top of the running script, and exits.
 usage() {
   sed -n '2,/^set /s/^# \{0,1\}//p' "$0" >&2
   echo "CORPUS is IMDB or Yelp Review Polarity (the archive or its folder), or any labelled source of your own." >&2
   exit 2
 }
 
-# open_corpus CORPUS OUT: sets `corpus` (imdb or yelp; your own data gets IMDB's lengths), and `splits` and `unlabeled`,
-# the flags that read it. An archive is unpacked once, into OUT.
+# open_corpus CORPUS OUT: recognises the corpus, and sets three variables.
+#   corpus      imdb or yelp, which picks the lengths of training. Your own data gets IMDB's.
+#   splits      the flags that read its labelled splits.
+#   unlabeled   the flags that read its unlabelled texts, if it has any.
 open_corpus() {
-  local root=$1 candidate
-  case $1 in
-    *.tar | *.tar.* | *.tgz)
-      root=$2/unpacked-$(basename "$1")
-      if [ ! -d "$root" ]; then
-        echo "Unpacking $1" >&2
-        mkdir -p "$root.partial"
-        tar -xf "$1" -C "$root.partial"
-        mv "$root.partial" "$root"
-      fi
-      ;;
-  esac
-  corpus=imdb splits=(--train "$root") unlabeled=()
-  for candidate in "$root" "$root"/*; do
-    if [ -d "$candidate/train/pos" ]; then
-      splits=(--train "$candidate/train" --test "$candidate/test") unlabeled=(--unlabeled "$candidate/train/unsup")
-      return
-    elif [ -f "$candidate/train.csv" ] && [ -f "$candidate/test.csv" ]; then
-      corpus=yelp splits=(--train "$candidate/train.csv" --test "$candidate/test.csv" --unescape)
-      [ ! -f "$candidate/dev.csv" ] || splits+=(--valid "$candidate/dev.csv")
-      return
+  local given=$1 root
+  # The first release unpacked an archive into OUT. Work that was begun on that copy can only go on from it.
+  local unpacked=$2/unpacked-${1##*/}
+  if [ -f "$given" ] && [ -d "$unpacked" ]; then
+    given=$unpacked
+  fi
+
+  corpus=imdb
+  unlabeled=()
+  if root=$(find_root "$given" train/pos); then
+    splits=(--train "$root/train" --test "$root/test")
+    unlabeled=(--unlabeled "$root/train/unsup")
+  elif root=$(find_root "$given" train.csv test.csv); then
+    corpus=yelp
+    splits=(--train "$root/train.csv" --test "$root/test.csv" --unescape)
+    if holds "$root" dev.csv; then
+      splits+=(--valid "$root/dev.csv")
     fi
-  done
+  else
+    splits=(--train "$given")
+  fi
 }
 
-# use_all_texts OPTION...: adds the unlabelled texts to `splits`, and sets `texts` to every split that there is.
+# use_all_texts OPTION...: adds the unlabelled texts to `splits`, and sets `texts` to the names of all the splits that
+# the corpus or the options give.
 use_all_texts() {
   splits+=(${unlabeled[@]+"${unlabeled[@]}"})
+  local flags=" ${splits[*]} $* "
   texts=train,valid
-  [[ " ${splits[*]} $* " != *" --test"* ]] || texts+=,test
-  [[ " ${splits[*]} $* " != *" --unlabeled"* ]] || texts+=,unlabeled
+  if [[ $flags == *" --test"* ]]; then
+    texts+=,test
+  fi
+  if [[ $flags == *" --unlabeled"* ]]; then
+    texts+=,unlabeled
+  fi
 }
 
-# begin LENGTH CORPUS OUT
+# begin LENGTH CORPUS OUT: checks a recipe's arguments, sets `length` and `out`, and opens the corpus.
 begin() {
-  [ $# -ge 3 ] && [[ $1 == short || $1 == full ]] || usage
-  length=$1 out=$3
-  open_corpus "$2" "$3"
+  if [ $# -lt 3 ] || [[ $1 != short && $1 != full ]]; then
+    usage
+  fi
+  length=$1
+  out=$3
+  open_corpus "$2" "$out"
 }
 
-# compare NAME OPTION...: `nbmlm compare` into OUT/NAME-LENGTH. Of an option that is given twice, the last counts.
+# compare NAME OPTION...: runs `nbmlm compare` into OUT/NAME-LENGTH. Of an option that is given twice, the last counts.
 compare() {
   nbmlm compare "${splits[@]}" --encoder FacebookAI/roberta-base --seeds 6 --finetune "+length=${corpus}_finetune" \
     --out "$out/$1-$length" "${@:2}"
 }
 
-# task_adaptation RECIPE SPLITS OPTION...
+# task_adaptation RECIPE SPLITS OPTION...: runs `compare` with a recipe of config/recipe, adapting on SPLITS.
 task_adaptation() {
   compare "$1" --adapt-on "$2" --config tapt --adapt "+recipe=$1" --adapt "+length=${corpus}_$length" "${@:3}"
 }
 
 # without_unlabeled OPTION...: sets `others` to the options, less --unlabeled and its sources.
 without_unlabeled() {
-  local option skipping=''
+  local option skipping=no
   others=()
-  for option; do
-    case $option in --unlabeled | --unlabeled=*) skipping=yes ;; -*) skipping='' ;; esac
-    [ -n "$skipping" ] || others+=("$option")
+  for option in "$@"; do
+    case $option in
+      --unlabeled | --unlabeled=*) skipping=yes ;;
+      -*) skipping=no ;;
+    esac
+    if [ $skipping = no ]; then
+      others+=("$option")
+    fi
   done
 }
 
-# dv_study STUDY CORPUS OUT OPTION...: one of the second paper's studies, into OUT/dv.
+# dv_study STUDY CORPUS OUT OPTION...: runs one of the DV-ngrams-cosine paper's studies into OUT/dv.
 dv_study() {
   [ $# -ge 3 ] || usage
   open_corpus "$2" "$3"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: curated_tapt.sh short|full CORPUS OUT [options of nbmlm compare]
-# Curated-TAPT: adapts on the train and the unlabelled texts. Yelp has none, so there give --unlabeled.
+# Curated-TAPT: adapts on the train and the unlabelled texts. Yelp has no unlabelled ones, so give --unlabeled.
 set -euo pipefail
 . "$(dirname "$0")/common.sh"
 begin "$@"

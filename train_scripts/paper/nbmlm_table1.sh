@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: nbmlm_table1.sh short|full CORPUS OUT REVIEWS [options of nbmlm compare]
-# NB-MLM's Tables 1 and 2 and Figures 1, 2 and 4, for one corpus and length: three reports.
+# Reproduces NB-MLM's Tables 1 and 2 and Figures 1, 2 and 4, for one corpus and one length.
+# It writes three reports: of DAPT, of all-TAPT, and of the one after the other.
 set -euo pipefail
 . "$(dirname "$0")/common.sh"
 [ $# -ge 4 ] || usage
