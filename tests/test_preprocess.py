@@ -2,11 +2,13 @@ import gzip
 import json
 import shutil
 import tarfile
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from helpers import ROOT, SAMPLE, nbmlm, pairs, refusal, run, sample_rows, shared, write_csv
 
+from nbmlm_fairseq.corpus.formats import archives
 from nbmlm_fairseq.datadir import binarized
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.tokens.subwords import load_subwords
@@ -190,6 +192,15 @@ def test_the_imdb_script(imdb_archive, tmp_path):
     assert counts["documents"] == {"train": 96, "valid": 24, "test": 120, "unlabeled": 80}
     assert counts["adapt"]["train"] == 320
     assert "holds no train/pos" in run(ROOT / "preprocess/imdb.sh", "nowhere", "other", cwd=tmp_path, ok=False)
+
+
+def test_sources_in_one_archive_unpack_it_once(imdb_archive, tmp_path):
+    with patch.object(archives, "_extract_wanted", wraps=archives._extract_wanted) as extract:
+        sources = ["--train", imdb_archive / "train", "--test", imdb_archive / "test"]
+        assert nbmlm("preprocess", *sources, "--ngrams", 1, "--destdir", tmp_path / "out").status == 0
+    assert extract.call_count == 1
+    assert manifest(tmp_path / "out")["counts"]["documents"]["test"] == 120
+    assert not extract.call_args.args[2].exists()  # the temporary folder
 
 
 @pytest.fixture

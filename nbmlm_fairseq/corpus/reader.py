@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, ReadRequest, digest, quoted
-from nbmlm_fairseq.corpus.formats.archives import is_archive, unpack
+from nbmlm_fairseq.corpus.formats.archives import Unpacker, is_archive
 from nbmlm_fairseq.corpus.formats.detection import read_file
 from nbmlm_fairseq.corpus.formats.folders import files_below, read_folder
 from nbmlm_fairseq.corpus.labels import clean_label, show_counts
@@ -67,6 +67,7 @@ def read(
     lenient: bool = False,
     train_columns: ColumnNames | None = None,
     not_classes: Collection[str | Path] = (),
+    unpacker: Unpacker | None = None,
     on_skip: Callable[[str], object] = lambda _: None,
     on_open: Callable[[ColumnNames], object] = lambda _: None,
 ) -> Iterator[Document]:
@@ -74,7 +75,8 @@ def read(
 
     ``ReadRequest`` explains ``labels_only``, ``lenient`` and ``train_columns``. ``not_classes`` are subfolders that are
     not to be taken for classes. ``on_open`` is called with the columns that were chosen, before the first document.
-    ``on_skip`` is called with the id of each row that ``--skip-unlabeled`` leaves out.
+    ``on_skip`` is called with the id of each row that ``--skip-unlabeled`` leaves out. A command with several sources
+    gives one ``unpacker`` for all, as they may lead into the same archive.
     """
     request = ReadRequest(
         options=options,
@@ -86,7 +88,8 @@ def read(
     tally = _Tally()
     id_digests = array("Q")
     with ExitStack() as temporary_folders:
-        open_source = _opener(source, request, not_classes, temporary_folders)
+        unpacker = unpacker or temporary_folders.enter_context(Unpacker([source]))
+        open_source = _opener(source, request, not_classes, unpacker, temporary_folders)
         opened = open_source()
         log.info("%s: %s", source, opened.description)
         on_open(opened.columns)
@@ -164,27 +167,26 @@ def source_digest(source: str | Path) -> str:
 
 
 def _opener(
-    source: str | Path, request: ReadRequest, not_classes: Collection[str | Path], temporary_folders: ExitStack
+    source: str | Path,
+    request: ReadRequest,
+    not_classes: Collection[str | Path],
+    unpacker: Unpacker,
+    temporary_folders: ExitStack,
 ) -> Callable[[], Opened]:
     """Return a function that opens the source, as often as it is called.
 
-    A pipe is copied and an archive is unpacked now, into folders that last as long as ``temporary_folders``.
+    An archive is unpacked now. A pipe is copied now, into a folder that lasts as long as ``temporary_folders``.
     """
-
-    def temporary_folder() -> Path:
-        return Path(temporary_folders.enter_context(tempfile.TemporaryDirectory()))
-
     given = Path(source)
     found = locate(source)
     name = "standard input" if str(source) == STANDARD_INPUT else str(source)
     path = found
     if _is_pipe(found):  # its format and encoding are checked before it is read, which takes several passes
-        path = temporary_folder() / "piped"
+        path = Path(temporary_folders.enter_context(tempfile.TemporaryDirectory()), "piped")
         _copy_pipe(found, path)
 
     if path.is_file() and is_archive(path):
-        inside = given.relative_to(found) if found in given.parents else Path()
-        path = unpack(path, inside, temporary_folder(), name)
+        path = unpacker.unpacked(path, given, name)
         not_classes = [path / other.name for other in map(Path, not_classes) if other.parent == given]
     elif path == found:
         name = str(found)  # of a pair, messages name the file of texts

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadOptions, in_batches
+from nbmlm_fairseq.corpus.formats.archives import Unpacker
 from nbmlm_fairseq.corpus.reader import locate, read
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES, Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError
@@ -68,17 +69,18 @@ class SourceReader:
         self.train_columns = ColumnNames()  # known once the train split has been opened
 
     def inputs(self) -> Iterator[SplitInput]:
-        """Yield each source with its split. A source is opened when its first document is asked for."""
-        for split, path in self.sources.by_split():
-            if split != Split.UNLABELED:
-                yield SplitInput(split, path, self._documents(split, path))
-        for number, path in enumerate(self.sources.unlabeled, 1):
-            documents = self._documents(Split.UNLABELED, path)
-            if len(self.sources.unlabeled) > 1:  # each of them may have a document with the id 1
-                documents = _with_id_prefix(documents, f"{number}:")
-            yield SplitInput(Split.UNLABELED, path, documents)
+        """Yield each source with its split. Read its documents, if at all, before asking for the next source."""
+        with Unpacker(self.sources.paths) as unpacker:
+            for split, path in self.sources.by_split():
+                if split != Split.UNLABELED:
+                    yield SplitInput(split, path, self._documents(split, path, unpacker))
+            for number, path in enumerate(self.sources.unlabeled, 1):
+                documents = self._documents(Split.UNLABELED, path, unpacker)
+                if len(self.sources.unlabeled) > 1:  # each of them may have a document with the id 1
+                    documents = _with_id_prefix(documents, f"{number}:")
+                yield SplitInput(Split.UNLABELED, path, documents)
 
-    def _documents(self, split: Split, path: str) -> Iterator[Document]:
+    def _documents(self, split: Split, path: str, unpacker: Unpacker) -> Iterator[Document]:
         def remember(columns: ColumnNames) -> None:
             if split == Split.TRAIN:
                 self.train_columns = columns
@@ -90,6 +92,7 @@ class SourceReader:
             lenient=split == Split.UNLABELED,
             train_columns=self.train_columns,
             not_classes=self.sources.unlabeled,
+            unpacker=unpacker,
             on_open=remember,
         )
 

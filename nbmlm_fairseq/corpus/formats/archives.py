@@ -6,9 +6,11 @@ import lzma
 import re
 import stat
 import sys
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -75,31 +77,52 @@ def _starts_as_a_tar(path: Path) -> bool:
         return False
 
 
-def unpack(archive: Path, inside: Path, folder: Path, name: str) -> Path:
-    """Unpack the file or folder ``inside`` into ``folder``, and return where it now lies.
+class Unpacker(ExitStack):
+    """Unpacks each archive once, however many of a command's ``sources`` lead into it. It deletes the files on exit."""
 
-    ``inside`` may leave out a top folder: ``train`` finds ``aclImdb/train``. If it is empty, it stands for the whole
-    archive, or for the one file or folder that the archive holds. ``name`` is what messages call the source.
-    """
-    wanted = [inside]
-    if inside.suffix in (".texts", ".labels"):  # a pair needs both of its files
-        inside = inside.with_suffix(".texts")
-        wanted = [inside, inside.with_suffix(".labels")]
-    try:
-        _extract_wanted(archive, wanted, folder, name)
-    except NbmlmError:  # which is a ValueError, and so among the faults
-        raise
-    except _FAULTS as error:
-        raise NbmlmError(
-            f"Cannot unpack {name}: {first_line(error)}. Check that it is whole, and that TMPDIR has room."
-        ) from None
+    def __init__(self, sources: Iterable[str | Path]) -> None:
+        super().__init__()
+        self._sources = [Path(source) for source in sources]
+        self._folders: dict[Path, Path] = {}
 
-    if not inside.parts:
-        return _below_wrappers(folder)
-    for top in (folder, *visible(folder)):
-        if (top / inside).exists():
-            return top / inside
-    raise NbmlmError(f"{archive} holds no {inside}. Check the path.")
+    def unpacked(self, archive: Path, source: Path, name: str) -> Path:
+        """Return where the file or folder that a source names now lies. ``name`` is what messages call the source.
+
+        The source may leave out a top folder: ``imdb.tgz/train`` finds ``aclImdb/train``. If it is the archive itself,
+        it stands for the one file or folder that the archive holds, or else for the whole.
+        """
+        if archive not in self._folders:
+            self._folders[archive] = self._unpack(archive, source, name)
+        folder = self._folders[archive]
+        inside = _places_inside(archive, source)[0]
+        if not inside.parts:
+            return _below_wrappers(folder)
+        for top in (folder, *visible(folder)):
+            if (top / inside).exists():
+                return top / inside
+        raise NbmlmError(f"{archive} holds no {inside}. Check the path.")
+
+    def _unpack(self, archive: Path, source: Path, name: str) -> Path:
+        sources = [source, *(other for other in self._sources if other.is_relative_to(archive))]
+        wanted = [place for one in sources for place in _places_inside(archive, one)]
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        try:
+            _extract_wanted(archive, wanted, folder, name)
+        except NbmlmError:  # which is a ValueError, and so among the faults
+            raise
+        except _FAULTS as error:
+            raise NbmlmError(
+                f"Cannot unpack {name}: {first_line(error)}. Check that it is whole, and that TMPDIR has room."
+            ) from None
+        return folder
+
+
+def _places_inside(archive: Path, source: Path) -> list[Path]:
+    """Return what a source needs of an archive. That is one path, or the texts and the labels of a pair."""
+    inside = source.relative_to(archive) if archive in source.parents else Path()
+    if inside.suffix in (".texts", ".labels"):
+        return [inside.with_suffix(".texts"), inside.with_suffix(".labels")]
+    return [inside]
 
 
 def _extract_wanted(archive: Path, wanted: list[Path], folder: Path, name: str) -> None:
