@@ -14,21 +14,28 @@ log = logging.getLogger(__name__)
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Return a decorator like ``numba.njit(**options)``, whose functions are cached and release the GIL."""
+
     def compiled(function: Callable[..., Any]) -> Any:
-        chosen, config.CACHE_DIR = config.CACHE_DIR, config.CACHE_DIR or _own_folder()
+        # numba reads this setting when a function is decorated. It is put back, for other libraries that use numba.
+        users_folder = config.CACHE_DIR
+        config.CACHE_DIR = users_folder or _own_folder()
         try:
             return njit(cache=True, nogil=True, **options)(function)
         except RuntimeError:  # as in a container, where neither the package nor the home folder can be written
             _warn_once()
             return njit(nogil=True, **options)(function)
         finally:
-            config.CACHE_DIR = chosen
+            config.CACHE_DIR = users_folder
 
     return compiled
 
 
 def _own_folder() -> str:
-    """numba's choice is inside the package, where pip would leave it behind to shadow the next install."""
+    """Return our folder among the user's caches, or "" if the user has no home.
+
+    numba's own choice is inside the package, where pip would leave it behind to shadow the next install.
+    """
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(caches, "nbmlm") if os.path.isabs(caches) else ""
 

@@ -1,3 +1,5 @@
+"""Words and n-grams, against scikit-learn's."""
+
 from collections import Counter
 
 import numpy as np
@@ -35,7 +37,8 @@ def test_words(text, words):
 def test_counts_and_documents_equal_scikit_learns(texts, order, min_count):
     texts = [*texts, "a a a"]
     analyze = counter(order).build_analyzer()
-    counts = {gram: n for gram, n in Counter(g for text in texts for g in analyze(text)).items() if n >= min_count}
+    all_counts = Counter(gram for text in texts for gram in analyze(text))
+    counts = {gram: count for gram, count in all_counts.items() if count >= min_count}
     indexer = WordIndexer()
     words = indexer.encode(texts)
     with pytest.MonkeyPatch.context() as patch:
@@ -43,6 +46,7 @@ def test_counts_and_documents_equal_scikit_learns(texts, order, min_count):
         vocabulary = NgramVocabulary.build(words, indexer.words, order, min_count)
     spelled = vocabulary.spellings()
     assert dict(zip(spelled[RESERVED:], vocabulary.counts[RESERVED:], strict=True)) == counts
+    assert vocabulary.orders()[RESERVED:].tolist() == [len(gram.split()) for gram in spelled[RESERVED:]]
     for items in (vocabulary.transform(words), vocabulary.encode(texts)):
         for text, item in zip(texts, items, strict=True):
             assert sorted(spelled[i] for i in item) == sorted(gram for gram in analyze(text) if gram in counts)
@@ -56,7 +60,7 @@ def test_the_directory_holds_the_ngrams_and_scores_of_the_train_split_alone(ngra
     train = [texts[int(record["id"]) - 1] for record in records]
     vectorizer = counter(3)
     counts = vectorizer.fit_transform(train)
-    kept = np.asarray(counts.sum(axis=0))[0] >= 2
+    kept = np.asarray(counts.sum(axis=0)).ravel() >= 2
     expected = MultinomialNB(alpha=1).fit(counts[:, kept], [record["label"] for record in records]).feature_log_prob_
     dictionary = Dictionary.load(str(ngram_data / "dict.txt"))
     ids = [dictionary.index(gram) for gram in vectorizer.get_feature_names_out()[kept]]

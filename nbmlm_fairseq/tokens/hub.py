@@ -9,15 +9,20 @@ from typing import Any
 
 from nbmlm_fairseq.errors import NbmlmError, first_line
 
-_PLAIN = "TokenizersBackend"  # what Transformers 5 saves a PreTrainedTokenizerFast as, and 4 does not know
+# Transformers 5 saves a PreTrainedTokenizerFast under this class name, which Transformers 4 does not know.
+_PLAIN_TOKENIZER = "TokenizersBackend"
 
 
 def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> Any:
-    """``transformers.<auto_class>.from_pretrained``. Code that comes with a model is never run."""
+    """Return ``transformers.<auto_class>.from_pretrained(name, **options)``. Messages call the result ``what``.
+
+    Code that comes with a model is never run.
+    """
     path = Path(name)
     if path.is_file():
         raise NbmlmError(f"{name} is a file. Give the {what} as a Transformers folder or a hub name.")
-    if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
+    cannot_be_a_hub_name = path.is_absolute() or name.startswith(".") or len(path.parts) > 2
+    if cannot_be_a_hub_name and not path.exists():
         raise NbmlmError(f"{name}: no such folder. Give the {what} as a Transformers folder or a hub name.")
     import transformers
 
@@ -26,7 +31,7 @@ def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> An
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        if auto_class == "AutoTokenizer" and not hasattr(transformers, _PLAIN) and _is_plain_tokenizer(path):
+        if auto_class == "AutoTokenizer" and not hasattr(transformers, _PLAIN_TOKENIZER) and _is_plain_tokenizer(path):
             auto_class = "PreTrainedTokenizerFast"
         return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
     except Exception as error:  # the hub client, JSON, safetensors and the tokenizers each raise their own
@@ -36,4 +41,4 @@ def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> An
 
 def _is_plain_tokenizer(folder: Path) -> bool:
     config = folder / "tokenizer_config.json"
-    return config.is_file() and json.loads(config.read_bytes()).get("tokenizer_class") == _PLAIN
+    return config.is_file() and json.loads(config.read_bytes()).get("tokenizer_class") == _PLAIN_TOKENIZER

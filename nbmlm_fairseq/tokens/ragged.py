@@ -8,14 +8,24 @@ from itertools import chain
 
 import numpy as np
 
-CHUNK_IDS = 1 << 21
+CHUNK_IDS = 1 << 21  # the ids that are worked on at once, which bounds the temporary arrays
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
-    """Where each row starts, and where the last ends. Always 64-bit: corpora pass 2**31 ids."""
+    """Return where each row starts, and where the last ends. They are 64-bit, as a corpus can pass 2**31 ids."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+def cut_into(pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut row ``i`` into ``pieces[i]`` pieces. Return each piece's row, and its number within that row.
+
+    For ``[2, 0, 3]``, the rows are ``[0, 0, 2, 2, 2]`` and the numbers are ``[0, 1, 0, 1, 2]``.
+    """
+    rows = np.repeat(np.arange(len(pieces)), pieces)
+    first_piece_of_row = offsets_of(pieces)[:-1]
+    return rows, np.arange(len(rows)) - first_piece_of_row[rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +41,10 @@ class Ragged:
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
-        sizes = np.concatenate([part.sizes for part in parts])
-        return cls(np.concatenate([part.ids for part in parts]), offsets_of(sizes))
+    def concatenate(cls, chunks: Sequence[Ragged]) -> Ragged:
+        """Return the rows of all the chunks, in order."""
+        sizes = np.concatenate([chunk.sizes for chunk in chunks])
+        return cls(np.concatenate([chunk.ids for chunk in chunks]), offsets_of(sizes))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -46,28 +57,32 @@ class Ragged:
 
     @property
     def sizes(self) -> np.ndarray:
+        """The number of ids in each row."""
         return np.diff(self.offsets)
 
     def take(self, rows: np.ndarray, limit: int | None = None) -> Ragged:
-        """A copy of the given rows, each cut to ``limit`` ids."""
+        """Return a copy of the given rows, each cut to ``limit`` ids."""
         starts = self.offsets[rows]
         sizes = self.offsets[rows + 1] - starts
         if limit is not None:
             sizes = np.minimum(sizes, limit)
-        pieces = [self.ids[a:b] for a, b in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)]
-        return Ragged(np.concatenate([self.ids[:0], *pieces]), offsets_of(sizes))
+        stops = starts + sizes
+        taken = [self.ids[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+        no_ids = self.ids[:0]  # gives the type where no row is taken
+        return Ragged(np.concatenate([no_ids, *taken]), offsets_of(sizes))
 
     def chunks(self, most: int = CHUNK_IDS) -> Iterator[tuple[slice, Ragged]]:
-        """Runs of whole rows with about ``most`` ids each, as views, with the rows that they cover."""
+        """Yield runs of whole rows with about ``most`` ids each: the rows' numbers, and a view of those rows."""
         for rows in runs(self.offsets, most):
             offsets = self.offsets[rows.start : rows.stop + 1]
             yield rows, Ragged(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
 def runs(offsets: np.ndarray, most: int = CHUNK_IDS) -> Iterator[slice]:
-    """Cuts rows into consecutive runs of at most ``most`` ids; a longer row is a run of its own."""
+    """Cut rows into consecutive runs of at most ``most`` ids; a longer row is a run of its own."""
     start = 0
     while start < len(offsets) - 1:
-        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + most, "right")) - 1)
+        last_that_fits = int(np.searchsorted(offsets, offsets[start] + most, "right")) - 1
+        stop = max(start + 1, last_that_fits)
         yield slice(start, stop)
         start = stop

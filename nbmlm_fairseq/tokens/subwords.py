@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -15,40 +14,46 @@ from nbmlm_fairseq.tokens.hub import from_pretrained
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_MASK, FAIRSEQ_SPECIALS, Specials, Vocabulary, one_line
 
-log = logging.getLogger(__name__)
-
+# The roles of special tokens, each with the symbol that is added to a tokenizer that has no token for it.
 _ROLES = dict(zip(("bos", "pad", "eos", "unk", "mask"), (*FAIRSEQ_SPECIALS, FAIRSEQ_MASK), strict=True))
+_GPT2_FULL_STOP = 13  # the id of ".", by which GPT-2's own tokenizer is known
+_NO_ID = -1  # SentencePiece's id for a role that it has no token for
 
 
 class Subwords(ABC):
-    """Ids are the tokenizer's own. Special tokens that it lacks are added at the end."""
+    """A subword tokenizer. The ids are its own, and special tokens that it lacks are added after them."""
 
     vocabulary: Vocabulary
 
     @abstractmethod
-    def _encode(self, texts: list[str]) -> list[list[int]]: ...
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        """Return each text's ids, with no end tokens."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """Writes what ``load_subwords`` reads back."""
+        """Write what ``load_subwords`` reads back."""
 
     @abstractmethod
     def for_transformers(self) -> Any:
-        """A Transformers tokenizer with the same ids."""
+        """Return a Transformers tokenizer with the same ids."""
 
     def encode(self, texts: list[str]) -> Ragged:
-        """Each text's ids, then the end token. Text that spells a special token never becomes one."""
+        """Return each text's ids, then the end token. Text that spells a special token never becomes one."""
         specials = self.vocabulary.specials
         items = Ragged.from_rows([[*ids, specials.eos] for ids in self._encode(texts)])
         items.ids[self.vocabulary.is_special[items.ids]] = specials.unk
-        items.ids[items.offsets[1:] - 1] = specials.eos
+        last_positions = items.offsets[1:] - 1
+        items.ids[last_positions] = specials.eos
         return items
 
 
 def load_subwords(name: str, workers: int | None = None) -> Subwords:
+    """Load a tokenizer from a hub name, a Transformers folder, or a SentencePiece model or the folder that holds it."""
     path = Path(name)
-    if path.is_dir() and not any(path.glob("*.json")) and len(models := list(path.glob("*.model"))) == 1:
-        path = models[0]
+    if path.is_dir() and not any(path.glob("*.json")):
+        models = list(path.glob("*.model"))
+        if len(models) == 1:
+            path = models[0]
     if path.suffix == ".model" and not path.is_dir():
         return _SentencePiece(path, workers)
     if workers:
@@ -57,16 +62,21 @@ def load_subwords(name: str, workers: int | None = None) -> Subwords:
 
 
 def renumbering(own: Vocabulary, wanted: Vocabulary) -> np.ndarray:
-    """For each of a tokenizer's ids, the id in a fairseq dictionary; a token that it lacks is unknown."""
+    """Return, for each id of a tokenizer's ``own`` vocabulary, the id in the fairseq dictionary ``wanted``.
+
+    A token that the dictionary lacks becomes its unknown token.
+    """
     if wanted.numbered and len(own) == len(wanted) and own.specials.in_fairseq_order:
         return np.arange(len(own))  # the hub's RoBERTa has the order of the official dict.txt
     index = {symbol: i for i, symbol in enumerate(wanted.symbols) if not wanted.is_special[i]}
-    if wanted.numbered and own.symbols[13:14] == ["."]:  # GPT-2 itself
+    is_gpt2 = len(own) > _GPT2_FULL_STOP and own.symbols[_GPT2_FULL_STOP] == "."
+    if wanted.numbered and is_gpt2:
         spellings = [str(i) for i in range(len(own))]
     else:
         spellings = [one_line(symbol) for symbol in own.symbols]
     ids = np.array([index.get(spelling, wanted.specials.unk) for spelling in spellings])
-    if len(np.unique(ids)) < min(len(own), len(wanted)) / 2:
+    shared_tokens = len(np.unique(ids))
+    if shared_tokens < min(len(own), len(wanted)) / 2:
         raise NbmlmError(
             f"{wanted.name} shares few tokens with the tokenizer {own.name}. Give the tokenizer that it was made with."
         )
@@ -76,7 +86,7 @@ def renumbering(own: Vocabulary, wanted: Vocabulary) -> np.ndarray:
 
 
 def wrap_for_transformers(backend: Any, vocabulary: Vocabulary) -> Any:
-    """Gives a ``tokenizers.Tokenizer`` the vocabulary's special tokens."""
+    """Return a ``tokenizers.Tokenizer`` as a Transformers tokenizer that has the vocabulary's special tokens."""
     from tokenizers.processors import TemplateProcessing
     from transformers import PreTrainedTokenizerFast
 
@@ -91,21 +101,17 @@ def wrap_for_transformers(backend: Any, vocabulary: Vocabulary) -> Any:
 
 
 class Pretrained(Subwords):
-    def __init__(self, tokenizer: Any, name: str) -> None:
-        self._tokenizer = tokenizer
-        if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
-            raise NbmlmError(f"{name} holds no usable tokenizer. Give a folder with tokenizer.json or a vocabulary.")
-        tokens = {role: getattr(tokenizer, f"{role}_token") for role in _ROLES}
-        tokens.update(bos=tokenizer.cls_token or tokens["bos"], eos=tokenizer.sep_token or tokens["eos"])
-        tokenizer.add_special_tokens({f"{role}_token": _ROLES[role] for role in _ROLES if not tokens[role]})
-        index = tokenizer.get_vocab()
-        ids = {role: index[tokens[role] or _ROLES[role]] for role in _ROLES}
-        added = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
-        others = sorted((added | set(tokenizer.all_special_ids)) - set(ids.values()))
-        by_id = {i: token for token, i in index.items()}
-        symbols = [by_id.get(i, f"madeupword{i}") for i in range(max(by_id) + 1)]
-        self.vocabulary = Vocabulary(symbols, Specials(**ids, others=others), name)
+    """A fast Transformers tokenizer. Messages call it ``name``."""
 
+    def __init__(self, tokenizer: Any, name: str) -> None:
+        # From a folder that has no vocabulary, Transformers makes a tokenizer of little but special tokens.
+        usable = hasattr(tokenizer, "backend_tokenizer") and len(tokenizer) > len(tokenizer.all_special_ids) + 2
+        if not usable:
+            raise NbmlmError(f"{name} holds no usable tokenizer. Give a folder with tokenizer.json or a vocabulary.")
+        self._tokenizer = tokenizer
+        self.vocabulary = _pretrained_vocabulary(tokenizer, name)
+
+        # Encoding uses a copy, so that these settings are not saved with the tokenizer.
         backend = tokenizer.backend_tokenizer
         self._backend = backend.from_str(backend.to_str())
         self._backend.no_truncation()
@@ -126,24 +132,38 @@ class Pretrained(Subwords):
         return wrap_for_transformers(self._backend.from_str(self._backend.to_str()), self.vocabulary)
 
 
+def _pretrained_vocabulary(tokenizer: Any, name: str) -> Vocabulary:
+    """Return a Transformers tokenizer's vocabulary, after adding to the tokenizer the special tokens that it lacks."""
+    tokens = {role: getattr(tokenizer, f"{role}_token") for role in _ROLES}
+    tokens["bos"] = tokenizer.cls_token or tokens["bos"]
+    tokens["eos"] = tokenizer.sep_token or tokens["eos"]
+    missing = {role: symbol for role, symbol in _ROLES.items() if not tokens[role]}
+    tokenizer.add_special_tokens({f"{role}_token": symbol for role, symbol in missing.items()})
+    tokens.update(missing)
+
+    index = tokenizer.get_vocab()
+    ids = {role: index[token] for role, token in tokens.items()}
+    special_ids = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+    special_ids.update(tokenizer.all_special_ids)
+    others = sorted(special_ids - set(ids.values()))
+    by_id = {i: token for token, i in index.items()}
+    symbols = [by_id.get(i, f"madeupword{i}") for i in range(max(by_id) + 1)]  # an unused id is named as fairseq would
+    return Vocabulary(symbols, Specials(**ids, others=others), name)
+
+
 class _SentencePiece(Subwords):
+    """A bare SentencePiece model, as ``spm_train`` writes it."""
+
     def __init__(self, path: Path, workers: int | None) -> None:
         from sentencepiece import SentencePieceProcessor
 
         if not path.is_file():
             raise NbmlmError(f"{path}: no such file. Check the path of the SentencePiece model.")
         try:
-            model = self._model = SentencePieceProcessor(model_file=str(path), num_threads=workers or -1)
+            self._model = SentencePieceProcessor(model_file=str(path), num_threads=workers or -1)
         except (OSError, RuntimeError):
             raise NbmlmError(f"{path} is not a SentencePiece model. Give the .model that spm_train wrote.") from None
-        symbols = [model.id_to_piece(i) for i in range(len(model))]
-        controls = {i for i in range(len(model)) if model.is_control(i)}
-        ids = {"bos": model.bos_id(), "pad": model.pad_id(), "eos": model.eos_id(), "unk": model.unk_id(), "mask": -1}
-        for role, symbol in _ROLES.items():
-            if ids[role] < 0:
-                symbols += [symbol] * (symbol not in symbols)
-                ids[role] = symbols.index(symbol)
-        self.vocabulary = Vocabulary(symbols, Specials(**ids, others=sorted(controls - set(ids.values()))), str(path))
+        self.vocabulary = _sentencepiece_vocabulary(self._model, str(path))
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         return self._model.encode(texts)
@@ -157,3 +177,17 @@ class _SentencePiece(Subwords):
 
         backend = from_sentencepiece(self._model.serialized_model_proto(), self.vocabulary)
         return wrap_for_transformers(backend, self.vocabulary)
+
+
+def _sentencepiece_vocabulary(model: Any, name: str) -> Vocabulary:
+    """Return a SentencePiece model's vocabulary, followed by the special tokens that it lacks."""
+    symbols = [model.id_to_piece(i) for i in range(len(model))]
+    ids = {"bos": model.bos_id(), "pad": model.pad_id(), "eos": model.eos_id(), "unk": model.unk_id(), "mask": _NO_ID}
+    for role, symbol in _ROLES.items():
+        if ids[role] == _NO_ID:
+            if symbol not in symbols:
+                symbols.append(symbol)
+            ids[role] = symbols.index(symbol)
+    controls = {i for i in range(len(model)) if model.is_control(i)}
+    others = sorted(controls - set(ids.values()))
+    return Vocabulary(symbols, Specials(**ids, others=others), name)

@@ -17,11 +17,14 @@ log = logging.getLogger(__name__)
 
 FAIRSEQ_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")  # ids 0 to 3 of every stock dictionary
 FAIRSEQ_MASK = "<mask>"
-_NUMBERED = "gpt2-"
+_NUMBERED_PREFIX = "gpt2-"  # begins the hash of a numbered vocabulary
+_HASH_DIGITS = 16
 
 
 @dataclass(frozen=True)
 class Specials:
+    """The ids of the tokens that are not text. The defaults are those of a stock fairseq dictionary."""
+
     bos: int = 0
     pad: int = 1
     eos: int = 2
@@ -31,8 +34,11 @@ class Specials:
 
     @property
     def ids(self) -> list[int]:
-        named = {self.bos, self.pad, self.eos, self.unk, *self.others}
-        return sorted(named if self.mask is None else named | {self.mask})
+        """All of them, each once, in rising order."""
+        ids = {self.bos, self.pad, self.eos, self.unk, *self.others}
+        if self.mask is not None:
+            ids.add(self.mask)
+        return sorted(ids)
 
     @property
     def in_fairseq_order(self) -> bool:
@@ -44,7 +50,9 @@ class Specials:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    symbols: Sequence[str]
+    """The tokens of a tokenizer or of a fairseq dictionary."""
+
+    symbols: Sequence[str]  # by id
     specials: Specials
     name: str  # where it came from, for messages
 
@@ -53,6 +61,7 @@ class Vocabulary:
 
     @cached_property
     def is_special(self) -> np.ndarray:
+        """A flag for each id."""
         flags = np.zeros(len(self), bool)
         flags[self.specials.ids] = True
         return flags
@@ -60,28 +69,36 @@ class Vocabulary:
     @cached_property
     def numbered(self) -> bool:
         """Whether tokens are spelled as GPT-2's numbers, as in official RoBERTa's dict.txt."""
-        return sum(symbol.isdecimal() for symbol in self.symbols[4:104]) > 0.9 * len(self.symbols[4:104])
+        first_tokens = self.symbols[len(FAIRSEQ_SPECIALS) :][:100]
+        return sum(symbol.isdecimal() for symbol in first_tokens) > 0.9 * len(first_tokens)
 
     @cached_property
     def hash(self) -> str:
+        """A digest of the symbols and their order, which tables and checkpoints record."""
         spelled = one_line("\0".join(self.symbols)).encode()
-        return _NUMBERED * self.numbered + hashlib.sha256(spelled).hexdigest()[:16]
+        digest = hashlib.sha256(spelled).hexdigest()[:_HASH_DIGITS]
+        return _NUMBERED_PREFIX + digest if self.numbered else digest
 
     def check(self, what: str, hash_: str | None, size: int) -> None:
-        """Refuses ``what`` (a table, a checkpoint) if it was made for other ids."""
+        """Refuse ``what``, such as a table or a checkpoint, if its ``hash_`` or ``size`` is of another vocabulary."""
         # The same ids can be spelled as numbers or as text, and then the hashes say nothing.
-        comparable = hash_ is not None and hash_.startswith(_NUMBERED) == self.numbered
-        # Stock dictionaries end before <mask>, which the task appends.
-        sizes = (len(self), len(self) - (self.specials.mask == len(self) - 1))
-        if (hash_ != self.hash) if comparable else (size not in sizes):
+        hashes_compare = hash_ is not None and hash_.startswith(_NUMBERED_PREFIX) == self.numbered
+        matches = hash_ == self.hash if hashes_compare else self._has_size(size)
+        if not matches:
+            theirs = f"{size:,} tokens, hash {hash_}" if hash_ else f"{size:,} tokens"
             raise NbmlmError(
-                f"{what} was made for another dictionary ({size:,} tokens{f', hash {hash_}' if hash_ else ''}) than "
+                f"{what} was made for another dictionary ({theirs}) than "
                 f"{self.name} ({len(self):,} tokens, hash {self.hash}). Make both with the same tokenizer."
             )
-        if not comparable:
+        if not hashes_compare:
             log.warning("%s has no dictionary hash to compare with %s; only their sizes were checked", what, self.name)
+
+    def _has_size(self, size: int) -> bool:
+        """A stock dictionary ends before ``<mask>``, which the task appends, so a last ``<mask>`` need not count."""
+        ends_with_mask = self.specials.mask == len(self) - 1
+        return size == len(self) or (ends_with_mask and size == len(self) - 1)
 
 
 def one_line(symbol: str) -> str:
-    """A symbol as it can stand in a dict.txt."""
+    """Return a symbol with its line breaks escaped, as it stands in a dict.txt."""
     return symbol.replace("\n", "\\n").replace("\r", "\\r")

@@ -25,14 +25,17 @@ _WORD_BY_ITSELF = re.compile(
     "\u2600-\u27bf\U0001f300-\U0001faff"  # emoji
     "])"
 )
+# The zero-width space, the selector that follows emoji, the byte order mark, and the Ethiopic word space.
 _INVISIBLE_BREAK = re.compile("[\u200b\ufe0f\ufeff\u1361]")
 
 
 def split_words(text: str) -> list[str]:
-    """Lower-cased words and punctuation marks. In scripts written without spaces, a character is a word."""
+    """Return the lower-cased words and punctuation marks. In scripts without spaces, a character is a word."""
     text = _LINE_BREAK.sub(" ", text.lower())
     if not text.isascii():
-        text = _INVISIBLE_BREAK.sub(" ", unicodedata.normalize("NFC", text)).replace("\u2019", "'")
+        text = unicodedata.normalize("NFC", text)
+        text = _INVISIBLE_BREAK.sub(" ", text)
+        text = text.replace("\u2019", "'")  # the curly apostrophe
         text = " ".join(_WORD_BY_ITSELF.split(text))
     for mark in _PUNCTUATION:
         text = text.replace(mark, f" {mark} ")
@@ -43,18 +46,21 @@ class WordIndexer:
     """Numbers words from 0, in the order in which they first appear."""
 
     def __init__(self) -> None:
-        self._ids: defaultdict[str, int] = defaultdict(count().__next__)
+        self._ids: defaultdict[str, int] = defaultdict(count().__next__)  # a new word gets the next number
 
     def __len__(self) -> int:
         return len(self._ids)
 
     @property
     def words(self) -> list[str]:
+        """The words met so far, in the order of their ids."""
         return list(self._ids)
 
     def encode(self, texts: Iterable[str]) -> Ragged:
-        rows = [
-            np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words)) for words in map(split_words, texts)
-        ]
+        """Return the word ids of each text, and number the words that are new."""
+        rows = []
+        for text in texts:
+            words = split_words(text)
+            rows.append(np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words)))
         sizes = np.fromiter(map(len, rows), np.int64, len(rows))
         return Ragged(np.concatenate([np.empty(0, np.int32), *rows]), offsets_of(sizes))
