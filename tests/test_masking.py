@@ -1,3 +1,5 @@
+"""Drawing targets, hiding them, and cutting documents into windows."""
+
 from itertools import permutations
 
 import numpy as np
@@ -19,17 +21,26 @@ MASKER = Masker(VOCABULARY, MaskRates())
 
 
 def inclusion(scores, temperature, mask_prob, draws=20_000):
+    """Return how often each position of a sample with these scores is a target."""
     ids = 5 + np.arange(len(scores))
     logits = PositionLogits(np.r_[np.zeros(5), scores].take, temperature)(ids)
-    masker, generator = Masker(VOCABULARY, MaskRates(mask_prob)), np.random.default_rng(0)
-    return np.bincount(np.concatenate([masker(ids, logits, generator)[1] for _ in range(draws)])) / draws
+    masker = Masker(VOCABULARY, MaskRates(mask_prob))
+    generator = np.random.default_rng(0)
+    times_a_target = np.zeros(len(ids))
+    for _ in range(draws):
+        _, targets = masker(ids, logits, generator)
+        times_a_target[targets] += 1
+    return times_a_target / draws
 
 
 def test_inclusion_matches_exact_sampling_without_replacement():
     scores = np.array([0, 0.2, 0.5, 0.9, 1.4, 0])
-    weights, exact = np.exp(scores / 0.5), np.zeros(6)
+    weights = np.exp(scores / 0.5)
+    exact = np.zeros(6)
     for order in map(list, permutations(range(6), 3)):
-        exact[order] += np.prod(weights[order] / (weights.sum() - np.cumsum(weights[order]) + weights[order]))
+        drawn = weights[order]
+        left_before_each_draw = weights.sum() - np.cumsum(drawn) + drawn
+        exact[order] += np.prod(drawn / left_before_each_draw)
     np.testing.assert_allclose(inclusion(scores, 0.5, 0.5), exact, atol=0.012)
 
 
@@ -38,7 +49,8 @@ def test_inclusion_is_uniform_as_the_temperature_grows():
 
 
 def test_a_few_heavy_tokens_at_a_low_temperature_still_give_15_percent():
-    ids, scores = np.arange(5, 205), np.zeros(1000)
+    ids = np.arange(5, 205)
+    scores = np.zeros(1000)
     scores[5:8] = 12
     with np.errstate(all="raise"):
         _, targets = MASKER(ids, PositionLogits(scores.take, 0.01)(ids), np.random.default_rng(0))
@@ -49,9 +61,19 @@ def test_a_few_heavy_tokens_at_a_low_temperature_still_give_15_percent():
 def test_the_fates_of_targets(shares):
     ids = np.random.default_rng(0).integers(5, 1000, 300_000)
     inputs, targets = Masker(VOCABULARY, MaskRates(0.15, *shares[1:]))(ids, 0.0 * ids, np.random.default_rng(1))
-    masked, same = (inputs[targets] == 4).mean(), (inputs[targets] == ids[targets]).mean()
+    masked = (inputs[targets] == 4).mean()
+    same = (inputs[targets] == ids[targets]).mean()
     np.testing.assert_allclose([masked, 1 - masked - same, same], shares, atol=0.007)
     assert len(targets) == 45_000 and inputs.min() == 4
+
+
+def test_random_replacements_follow_the_frequencies():
+    frequencies = np.zeros(1000)
+    frequencies[[SPECIALS.eos, 10, 20]] = [100, 1, 3]
+    masker = Masker(VOCABULARY, MaskRates(1, random_token_prob=1, leave_unmasked_prob=0), frequencies=frequencies)
+    inputs, _ = masker(np.full(20_000, 5), np.zeros(20_000), np.random.default_rng(0))
+    assert set(inputs) == {10, 20}
+    assert np.mean(inputs == 20) == pytest.approx(0.75, abs=0.015)
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
@@ -67,9 +89,13 @@ def test_only_text_is_a_target_and_only_targets_change(ids, seed):
 
 def test_a_mask_depends_on_seed_epoch_and_sample():
     ids = np.arange(5, 205)
-    keys = [(1, 1, 1), (1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2)]
-    masks = [tuple(MASKER(ids, 0.0 * ids, sample_generator(*key))[0]) for key in keys]
-    assert masks[0] == masks[1] and len(set(masks)) == 4
+
+    def masked(seed=1, epoch=1, sample=1):
+        inputs, _ = MASKER(ids, np.zeros(len(ids)), sample_generator(seed, epoch, sample))
+        return tuple(inputs)
+
+    assert masked() == masked()
+    assert len({masked(), masked(seed=2), masked(epoch=2), masked(sample=2)}) == 4
 
 
 @pytest.mark.parametrize("kind", ["roberta", "bert", "sentencepiece"])
@@ -82,7 +108,9 @@ def test_whole_words_are_masked_together(kind, tiny_model, sentencepiece_model):
     masker = Masker(subwords.vocabulary, MaskRates(), Spelling.of(subwords.vocabulary))
     shares = []
     for seed in range(200):
-        targets = masker(ids, 0.0 * ids, np.random.default_rng(seed))[1]
+        inputs, targets = masker(ids, 0.0 * ids, np.random.default_rng(seed))
+        masked = np.flatnonzero(inputs == masker.mask_id)
+        assert set(masked) == set(np.flatnonzero(np.isin(word_of, word_of[masked])))  # a word has one fate
         assert set(targets) == set(np.flatnonzero(np.isin(word_of, word_of[targets])))
         shares.append(len(targets) / len(word_of))
     assert np.mean(shares) == pytest.approx(0.15, abs=0.015)

@@ -1,3 +1,5 @@
+"""Naive Bayes scores, and the table that stores them."""
+
 import shutil
 
 import numpy as np
@@ -42,14 +44,20 @@ def distance_from_uniform_masks(ids, scores):
     """Total variation between the tokens masked and the tokens present, over ten bands of frequency."""
     masker = Masker(Vocabulary(list(map(str, range(SIZE))), Specials(mask=4), "test"), MaskRates())
     generator = np.random.default_rng(0)
-    masked = np.concatenate([row[masker(row, scores[row] / 0.4, generator)[1]] for row in ids])
+    masked = []
+    for row in ids:
+        _, targets = masker(row, scores[row] / 0.4, generator)
+        masked.extend(row[targets])
     bands = np.geomspace(5, SIZE, 11)
-    return abs(np.histogram(masked, bands)[0] / masked.size - np.histogram(ids, bands)[0] / ids.size).sum() / 2
+    masked_counts, _ = np.histogram(masked, bands)
+    present_counts, _ = np.histogram(ids, bands)
+    return abs(masked_counts / len(masked) - present_counts / ids.size).sum() / 2
 
 
 def test_shuffled_labels_on_skewed_classes_give_nearly_uniform_masks():
     ids, items = zipf_documents(len(SKEWED))
-    shrunk, raw = (importance(items, SKEWED, SIZE, NaiveBayes(shrink=shrink)).scores for shrink in (True, False))
+    shrunk = importance(items, SKEWED, SIZE, NaiveBayes(shrink=True)).scores
+    raw = importance(items, SKEWED, SIZE, NaiveBayes(shrink=False)).scores
     assert distance_from_uniform_masks(ids, shrunk) < 0.02
     assert shrunk.max() < 0.2
     assert distance_from_uniform_masks(ids, raw) > 0.3  # the authors' rule
@@ -65,7 +73,8 @@ def test_shrinking_keeps_real_signal_of_a_small_class():
 def test_a_table_survives_any_token_and_users_edits(tmp_path):
     symbols = ["<s>", "<pad>", "</s>", "<unk>", "a\tb", "c\nd", "e\\", "#", "\x85", '"']
     vocabulary = Vocabulary(symbols, Specials(), "test")
-    path, scores = tmp_path / "table.tsv", np.arange(10) / 4
+    path = tmp_path / "table.tsv"
+    scores = np.arange(10) / 4
     write_table(path, vocabulary, Importance(scores, np.ones(10, int), 1))
     assert len(path.read_text().splitlines()) == 3 + 1 + 10
     np.testing.assert_array_equal(read_table(path, vocabulary), scores)
@@ -74,6 +83,23 @@ def test_a_table_survives_any_token_and_users_edits(tmp_path):
     path.write_text(path.read_text().replace("\t2.25\t", "\tnan\t"))
     with pytest.raises(NbmlmError, match="line 5"):
         read_table(path, vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"),
+    [
+        ("1\tb", "a row needs"),
+        ("-1\tb\t1", "a row needs"),
+        ("one\tb\t1", "a row needs"),
+        ("1\tb\tinf", "a row needs"),
+        ("0\ta\t2", "the id 0 is repeated"),
+    ],
+)
+def test_a_faulty_row_is_refused_by_its_line(row, complaint, tmp_path):
+    path = tmp_path / "own.tsv"
+    path.write_text(f"id\ttoken\tscore\tdocs\n0\ta\t1\t1\n{row}\n")
+    with pytest.raises(NbmlmError, match=f"line 3: {complaint}"):
+        read_table(path, Vocabulary(list("abcdef"), Specials(), "six"))
 
 
 def test_a_table_without_a_hash_is_checked_by_size(tmp_path, caplog):

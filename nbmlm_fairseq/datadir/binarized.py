@@ -15,59 +15,78 @@ from nbmlm_fairseq.tokens.ragged import CHUNK_IDS, Ragged, offsets_of, runs
 
 _HEADER = struct.Struct("<9sQBQ")  # magic, version, type code, items
 _MAGIC = b"MMIDIDX\x00\x00"
+_VERSION = 1
+_INDEX_BYTES_AN_ITEM = 12  # an int32 size and an int64 offset
+
+# fairseq's codes for the type of the ids.
 _TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4"}
-_UINT16, _INT32 = 8, 4
+_INT32 = 4
+_UINT16 = 8
+_UINT16_LIMIT = 65_500  # fairseq stores a dictionary that is smaller than this in 16 bits
 
 
 @dataclass(frozen=True, eq=False)
 class MappedItems(Ragged):
+    """Items whose ids are a memory map of the ``.bin`` file at ``path``."""
+
     path: Path
 
     def chunks(self, most: int = CHUNK_IDS) -> Iterator[tuple[slice, Ragged]]:
-        """Reads the file rather than the map, whose pages would stay in the process's memory."""
+        """Yield runs of rows as ``Ragged`` does, but read from the file, as the map's pages would stay in memory."""
         for rows in runs(self.offsets, most):
             offsets = self.offsets[rows.start : rows.stop + 1]
-            start, stop = int(offsets[0]), int(offsets[-1])
+            start = int(offsets[0])
+            stop = int(offsets[-1])
             ids = np.fromfile(self.path, self.ids.dtype, stop - start, offset=start * self.ids.itemsize)
             yield rows, Ragged(ids, offsets - start)
 
 
 def exists(prefix: Path) -> bool:
+    """Return whether items are stored under ``prefix``, which is their path without ``.idx`` or ``.bin``."""
     return Path(f"{prefix}.idx").is_file()
 
 
 def read_items(prefix: Path) -> MappedItems:
-    index, data = Path(f"{prefix}.idx"), Path(f"{prefix}.bin")
+    """Map the items that are stored under ``prefix``, after checking that its two files agree."""
+    index = Path(f"{prefix}.idx")
+    data = Path(f"{prefix}.bin")
     for path in (index, data):
         if not path.is_file():
             raise NbmlmError(f"{path}: no such file. Run `nbmlm preprocess` or `fairseq-preprocess` to make it.")
+    cut_short = f"{data} and {index.name} do not agree; one was cut short. Copy or preprocess them again."
     with open(index, "rb") as file:
-        magic, _, code, count = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+        header = file.read(_HEADER.size).ljust(_HEADER.size)  # padded, so that a shorter file fails the next check
+        magic, _version, code, count = _HEADER.unpack(header)
         if magic != _MAGIC or code not in _TYPES:
             raise NbmlmError(f"{index} is not in fairseq's mmap format. Binarize again with --dataset-impl mmap.")
-        whole = index.stat().st_size >= _HEADER.size + 12 * count
+        if index.stat().st_size < _HEADER.size + _INDEX_BYTES_AN_ITEM * count:
+            raise NbmlmError(cut_short)
         # Items lie end to end, so their offsets follow from the sizes. The stored ones can have overflowed.
-        offsets = offsets_of(np.fromfile(file, "<i4", count if whole else 0))
+        offsets = offsets_of(np.fromfile(file, "<i4", count))
     dtype = np.dtype(_TYPES[code])
-    if not whole or data.stat().st_size != offsets[-1] * dtype.itemsize:
-        raise NbmlmError(f"{data} and {index.name} do not agree; one was cut short. Copy or preprocess them again.")
-    ids = np.memmap(data, dtype, "r").view(np.ndarray) if offsets[-1] else np.zeros(0, dtype)
+    total_ids = offsets[-1]
+    if data.stat().st_size != total_ids * dtype.itemsize:
+        raise NbmlmError(cut_short)
+    # An empty file cannot be mapped.
+    ids = np.memmap(data, dtype, "r").view(np.ndarray) if total_ids else np.zeros(0, dtype)
     return MappedItems(ids, offsets, data)
 
 
 def write_index(path: Path, sizes: np.ndarray, code: int) -> None:
+    """Write the ``.idx`` file of items with the given sizes, whose ids have the type that fairseq calls ``code``."""
+    byte_offsets = offsets_of(sizes)[:-1] * np.dtype(_TYPES[code]).itemsize
     with open(path, "wb") as file:
-        file.write(_HEADER.pack(_MAGIC, 1, code, len(sizes)))
+        file.write(_HEADER.pack(_MAGIC, _VERSION, code, len(sizes)))
         file.write(sizes.astype("<i4").tobytes())
-        file.write((offsets_of(sizes)[:-1] * np.dtype(_TYPES[code]).itemsize).astype("<i8").tobytes())
+        file.write(byte_offsets.astype("<i8").tobytes())
 
 
 class ItemWriter:
-    """Appends items with ids below ``id_limit``. The index is written when the ``with`` block ends well."""
+    """Writes items whose ids are below ``id_limit``. It writes the index on leaving ``with``, unless by an error."""
 
     def __init__(self, prefix: Path, id_limit: int = 2**31) -> None:
         self._prefix = prefix
-        self._code = _UINT16 if id_limit < 65_500 else _INT32  # fairseq's own threshold
+        self._code = _UINT16 if id_limit < _UINT16_LIMIT else _INT32
         self._sizes = array("i")
 
     def __enter__(self) -> ItemWriter:

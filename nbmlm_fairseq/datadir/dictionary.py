@@ -10,23 +10,26 @@ import numpy as np
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_MASK, FAIRSEQ_SPECIALS, Specials, Vocabulary, one_line
 
-_REPEAT = " #fairseq:overwrite"
+IMPLIED = len(FAIRSEQ_SPECIALS)  # the ids that have no line
+_REPEAT = " #fairseq:overwrite"  # without it, fairseq refuses a symbol that it has already seen
 
 
 def write_dictionary(path: Path, symbols: Sequence[str], counts: np.ndarray) -> None:
-    """Stock ``Dictionary.load`` gives the same size and, from 4 up, the same ids."""
+    """Write a file from which fairseq's ``Dictionary.load`` gets the same size and, from 4 up, the same ids."""
     seen = set(FAIRSEQ_SPECIALS)
     with open(path, "w", encoding="utf-8", newline="\n") as file:
-        for symbol, count in zip(map(one_line, symbols[4:]), counts[4:].tolist(), strict=True):
-            file.write(f"{symbol} {count}{_REPEAT if symbol in seen else ''}\n")
+        for symbol, count in zip(map(one_line, symbols[IMPLIED:]), counts[IMPLIED:].tolist(), strict=True):
+            flag = _REPEAT if symbol in seen else ""
+            file.write(f"{symbol} {count}{flag}\n")
             seen.add(symbol)
 
 
 def read_dictionary(path: Path) -> tuple[list[str], list[int]]:
-    """Symbols and counts, with fairseq's four specials first."""
+    """Return the symbol and the count of each id, with fairseq's four specials first."""
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. Give a directory made by `nbmlm preprocess` or `fairseq-preprocess`.")
-    symbols, counts = list(FAIRSEQ_SPECIALS), [0] * 4
+    symbols = list(FAIRSEQ_SPECIALS)
+    counts = [0] * IMPLIED
     with open(path, encoding="utf-8", errors="replace") as file:
         for number, line in enumerate(file, 1):
             symbol, space, count = line.rstrip().removesuffix(_REPEAT).rpartition(" ")
@@ -38,7 +41,7 @@ def read_dictionary(path: Path) -> tuple[list[str], list[int]]:
 
 
 def read_stock_vocabulary(path: Path) -> Vocabulary:
-    """The ids that stock ``masked_lm`` uses: those of the file, then ``<mask>``."""
+    """Return the ids that stock ``masked_lm`` uses: those of the file, then ``<mask>``."""
     symbols, _ = read_dictionary(path)
     if FAIRSEQ_MASK not in symbols:
         symbols.append(FAIRSEQ_MASK)

@@ -11,23 +11,27 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.datadir import binarized, manifest
-from nbmlm_fairseq.datadir.dictionary import read_dictionary, read_stock_vocabulary
+from nbmlm_fairseq.datadir.dictionary import IMPLIED, read_dictionary, read_stock_vocabulary
 from nbmlm_fairseq.datadir.manifest import Manifest
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
 from nbmlm_fairseq.weights.table import FILE_NAME, read_table
 
+# The files and folders of a data directory.
 DICTIONARY = "dict.txt"
 WEIGHTS = FILE_NAME
 TOKENIZER = "tokenizer"
 DOCUMENTS = "documents"
 INPUTS = "classify/input0"
 LABELS = "classify/label"
-LABEL_OFFSET = 4  # sentence_prediction stores a class as an id of the label dictionary
+
+LABEL_OFFSET = IMPLIED  # sentence_prediction stores a class as an id of the label dictionary, after its specials
 
 
 class DataDirectory:
+    """A data directory on disk. One that ``fairseq-preprocess`` made has no manifest, and holds subwords."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         if not self.path.is_dir():
@@ -36,15 +40,17 @@ class DataDirectory:
 
     @property
     def features(self) -> str:
+        """What the ids stand for: ``manifest.SUBWORDS`` or ``manifest.NGRAMS``."""
         return self.manifest.features if self.manifest else manifest.SUBWORDS
 
     @property
     def window(self) -> int:
-        """To which the classifier's inputs were cut."""
+        """The number of tokens to which the classifier's inputs were cut."""
         assert self.manifest
         return self.manifest.settings["window"]
 
     def require(self, features: str) -> DataDirectory:
+        """Return the directory if it holds that kind of features, and refuse it otherwise."""
         if self.features != features:
             flag = "--tokenizer" if features == manifest.SUBWORDS else "--ngrams"
             raise NbmlmError(f"{self.path} holds {self.features}, not {features}. Preprocess with {flag}.")
@@ -52,35 +58,39 @@ class DataDirectory:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
+        """The tokens of dict.txt, checked against the manifest if there is one."""
         path = self.path / DICTIONARY
         if self.manifest is None:
             return read_stock_vocabulary(path)
         symbols, _ = read_dictionary(path)
-        symbols[:4] = self.manifest.first_symbols
+        symbols[:IMPLIED] = self.manifest.first_symbols
         vocabulary = Vocabulary(symbols, Specials(**self.manifest.special_ids), str(path))
         if vocabulary.hash != self.manifest.dictionary_hash:
             raise NbmlmError(f"{path} has changed since the directory was made. Restore it, or preprocess again.")
         return vocabulary
 
     def items(self, name: str) -> Ragged:
+        """Return the binarized items of that name, such as ``train``, one row a document."""
         return binarized.read_items(self.path / name)
 
     def check_ids(self, items: Ragged, source: Path) -> None:
-        """For files that we did not write, and that may be of another dictionary."""
+        """Refuse ids that the dictionary lacks. Files that we did not write may be made with another dictionary."""
         if any(chunk.ids.max(initial=0) >= len(self.vocabulary) for _, chunk in items.chunks()):
             raise NbmlmError(f"{source} holds ids that {self.vocabulary.name} lacks. Binarize it again.")
 
     def labelled(self, split: str) -> tuple[Ragged, np.ndarray]:
-        """A labelled split's uncut items, and their class indices."""
-        uncut = f"{DOCUMENTS}/{split}"
+        """Return a labelled split's uncut items, and their class indices."""
         labels = self.items(f"{LABELS}/{split}")
+        label_ids = labels.ids[labels.offsets[:-1]]  # the first id of each item
+        uncut = f"{DOCUMENTS}/{split}"  # where this is missing, the classifier's inputs serve
         items = self.items(uncut if binarized.exists(self.path / uncut) else f"{INPUTS}/{split}")
-        return items, labels.ids[labels.offsets[:-1]].astype(np.int64) - LABEL_OFFSET
+        return items, label_ids.astype(np.int64) - LABEL_OFFSET
 
     def documents(self, split: str) -> Iterator[dict[str, Any]]:
+        """Yield the record of each document of a split, with its id, label and item number."""
         with open(self.path / DOCUMENTS / f"{split}.jsonl", encoding="utf-8") as file:
             yield from map(json.loads, file)
 
     def scores(self, table: str | Path | None = None) -> np.ndarray:
-        """The Naive Bayes score of each id, from the directory's own table unless another is named."""
+        """Return the Naive Bayes score of each id, from the directory's own table unless another is named."""
         return read_table(Path(table) if table else self.path / WEIGHTS, self.vocabulary)

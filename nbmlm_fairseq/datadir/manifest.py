@@ -11,21 +11,28 @@ from nbmlm_fairseq.errors import NbmlmError, check_format_version
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"
-SUBWORDS, NGRAMS = "subwords", "ngrams"
+
+# The kinds of features that a directory can hold.
+SUBWORDS = "subwords"
+NGRAMS = "ngrams"
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The fields of manifest.json, under the names that they have there."""
+
     features: str  # SUBWORDS or NGRAMS
     dictionary_hash: str
     dictionary_size: int
     first_symbols: list[str]  # ids 0 to 3, for which dict.txt has no lines
-    special_ids: dict[str, Any]
-    classes: list[str]
-    test_texts_seen: bool
-    counts: dict[str, Any]
-    settings: dict[str, Any]
-    shards: list[str] = field(default_factory=lambda: ["."])
+    special_ids: dict[str, Any]  # the fields of tokens.vocabulary.Specials
+    classes: list[str]  # the labels, in the order of their indices
+    test_texts_seen: bool  # whether they are among the texts to adapt on
+    counts: dict[str, Any]  # what preprocessing counted, such as the documents of each split
+    settings: dict[str, Any]  # the options that preprocessing ran with
+    shards: list[str] = field(
+        default_factory=lambda: ["."]
+    )  # the folders of the texts to adapt on, relative to this one
 
     def write(self, folder: Path) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
@@ -33,6 +40,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
+        """Read the folder's manifest. Fields that this release does not know are ignored."""
         path = folder / NAME
         try:
             fields = json.loads(path.read_bytes())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +14,19 @@ from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 from nbmlm_fairseq.weights.counts import count_features
 
+# NB-MLM's m is 50, for 20,000 training documents.
+_PAPERS_MIN_DF = 50
+_PAPERS_DOCUMENTS = 20_000
+_EM_ITERATIONS = 100
+
 
 @dataclass(frozen=True)
 class NaiveBayes:
     """How scores are made. The defaults are NB-MLM's."""
 
-    alpha: float = 0.1
+    alpha: float = 0.1  # is added to every count
     binary: bool = True  # a feature counts once a document
-    min_df: int | None = None  # the paper's m; None follows the number of documents
+    min_df: int | None = None  # the paper's m: a feature in fewer documents scores 0; None is default_min_df
     shrink: bool = True  # beyond two classes, shrink each toward the pooled distribution
 
 
@@ -30,22 +35,26 @@ SUBSAMPLING = NaiveBayes(alpha=1.0, binary=False, min_df=1)  # DV-ngrams-cosine'
 
 @dataclass(frozen=True, eq=False)
 class Importance:
-    scores: np.ndarray
-    docs: np.ndarray
-    min_df: int
+    """How much each feature says about the class."""
+
+    scores: np.ndarray  # by feature
+    docs: np.ndarray  # by feature: the documents that hold it
+    min_df: int  # the threshold that was applied
 
 
 def default_min_df(documents: int) -> int:
-    """The paper's 50 from 20,000 documents up. Below, it falls as the root: 11 at 1,000, 4 at 100."""
-    return int(np.clip(round(50 * (documents / 20_000) ** 0.5), 1, 50))
+    """Return the paper's 50 from 20,000 documents up. Below that it falls as the root: 11 at 1,000, and 4 at 100."""
+    scaled = _PAPERS_MIN_DF * (documents / _PAPERS_DOCUMENTS) ** 0.5
+    return int(np.clip(round(scaled), 1, _PAPERS_MIN_DF))
 
 
 def importance(
     items: Ragged, labels: np.ndarray, size: int, settings: NaiveBayes, ignore: Sequence[int] = ()
 ) -> Importance:
-    """``fi(w) = |log P(w|1) - log P(w|0)|`` (NB-MLM, section 3): the widest gap between two classes.
+    """Score ``size`` features by ``fi(w) = |log P(w|1) - log P(w|0)|``, given each document's ids and class index.
 
-    Rare features and those in ``ignore`` leave the vocabulary before the fit, and score zero.
+    That is section 3 of NB-MLM, and equation 3 of DV-ngrams-cosine. With more classes, the score is the widest gap
+    between any two. Rare features and those in ``ignore`` leave the vocabulary before the fit, and score zero.
     """
     counts = count_features(items, labels, size, binary=settings.binary)
     min_df = default_min_df(len(items)) if settings.min_df is None else settings.min_df
@@ -53,8 +62,9 @@ def importance(
     kept[list(ignore)] = False
     scores = np.zeros(size)
     if kept.any():
-        by_class = counts.by_class[np.unique(labels)][:, kept]
-        if settings.shrink and by_class.shape[0] > 2:
+        classes = np.unique(labels)
+        by_class = counts.by_class[classes][:, kept]
+        if settings.shrink and len(classes) > 2:
             scores[kept] = _widest_gap(_shrunk_log_ratios(by_class, counts.squares[kept]))
         else:
             scores[kept] = _widest_gap(_log_probabilities(by_class, settings.alpha))
@@ -64,51 +74,72 @@ def importance(
 def token_importance(
     items: Ragged, labels: np.ndarray, vocabulary: Vocabulary, settings: NaiveBayes, option: str = "--min-df"
 ) -> Importance:
-    """Without the special tokens. It refuses scores that would all be zero."""
+    """Score the tokens of a vocabulary, leaving out the special ones.
+
+    Scores that are all zero are refused, in a message that calls ``min_df`` by the name ``option``.
+    """
     result = importance(items, labels, len(vocabulary), settings, ignore=vocabulary.specials.ids)
-    if not result.scores.any():
-        most = int(result.docs[~vocabulary.is_special].max(initial=0))
-        cause = (
-            f"no token is in {result.min_df:,} of the {len(items):,} training documents. Add some"
-            if 0 < most < result.min_df
-            else "no token tells the classes apart. Check the text and label columns"
-        )
-        raise NbmlmError(f"All Naive Bayes scores are zero: {cause}, or lower {option}.")
-    return result
+    if result.scores.any():
+        return result
+    most_docs = int(result.docs[~vocabulary.is_special].max(initial=0))
+    all_too_rare = 0 < most_docs < result.min_df
+    if all_too_rare:
+        cause = f"no token is in {result.min_df:,} of the {len(items):,} training documents"
+        remedy = "Add documents"
+    else:
+        cause = "no token tells the classes apart"
+        remedy = "Check the text and label columns"
+    raise NbmlmError(f"All Naive Bayes scores are zero: {cause}. {remedy}, or lower {option}.")
 
 
-def _rows(by_class: sparse.csr_matrix) -> Iterator[np.ndarray]:
-    return (row.toarray()[0] for row in by_class)
+def _dense_rows(by_class: sparse.csr_matrix) -> Iterator[np.ndarray]:
+    """Yield each class's counts. They come one at a time, as all classes together may not fit in memory."""
+    for row in by_class:
+        yield row.toarray().ravel()
 
 
 def _widest_gap(rows: Iterator[np.ndarray]) -> np.ndarray:
-    low = high = next(rows)
+    """Return, for each feature, its highest value in any class less its lowest."""
+    lowest = highest = next(rows)
     for row in rows:
-        low, high = np.minimum(low, row), np.maximum(high, row)
-    return high - low
+        lowest = np.minimum(lowest, row)
+        highest = np.maximum(highest, row)
+    return highest - lowest
 
 
 def _log_probabilities(by_class: sparse.csr_matrix, alpha: float) -> Iterator[np.ndarray]:
-    for row in _rows(by_class):
-        yield np.log(row + alpha) - np.log(row.sum() + alpha * len(row))
+    """Yield ``log P(w|c)`` for each class, with ``alpha`` added to every count."""
+    for counts in _dense_rows(by_class):
+        yield np.log(counts + alpha) - np.log(counts.sum() + alpha * len(counts))
 
 
 def _shrunk_log_ratios(by_class: sparse.csr_matrix, squares: np.ndarray) -> Iterator[np.ndarray]:
-    """``log P(w|c) - log P(w)`` for each class, as a posterior mean.
+    """Yield the log of ``P(w|c) / P(w)`` for each class, where that ratio is a posterior mean.
 
-    A feature either ignores the class (ratio 1), or has an Exponential(1) ratio in each class,
-    with Poisson counts. How many features are of the second kind is estimated from the data,
-    so labels that say nothing about the texts give ratios near 1.
+    In the model, counts are Poisson, and a feature is of one of two kinds. Either it ignores the class, and its ratio
+    is 1. Or it is *informative*, and its ratio in each class is drawn from Exponential(1). The share of informative
+    features is estimated from the data, so labels that say nothing about the texts give ratios near 1.
     """
-    pooled = np.asarray(by_class.sum(axis=0))[0]
-    burst = squares / pooled  # repeats within a document are not independent evidence
+    pooled = np.asarray(by_class.sum(axis=0)).ravel()
+    burstiness = squares / pooled  # repeats within a document are not independent evidence, so counts are divided by it
 
-    def seen_and_expected() -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        return ((row / burst, pooled * (row.sum() / pooled.sum()) / burst) for row in _rows(by_class))
+    def seen_and_expected() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield each class's counts, and those that it would have if no feature were informative."""
+        for counts in _dense_rows(by_class):
+            class_share = counts.sum() / pooled.sum()
+            yield counts / burstiness, pooled * class_share / burstiness
 
-    log_bayes_factor = sum(gammaln(1 + n) - (1 + n) * np.log1p(e) + e for n, e in seen_and_expected())
-    informative = np.full(len(pooled), 0.5)
-    for _ in range(100):  # expectation-maximisation of the informative share
-        informative = expit(log_bayes_factor + logit((informative.sum() + 1) / (len(pooled) + 2)))
+    # By feature: how much likelier its counts are if it is informative.
+    log_bayes_factor = np.zeros(len(pooled))
     for seen, expected in seen_and_expected():
-        yield np.log1p(informative * ((seen + 1) / (expected + 1) - 1))
+        log_bayes_factor += gammaln(1 + seen) - (1 + seen) * np.log1p(expected) + expected
+
+    # By feature: the probability that it is informative, by expectation-maximisation.
+    informative = np.full(len(pooled), 0.5)
+    for _ in range(_EM_ITERATIONS):
+        informative_share = (informative.sum() + 1) / (len(pooled) + 2)
+        informative = expit(log_bayes_factor + logit(informative_share))
+
+    for seen, expected in seen_and_expected():
+        ratio_if_informative = (seen + 1) / (expected + 1)
+        yield np.log1p(informative * (ratio_if_informative - 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,64 +20,90 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 FILE_NAME = "nb_weights.tsv"
 HEADER = ["id", "token", "score", "docs"]
-_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # where str.splitlines would also cut
-_ESCAPES = str.maketrans(
-    {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", **{c: f"\\u{ord(c):04x}" for c in _BREAKS}}
-)
+
+_RARE_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # where str.splitlines would also cut
+_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+_ESCAPES.update({ord(character): f"\\u{ord(character):04x}" for character in _RARE_BREAKS})
+_NOTE = re.compile(r'"?#\s*(?P<name>\w+):\s*(?P<value>[\w-]+)')  # a spreadsheet may have put the line in quotes
+
+_NumberedLines = Iterator[tuple[int, str]]
 
 
 def write_table(path: Path, vocabulary: Vocabulary, importance: Importance) -> None:
-    """Rows stand in falling order of score, so the top shows what the labels are about."""
-    order = np.argsort(-importance.scores, kind="stable")
-    rows = zip(order.tolist(), importance.scores[order].tolist(), importance.docs[order].tolist(), strict=True)
+    """Write a row for each token, the highest score first, so that the top shows what the labels are about."""
+    scores = importance.scores.tolist()
+    docs = importance.docs.tolist()
     with open(path, "w", encoding="utf-8", newline="\n") as file:
-        file.write(f"# format_version: {FORMAT_VERSION}\n# dictionary_hash: {vocabulary.hash}\n")
-        file.write(f"# min_df: {importance.min_df}\n" + "\t".join(HEADER) + "\n")
-        file.writelines(f"{i}\t{vocabulary.symbols[i].translate(_ESCAPES)}\t{s:.9g}\t{docs}\n" for i, s, docs in rows)
+        file.write(f"# format_version: {FORMAT_VERSION}\n")
+        file.write(f"# dictionary_hash: {vocabulary.hash}\n")
+        file.write(f"# min_df: {importance.min_df}\n")
+        file.write("\t".join(HEADER) + "\n")
+        for id_ in np.argsort(-importance.scores, kind="stable").tolist():
+            token = vocabulary.symbols[id_].translate(_ESCAPES)
+            file.write(f"{id_}\t{token}\t{scores[id_]:.9g}\t{docs[id_]}\n")
 
 
 def read_table(path: Path, vocabulary: Vocabulary) -> np.ndarray:
-    """The score of each id. A row that was deleted scores zero. A folder stands for the table in it."""
-    path = path / FILE_NAME if path.is_dir() else path
+    """Return the score of each id. An id whose row was deleted scores zero. A folder stands for the table in it."""
+    if path.is_dir():
+        path = path / FILE_NAME
     if not path.is_file():
         raise NbmlmError(f"{path}: no such weight table. Make one with `nbmlm weights`, and name it in --nb-weights.")
     lines = enumerate(TextFile.open(path, str(path), None).lines(), 1)
-    notes: dict[str, str] = {}
-    for number, line in lines:
-        if note := re.match(r'"?#\s*(\w+):\s*([\w-]+)', line):
-            notes[note[1]] = note[2]
-        elif line.strip() and not line.lstrip('"').startswith("#"):
-            if [cell.strip().lower() for cell in line.split("\t")[:4]] != HEADER:
-                raise NbmlmError(f"{path}, line {number}: the header must begin {', '.join(HEADER)}, with tabs.")
-            break
+    notes = _read_notes_and_header(lines, path)
     check_format_version(notes.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
-
-    by_id: dict[int, float] = {}
-    for number, line in lines:
-        if not line.strip():
-            continue
-        cells = line.split("\t")
-        try:
-            id_, score = int(cells[0]), float(cells[2])
-        except (ValueError, IndexError):
-            id_, score = -1, math.nan
-        if id_ < 0 or not math.isfinite(score):
-            raise NbmlmError(f"{path}, line {number}: a row needs an id, a token and a finite score, with tabs.")
-        if id_ in by_id:
-            raise NbmlmError(f"{path}, line {number}: the id {id_} is repeated. Keep one row for it.")
-        by_id[id_] = score
+    by_id = _read_rows(lines, path)
 
     size = max(by_id, default=-1) + 1
     vocabulary.check(f"The weight table {path}", notes.get("dictionary_hash"), size)
     if size > len(vocabulary):
         raise NbmlmError(f"{path} has the id {size - 1}, which {vocabulary.name} lacks. Remove that row.")
-    if len(by_id) < len(vocabulary) - 1:  # a stock dictionary has no <mask>
+    if len(by_id) < len(vocabulary) - 1:  # one row may be missing, as a stock dictionary has no <mask>
         log.warning(
-            "%s has rows for %s of %s tokens, and the others score zero. If none was deleted, it is cut short",
-            *(path, f"{len(by_id):,}", f"{len(vocabulary):,}"),
+            "%s has rows for %s of %s tokens, and the others score zero. If you deleted no rows, the file is cut short",
+            path,
+            f"{len(by_id):,}",
+            f"{len(vocabulary):,}",
         )
     scores = np.zeros(len(vocabulary))
     scores[list(by_id)] = list(by_id.values())
     if not scores.any():
         raise NbmlmError(f"All scores in {path} are zero. Make it again with `nbmlm weights` and a lower --min-df.")
     return scores
+
+
+def _read_notes_and_header(lines: _NumberedLines, path: Path) -> dict[str, str]:
+    """Read through the header, and return the notes above it, which are lines such as ``# min_df: 50``."""
+    notes = {}
+    for number, line in lines:
+        note = _NOTE.match(line)
+        is_comment = line.lstrip('"').startswith("#")
+        if note:
+            notes[note["name"]] = note["value"]
+        elif line.strip() and not is_comment:
+            titles = [cell.strip().lower() for cell in line.split("\t")]
+            if titles[: len(HEADER)] != HEADER:
+                raise NbmlmError(f"{path}, line {number}: the header must begin {', '.join(HEADER)}, with tabs.")
+            break
+    return notes
+
+
+def _read_rows(lines: _NumberedLines, path: Path) -> dict[int, float]:
+    """Return the score of each id that has a row."""
+    by_id: dict[int, float] = {}
+    for number, line in lines:
+        if not line.strip():
+            continue
+        try:
+            id_cell, _token, score_cell, *_ = line.split("\t")
+            id_ = int(id_cell)
+            score = float(score_cell)
+            well_formed = id_ >= 0 and math.isfinite(score)
+        except ValueError:
+            well_formed = False
+        if not well_formed:
+            raise NbmlmError(f"{path}, line {number}: a row needs an id, a token and a finite score, with tabs.")
+        if id_ in by_id:
+            raise NbmlmError(f"{path}, line {number}: the id {id_} is repeated. Keep one row for it.")
+        by_id[id_] = score
+    return by_id
