@@ -12,11 +12,13 @@ from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 
-SIZE, DIMENSIONS = 300, 40
+SIZE = 300  # n-grams
+DIMENSIONS = 40
 BOTH = pytest.mark.parametrize("similarity", ["cosine", "dot"])
 
 
 def setting(documents, similarity, keep=1.0, longest=100):
+    """Return Zipf-distributed documents, their trainer, tables of unit rows, and each document's n-gram counts."""
     generator = np.random.default_rng(0)
     chances = 1 / np.arange(1, SIZE - RESERVED + 1)
     sizes = generator.integers(20, longest, documents)
@@ -30,10 +32,11 @@ def setting(documents, similarity, keep=1.0, longest=100):
 
 
 def descent(documents, ngrams, positives, negatives, settings):
-    """The loss, and minus its gradients."""
+    """Return the plain objective's loss, and minus its gradient for each table."""
     tables = [torch.tensor(table.astype(np.float64), requires_grad=True) for table in (documents, ngrams)]
     loss = objective.loss(*tables, torch.tensor(positives), torch.tensor(negatives), settings.alpha, settings.cosine)
-    return loss.item(), *(-gradient.numpy() for gradient in torch.autograd.grad(loss, tables))
+    document_gradient, ngram_gradient = torch.autograd.grad(loss, tables)
+    return loss.item(), -document_gradient.numpy(), -ngram_gradient.numpy()
 
 
 def paper_negatives(positives, counts):
@@ -41,11 +44,13 @@ def paper_negatives(positives, counts):
 
 
 def stepped(tables, trainer, groups, document_rate, ngram_rate, epoch=0):
-    """The loss, the positives, and how far each table moves."""
-    documents, ngrams, settings = tables.documents.copy(), tables.ngrams.copy(), trainer.settings
-    step = kernel.Step(settings.cosine, settings.scale, document_rate, ngram_rate, 0.0, epoch, 1)
-    result = kernel.train_groups(documents, ngrams.view(np.uint16), trainer.corpus, groups, step)
-    return *result, documents - tables.documents, ngrams.astype(np.float32) - tables.ngrams
+    """Run the kernel on copies of the tables. Return the loss, the positives, and how far each table moved."""
+    documents = tables.documents.copy()
+    ngrams = tables.ngrams.copy()
+    settings = trainer.settings
+    step = kernel.Step(settings.cosine, settings.scale, document_rate, ngram_rate, age=0.0, epoch=epoch, seed=1)
+    loss, positives = kernel.train_groups(documents, ngrams.view(np.uint16), trainer.pieces, groups, step)
+    return loss, positives, documents - tables.documents, ngrams.astype(np.float32) - tables.ngrams
 
 
 def relative_error(found, expected):
@@ -55,14 +60,17 @@ def relative_error(found, expected):
 @BOTH
 def test_one_step_is_the_gradient_of_its_pairs(similarity):
     _, trainer, tables, positives = setting(kernel.GROUP, similarity)
-    repeats, corpus = positives.sum(axis=0), trainer.corpus
-    negatives = (repeats - positives) * corpus.shares[:, None] * corpus.ngram_facts[:, 0]
+    repeats = positives.sum(axis=0)
+    pieces = trainer.pieces
+    negatives = (repeats - positives) * pieces.shares[:, None] * pieces.ngram_facts[:, kernel.NEGATIVE_WEIGHT]
     loss, documents, ngrams = descent(tables.documents, tables.ngrams, positives, negatives, trainer.settings)
-    found = stepped(tables, trainer, np.arange(kernel.GROUP)[None], 1e-5, 0.05)
-    assert found[:2] == (pytest.approx(loss, rel=1e-3), positives.sum())
-    assert relative_error(found[2], 1e-5 * documents) < 0.005
+    one_group = np.arange(kernel.GROUP)[None]
+    found_loss, found_positives, documents_moved, ngrams_moved = stepped(tables, trainer, one_group, 1e-5, 0.05)
+    assert found_loss == pytest.approx(loss, rel=1e-3)
+    assert found_positives == positives.sum()
+    assert relative_error(documents_moved, 1e-5 * documents) < 0.005
     damping = np.sqrt(1 + (repeats - 1) * repeats)[:, None]  # for a row that comes up many times in one step
-    assert relative_error(found[3], 0.05 * ngrams / damping) < 0.01
+    assert relative_error(ngrams_moved, 0.05 * ngrams / damping) < 0.01
 
 
 @BOTH
@@ -73,10 +81,25 @@ def test_the_expected_step_is_the_gradient_of_the_papers_objective(similarity):
     positives = counts * keep
     negatives = paper_negatives(positives, counts.sum(axis=0))
     loss, expected, _ = descent(tables.documents, tables.ngrams, positives, negatives, trainer.settings)
-    draws = [stepped(tables, trainer, trainer._groups_of(epoch)[0], 1e-6, 0.0, epoch) for epoch in range(300)]
+    draws = [stepped(tables, trainer, trainer.groups_of(epoch, 0), 1e-6, 0.0, epoch) for epoch in range(300)]
     mean_loss, mean_positives, moved, _ = (np.mean(values, axis=0) for values in zip(*draws, strict=True))
-    assert mean_positives == pytest.approx(positives.sum(), rel=0.02) and mean_loss == pytest.approx(loss, rel=0.02)
+    assert mean_positives == pytest.approx(positives.sum(), rel=0.02)
+    assert mean_loss == pytest.approx(loss, rel=0.02)
     assert relative_error(moved, 1e-6 * expected) < 0.05
+
+
+def test_an_occurrence_is_kept_in_its_share_of_the_epochs():
+    """Taking turns, unlike fresh draws, misses that share by less than one epoch."""
+    epochs = 40
+    ngrams = np.arange(RESERVED, SIZE)
+    keep = np.random.default_rng(1).uniform(0.05, 1, SIZE).astype(np.float32)
+    trainer = Trainer(Ragged.from_rows(np.array_split(ngrams, kernel.GROUP)), keep, VectorSettings(DIMENSIONS))
+    turns = np.zeros(SIZE)
+    for epoch in range(epochs):
+        step = kernel.Step(cosine=True, alpha=6.0, document_rate=0.0, ngram_rate=0.0, age=0.0, epoch=epoch, seed=1)
+        ids, _ = kernel.list_positives(trainer.pieces, trainer.groups_of(epoch, 0), step)
+        turns += np.bincount(ids.ravel(), minlength=SIZE)
+    assert abs(turns - epochs * keep)[ngrams].max() < 1
 
 
 def test_keep_probabilities_are_equation_4():
@@ -92,7 +115,8 @@ def test_an_inferred_vector_is_the_minimum_of_the_objective(similarity):
         trainer.step(tables, epoch, 0)
     inferred = Embedder(tables.ngrams, trainer.counts, trainer.keep, trainer.settings)(items)
 
-    ngrams, positives = torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64)), torch.tensor(counts * keep**2)
+    ngrams = torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64))
+    positives = torch.tensor(counts * keep**2)
     negatives = torch.tensor(paper_negatives(counts * keep**2, trainer.counts))
     best = torch.tensor(tables.documents[:, :DIMENSIONS].astype(np.float64), requires_grad=True)
     optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
@@ -102,7 +126,8 @@ def test_an_inferred_vector_is_the_minimum_of_the_objective(similarity):
 
     def closure():
         optimizer.zero_grad()
-        (value := loss(best)).backward()
+        value = loss(best)
+        value.backward()
         return value
 
     optimizer.step(closure)
@@ -114,7 +139,8 @@ def test_an_inferred_vector_is_the_minimum_of_the_objective(similarity):
 
 def test_rows_beyond_cell_two_to_the_31_are_reached():
     """The table is 4 GB of untouched zeros, which take no memory."""
-    settings, size = VectorSettings(4096), 2**19 + 8
+    settings = VectorSettings(4096)
+    size = 2**19 + 8
     items = Ragged.from_rows([[size - 1 - i] * 3 + [RESERVED] for i in range(kernel.GROUP)])
     trainer = Trainer(items, np.ones(size, np.float32), settings, epochs=1, threads=1)
     tables = Tables.zeros(len(items), size, settings.dimensions)

@@ -2,117 +2,173 @@
 
 Many groups are scored against the same tables, and then every row that they touched moves once. Each process trains
 its own documents, and all apply the same summed change to their copy of the n-gram table, so the copies stay equal.
+``kernel`` explains the words piece, group, member and pull.
 
-Letters after a name give its shape: G groups of M documents with K positives, U distinct rows, and the width W.
+Letters after a name give its shape: G groups of M members with K positives, U distinct n-grams, D distinct documents,
+and the width W.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch.nn.functional import normalize, softplus
+from torch.nn.functional import normalize, pad, softplus
 
 from nbmlm_fairseq.vectors import kernel
+from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 
-_LEAST_BATCHES = 256  # an epoch; with fewer, a small corpus would get too few steps
-_MOST_GROUPS = {"cpu": 8, "gpu": 256}  # a batch, in one process: what fits in the cache, and what fills a GPU
+_FEWEST_BATCHES = 256  # in an epoch; with fewer, the rows of a small corpus would move too seldom
+_MOST_GROUPS = {"cpu": 8, "gpu": 256}  # in one process's batch: what fits in the cache, and what fills a GPU
+_NO_PIECE = -1  # fills the groups of a process that has fewer of them than another
+
+
+class _DeviceWeights(NamedTuple):
+    """The arrays of the same names in ``kernel.Pieces``, on the tables' device."""
+
+    shares: torch.Tensor
+    document_visits: torch.Tensor
+    ngram_facts: torch.Tensor
 
 
 class BatchedTrainer(Trainer):
-    """Its tables are tensors, on any device. Where torch.distributed is running, every process takes every step."""
+    """Trains tables of tensors, on any device. Where torch.distributed is running, every process takes every step."""
+
+    _weights: _DeviceWeights  # made at the first step, when the device is known
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.rank, self.processes = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        if len(np.unique(self.corpus.owners % self.processes)) < self.processes:
-            self.processes, self.rank = 1, 0  # too few texts to share out, so each trains them all
-        self._facts: dict[str, torch.Tensor] = {}
+        self.rank = 0
+        self.processes = 1
+        if dist.is_initialized():
+            ranks_with_texts = np.unique(self.pieces.owners % dist.get_world_size())
+            # With too few texts to share out, each process trains them all, as if it were alone.
+            if len(ranks_with_texts) == dist.get_world_size():
+                self.rank = dist.get_rank()
+                self.processes = dist.get_world_size()
 
-    def describe(self) -> str:
-        return super().describe().rpartition("threads")[0] + f"through torch; processes: {self.processes}"
+    def _describe_workers(self) -> str:
+        return f"through torch; processes: {self.processes}"
 
     def _deal(self, order: np.ndarray) -> np.ndarray:
-        """As ``[step, process, member]``. A document always goes to the same process."""
-        ranks, deal = self.corpus.owners[order] % self.processes, super()._deal
-        shards = [deal(order[ranks == rank]) for rank in range(self.processes)]
-        steps = max(map(len, shards))
-        return np.stack([np.pad(shard, ((0, steps - len(shard)), (0, 0)), constant_values=-1) for shard in shards], 1)
+        """Return the pieces as an array ``[group, process, member]``. A document always goes to the same process."""
+        ranks = self.pieces.owners[order] % self.processes
+        by_process = []
+        for rank in range(self.processes):
+            by_process.append(super()._deal(order[ranks == rank]))
+        dealt = np.full((max(map(len, by_process)), self.processes, kernel.GROUP), _NO_PIECE, order.dtype)
+        for rank, groups in enumerate(by_process):
+            dealt[: len(groups), rank] = groups
+        return dealt
 
     @torch.no_grad()
-    def _train(self, tables: Any, groups: np.ndarray, step: kernel.Step) -> tuple[float, int]:
-        documents, ngrams = tables.documents, tables.ngrams
-        if not self._facts:
-            names = ("shares", "document_visits", "ngram_facts")
-            self._facts = {name: torch.from_numpy(getattr(self.corpus, name)).to(documents.device) for name in names}
-        most = _MOST_GROUPS["cpu" if documents.is_cpu else "gpu"]
-        size = int(np.clip(len(groups) * self.steps_per_epoch // _LEAST_BATCHES, 1, most))
-        loss, positives = documents.new_zeros((), dtype=torch.float64), 0
-        for start in range(0, len(groups), size):
-            pieces = np.ascontiguousarray(groups[start : start + size, self.rank])
-            batch_loss, count = self._batch(documents, ngrams, pieces[pieces[:, 0] >= 0], step)
-            loss, positives = loss + batch_loss, positives + count
-        if self.processes > 1:  # so that any process can save the whole
-            rows = torch.from_numpy(np.unique(self.corpus.owners[groups[groups >= 0]])).to(documents.device)
-            own = documents[rows] * (rows % self.processes == self.rank)[:, None]
-            dist.all_reduce(own)
-            documents[rows] = own
+    def _train(self, tables: Tables, groups: np.ndarray, step: kernel.Step) -> tuple[float, int]:
+        documents = tables.documents
+        if not hasattr(self, "_weights"):
+            self._weights = _DeviceWeights(
+                shares=_beside(documents, self.pieces.shares),
+                document_visits=_beside(documents, self.pieces.document_visits),
+                ngram_facts=_beside(documents, self.pieces.ngram_facts),
+            )
+        groups_an_epoch = len(groups) * self.steps_per_epoch
+        most_groups = _MOST_GROUPS["cpu" if documents.is_cpu else "gpu"]
+        batch_size = int(np.clip(groups_an_epoch // _FEWEST_BATCHES, 1, most_groups))
+
+        loss = documents.new_zeros((), dtype=torch.float64)
+        positives = 0
+        for start in range(0, len(groups), batch_size):
+            batch = np.ascontiguousarray(groups[start : start + batch_size, self.rank])
+            is_real = batch[:, 0] != _NO_PIECE
+            batch_loss, batch_positives = self._train_batch(tables, batch[is_real], step)
+            loss = loss + batch_loss
+            positives += batch_positives
+        if self.processes > 1:
+            self._share_documents(documents, groups)
         return loss.item(), positives
 
-    def _batch(
-        self, documents: torch.Tensor, ngrams: torch.Tensor, pieces: np.ndarray, step: kernel.Step
-    ) -> tuple[torch.Tensor, int]:
-        ids, members = kernel.list_positives(self.corpus, pieces, step)
-        ids_GK, members_GK, pieces_GM, owners_GM = (
-            torch.from_numpy(array).to(documents.device) for array in (ids, members, pieces, self.corpus.owners[pieces])
-        )
-        facts, width = self._facts["ngram_facts"], documents.shape[1]
+    def _train_batch(self, tables: Tables, groups: np.ndarray, step: kernel.Step) -> tuple[torch.Tensor, int]:
+        """Score the groups, and move both tables once. Return the summed loss and the number of positives."""
+        documents = tables.documents
+        ids, members = kernel.list_positives(self.pieces, groups, step)
+        ids_GK = _beside(documents, ids)
+        members_GK = _beside(documents, members)
+        pieces_GM = _beside(documents, groups)
+        owners_GM = _beside(documents, self.pieces.owners[groups])
+
+        # As in equation 2, u is an n-gram's vector and d is a document's.
         rows_U, places_GK = self._distinct(ids_GK)
-        old_UW = ngrams[rows_U].float()
-        lengths_U = (old_UW.square().sum(1) + 1e-12).sqrt() if step.cosine else old_UW.new_ones(len(old_UW))
-        u_UW = old_UW.div_(lengths_U[:, None])
-        u_GKW, d_GMW = u_UW.index_select(0, places_GK.flatten()).view(*ids.shape, width), documents[owners_GM]
+        places = places_GK.flatten()
+        u_UW = tables.ngrams[rows_U].float()
+        if step.cosine:
+            lengths_U = (u_UW.square().sum(1) + kernel.TINY).sqrt()
+            u_UW.div_(lengths_U[:, None])
+        u_GKW = u_UW.index_select(0, places).view(*ids.shape, documents.shape[1])
+        d_GMW = documents[owners_GM]
 
-        # Equation 2, weighted as in the kernel. Padding is the reserved row 0, of no member and no weight.
-        positive_GKM = (members_GK[..., None] == torch.arange(kernel.GROUP, device=documents.device)).float()
-        both_GKM = positive_GKM + (1 - positive_GKM) * self._facts["shares"][pieces_GM][:, None] * facts[ids_GK, :1]
+        # Equation 2, weighted as in the kernel. Padding is the reserved row 0, which has no member and no weight.
+        as_positive_GKM = (members_GK[..., None] == torch.arange(kernel.GROUP, device=documents.device)).float()
+        shares_GM = self._weights.shares[pieces_GM]
+        negative_weights_GK = self._weights.ngram_facts[ids_GK, kernel.NEGATIVE_WEIGHT]
+        as_negative_GKM = (1 - as_positive_GKM) * shares_GM[:, None] * negative_weights_GK[..., None]
+        in_either_role_GKM = as_positive_GKM + as_negative_GKM
         scores_GKM = step.alpha * (u_GKW @ d_GMW.mT)
-        loss = (both_GKM * softplus(scores_GKM) - positive_GKM * scores_GKM).sum()
-        errors_GKM = step.alpha * (positive_GKM - both_GKM * scores_GKM.sigmoid())
+        loss = (in_either_role_GKM * softplus(scores_GKM) - as_positive_GKM * scores_GKM).sum()
+        errors_GKM = step.alpha * (as_positive_GKM - in_either_role_GKM * scores_GKM.sigmoid())
 
-        moved, places = owners_GM.flatten().unique(return_inverse=True)
-        pulls = documents.new_zeros(len(moved), width).index_add_(0, places, (errors_GKM.mT @ u_GKW).flatten(0, 1))
-        rates = step.document_rate / (1 + step.age * self._facts["document_visits"][moved]).sqrt()
-        vectors = _moved(documents[moved], pulls, rates, step.cosine)
-        documents[moved] = normalize(vectors) if step.cosine else vectors
-
-        pulls = torch.zeros_like(u_UW).index_add_(0, places_GK.flatten(), (errors_GKM @ d_GMW).flatten(0, 1))
-        repeats = torch.bincount(places_GK.flatten(), minlength=len(rows_U)).float()
+        self._move_documents(documents, owners_GM, errors_GKM.mT @ u_GKW, step)
+        pulls_UW = torch.zeros_like(u_UW).index_add_(0, places, (errors_GKM @ d_GMW).flatten(0, 1))
+        repeats_U = torch.bincount(places, minlength=len(rows_U)).float()
         if self.processes > 1:
-            dist.all_reduce(pulls)
-            dist.all_reduce(repeats)
-        rates = step.ngram_rate / (1 + (repeats - 1) * repeats + step.age * facts[rows_U, 1]).sqrt()
-        ngrams[rows_U] = _moved(u_UW, pulls, rates, step.cosine).half()
+            dist.all_reduce(pulls_UW)
+            dist.all_reduce(repeats_U)
+        visits_U = self._weights.ngram_facts[rows_U, kernel.VISITS]
+        rates_U = step.ngram_rate / (1 + (repeats_U - 1) * repeats_U + step.age * visits_U).sqrt()
+        tables.ngrams[rows_U] = _moved(u_UW, pulls_UW, rates_U, step.cosine).half()
         return loss, int((members >= 0).sum())
 
+    def _move_documents(
+        self, documents: torch.Tensor, owners_GM: torch.Tensor, pulls_GMW: torch.Tensor, step: kernel.Step
+    ) -> None:
+        """Move each document by the sum of the pulls on its pieces."""
+        rows_D, places = owners_GM.flatten().unique(return_inverse=True)
+        pulls_DW = documents.new_zeros(len(rows_D), documents.shape[1]).index_add_(0, places, pulls_GMW.flatten(0, 1))
+        rates_D = step.document_rate / (1 + step.age * self._weights.document_visits[rows_D]).sqrt()
+        moved_DW = _moved(documents[rows_D], pulls_DW, rates_D, step.cosine)
+        documents[rows_D] = normalize(moved_DW) if step.cosine else moved_DW
+
+    def _share_documents(self, documents: torch.Tensor, groups: np.ndarray) -> None:
+        """Give every process the documents that the others have trained, so that any of them can save the whole."""
+        trained_pieces = groups[groups != _NO_PIECE]
+        rows_D = _beside(documents, np.unique(self.pieces.owners[trained_pieces]))
+        is_own_D = rows_D % self.processes == self.rank
+        vectors_DW = documents[rows_D] * is_own_D[:, None]  # the others' rows become zeros, so the sum gathers them
+        dist.all_reduce(vectors_DW)
+        documents[rows_D] = vectors_DW
+
     def _distinct(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The rows that any process touches, in one order for all, and the place of each id among them."""
+        """Return the rows that any process touches, in one order for all, and the place of each id among them."""
         if self.processes == 1:
             return ids.unique(return_inverse=True)
-        own = ids.unique()
-        most = ids.new_tensor(len(own))
+        own_rows = ids.unique()
+        # all_gather needs tensors of one length, so each process pads its own with the reserved row 0.
+        most = ids.new_tensor(len(own_rows))
         dist.all_reduce(most, dist.ReduceOp.MAX)
         gathered = [ids.new_empty(int(most)) for _ in range(self.processes)]
-        dist.all_gather(gathered, torch.nn.functional.pad(own, (0, int(most) - len(own))))
+        dist.all_gather(gathered, pad(own_rows, (0, int(most) - len(own_rows))))
         rows = torch.cat(gathered).unique()
         return rows, torch.searchsorted(rows, ids)
 
 
+def _beside(table: torch.Tensor, array: np.ndarray) -> torch.Tensor:
+    """Return the array as a tensor on the table's device."""
+    return torch.from_numpy(array).to(table.device)
+
+
 def _moved(vectors: torch.Tensor, pulls: torch.Tensor, rates: torch.Tensor, cosine: bool) -> torch.Tensor:
-    """The cosine's gradient has no part along the vector."""
-    if cosine:
+    """Return each vector plus its rate times its pull. It may overwrite ``vectors``."""
+    if cosine:  # its gradient has no component along the vector, so that component of the pull is taken out
         vectors = vectors * (1 - rates * torch.linalg.vecdot(vectors, pulls))[:, None]
     return vectors.addcmul_(pulls, rates[:, None])

@@ -1,4 +1,4 @@
-"""The vector of any document: the minimum of its part of the objective, with the n-gram table frozen.
+"""The vector of any document: the minimum of its own terms of equation 2, with the n-gram table frozen.
 
 Nothing is drawn at random, so a vector depends on its own text alone. Sub-sampling becomes a weight on each n-gram.
 The negatives become their expectation: a document's score against a random negative is close to normal, so the mean
@@ -12,39 +12,57 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.vectors.kernel import aligned, compiled, inlined, sigmoid
+from nbmlm_fairseq.vectors.kernel import TINY, aligned, compiled, inlined, sigmoid
 from nbmlm_fairseq.vectors.settings import VectorSettings, noise_distribution
 from nbmlm_fairseq.vectors.simd import LANES, load, store, total, zeros
 from nbmlm_fairseq.vectors.threads import in_threads
 
-EMPHASIS = 2  # an n-gram weighs keep ** EMPHASIS. 1 would mirror training; 2 was better on every dev set tried
-_TOLERANCE, _MOST_STEPS = 2e-3, 50
-_ROWS = 4  # taken at a time, to keep the multipliers busy
+EMPHASIS = 2  # an n-gram weighs keep ** EMPHASIS; 1 would mirror training, but 2 scores better on dev
+_TOLERANCE = 2e-3  # a vector is found when its gradient is this short
+_MOST_ITERATIONS = 50
+_NEVER_ZERO = 1e-30  # guards a division
+_ROWS_TOGETHER = 4  # in _project and _combine, to keep the multipliers busy
+_WIDENED_AT_ONCE = 4096  # rows of the table, while its moments are summed
+
+# Gauss-Hermite quadrature: the mean of f over a standard normal is close to sum(_NODE_WEIGHTS * f(_NODES)).
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _NODE_WEIGHTS = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
 
 
+class Moments(NamedTuple):
+    """What inference needs to know of the whole n-gram table."""
+
+    scales: np.ndarray  # by n-gram: the factor that brings its row to unit length, or 1 under the dot product
+    mean: np.ndarray  # of the scaled row of a random negative
+    covariance: np.ndarray  # of the same
+
+
 class Frozen(NamedTuple):
-    """What the kernel reads."""
+    """The trained table and the objective, in the form that the compiled functions read."""
 
     ngrams: np.ndarray  # float16 viewed as uint16
-    scales: np.ndarray  # by n-gram: what brings its row to unit length, or 1 for the dot product
-    weights: np.ndarray  # by n-gram
-    mean: np.ndarray  # of the negatives' rows
-    covariance: np.ndarray  # float16 viewed as uint16, in units of ``spread``
-    spread: float
+    scales: np.ndarray  # as in Moments
+    weights: np.ndarray  # by n-gram: what one occurrence counts for
+    mean: np.ndarray  # as in Moments
+    covariance: np.ndarray  # divided by ``spread``, so that it suits float16; viewed as uint16
+    spread: float  # the largest entry of the covariance
     cosine: bool
     alpha: float
-    negatives: float
-
-
-class Moments(NamedTuple):
-    scales: np.ndarray
-    mean: np.ndarray
-    covariance: np.ndarray
+    negatives: float  # for each positive
 
 
 class Embedder:
+    """Infers documents' vectors from their n-grams.
+
+    Args:
+        ngrams: The trained table, in float16.
+        counts: Each n-gram's occurrences in training, from which the distribution of negatives follows.
+        keep: Each n-gram's probability under sub-sampling.
+        settings: The objective that the table was trained on.
+        threads: 0 uses every core.
+        moments: The table's moments, if they are known. Otherwise they are computed.
+    """
+
     def __init__(
         self,
         ngrams: np.ndarray,
@@ -54,23 +72,28 @@ class Embedder:
         threads: int = 0,
         moments: Moments | None = None,
     ) -> None:
-        self.dimensions, self.threads = settings.dimensions, threads
-        table = ngrams.view(np.uint16)
-        table.flags.writeable = False  # as a mapped file is, so that numba compiles one kernel
-        scales, mean, covariance = self.moments = moments or _moments(
-            table, noise_distribution(counts), settings.cosine
+        self.dimensions = settings.dimensions
+        self.threads = threads
+        table = _read_only_bits(ngrams)
+        self.moments = moments or _moments(table, noise_distribution(counts), settings.cosine)
+        spread = float(np.abs(self.moments.covariance).max()) or 1.0
+        self.frozen = Frozen(
+            ngrams=table,
+            scales=self.moments.scales,
+            weights=np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32),
+            mean=self.moments.mean,
+            covariance=_read_only_bits((self.moments.covariance / spread).astype(np.float16)),
+            spread=spread,
+            cosine=settings.cosine,
+            alpha=settings.scale,
+            negatives=float(settings.negatives),
         )
-        spread = float(np.abs(covariance).max()) or 1.0
-        halves = (covariance / spread).astype(np.float16).view(np.uint16)
-        halves.flags.writeable = False
-        weights = np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32)
-        objective = settings.cosine, settings.scale, float(settings.negatives)
-        self.frozen = Frozen(table, scales, weights, mean, halves, spread, *objective)
 
     def __call__(self, items: Ragged) -> np.ndarray:
-        """One row a document. A document with no known n-gram gets zeros."""
-        vectors = np.zeros((len(items), len(self.frozen.mean)), np.float32)
-        ids = np.require(items.ids, np.int32, ["C", "W"])
+        """Return a float32 row for each row of n-gram ids. A document with no known n-gram gets zeros."""
+        width = len(self.frozen.mean)
+        vectors = np.zeros((len(items), width), np.float32)
+        ids = np.require(items.ids, np.int32, ["C_CONTIGUOUS", "WRITEABLE"])  # so that numba compiles one kernel
 
         def infer(rows: slice) -> None:
             _infer(self.frozen, ids, items.offsets[rows.start :], vectors[rows])
@@ -79,58 +102,71 @@ class Embedder:
         return np.ascontiguousarray(vectors[:, : self.dimensions])
 
 
+def _read_only_bits(halves: np.ndarray) -> np.ndarray:
+    """View float16 as uint16. The view is read-only, as a mapped file is, so that numba compiles one kernel."""
+    bits = halves.view(np.uint16)
+    bits.flags.writeable = False
+    return bits
+
+
 def _moments(table: np.ndarray, noise: np.ndarray, cosine: bool) -> Moments:
+    """Return the moments of a row that is drawn from the table with the probabilities ``noise``."""
     size, width = table.shape
-    scales, roots = np.ones(size, np.float32), np.sqrt(noise).astype(np.float32)
-    mean, second, block = np.zeros(width), np.zeros((width, width)), np.empty((4096, width), np.float32)
-    for start in range(0, size, len(block)):
-        rows = slice(start, start + len(block))
-        weighted = block[: len(roots[rows])]
+    scales = np.ones(size, np.float32)
+    roots = np.sqrt(noise).astype(np.float32)  # each factor of a product carries the root of the row's probability
+    mean = np.zeros(width)
+    second_moment = np.zeros((width, width))
+    buffer = np.empty((_WIDENED_AT_ONCE, width), np.float32)
+    for start in range(0, size, _WIDENED_AT_ONCE):
+        rows = slice(start, start + _WIDENED_AT_ONCE)
+        weighted = buffer[: len(roots[rows])]
         _weigh_rows(table[rows], roots[rows], cosine, scales[rows], weighted)
         mean += roots[rows] @ weighted
-        second += weighted.T @ weighted
-    return Moments(scales, mean.astype(np.float32), (second - np.outer(mean, mean)).astype(np.float32))
+        second_moment += weighted.T @ weighted
+    covariance = second_moment - np.outer(mean, mean)
+    return Moments(scales, mean.astype(np.float32), covariance.astype(np.float32))
 
 
 @compiled
 def _weigh_rows(table: np.ndarray, weights: np.ndarray, cosine: bool, scales: np.ndarray, out: np.ndarray) -> None:
+    """Write each row, times its scale and its weight, to ``out``. Under the cosine, fill in ``scales`` first."""
     size, width = table.shape
     for row in range(size):
         if cosine:
             squares = zeros(1)
             for j in range(row * width, (row + 1) * width, LANES):
                 squares += load(table, j, 1) * load(table, j, 1)
-            scales[row] = 1 / np.sqrt(total(squares) + 1e-12)
+            scales[row] = 1 / np.sqrt(total(squares) + TINY)
         for j in range(row * width, (row + 1) * width, LANES):
             store(out, j, load(table, j, 1) * (scales[row] * weights[row]))
 
 
 @compiled
 def _project(table: np.ndarray, rows: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    """``out = table[rows] @ vector``."""
+    """Set ``out = table[rows] @ vector``. The number of rows is a multiple of four."""
     width = table.shape[1]
-    for i in range(0, len(rows), _ROWS):
-        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
+    for i in range(0, len(rows), _ROWS_TOGETHER):
+        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width  # where each starts
         sum_a, sum_b, sum_c, sum_d = zeros(1), zeros(1), zeros(1), zeros(1)
         for j in range(0, width, LANES):
-            part = load(vector, j, 1)
-            sum_a += part * load(table, a + j, 1)
-            sum_b += part * load(table, b + j, 1)
-            sum_c += part * load(table, c + j, 1)
-            sum_d += part * load(table, d + j, 1)
+            columns = load(vector, j, 1)
+            sum_a += columns * load(table, a + j, 1)
+            sum_b += columns * load(table, b + j, 1)
+            sum_c += columns * load(table, c + j, 1)
+            sum_d += columns * load(table, d + j, 1)
         out[i], out[i + 1], out[i + 2], out[i + 3] = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
 
 
 @compiled
 def _combine(table: np.ndarray, rows: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
-    """``out += factors @ table[rows]``."""
+    """Add ``factors @ table[rows]`` to ``out``. The number of rows is a multiple of four."""
     width = table.shape[1]
-    for i in range(0, len(rows), _ROWS):
-        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
-        of_a, of_b, of_c, of_d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+    for i in range(0, len(rows), _ROWS_TOGETHER):
+        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width  # where each starts
+        factor_a, factor_b, factor_c, factor_d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
         for j in range(0, width, LANES):
-            part = load(out, j, 1) + load(table, a + j, 1) * of_a + load(table, b + j, 1) * of_b
-            store(out, j, part + load(table, c + j, 1) * of_c + load(table, d + j, 1) * of_d)
+            halfway = load(out, j, 1) + load(table, a + j, 1) * factor_a + load(table, b + j, 1) * factor_b
+            store(out, j, halfway + load(table, c + j, 1) * factor_c + load(table, d + j, 1) * factor_d)
 
 
 @inlined
@@ -142,72 +178,99 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @inlined
-def _mix(out: np.ndarray, of_a: float, a: np.ndarray, of_b: float, b: np.ndarray) -> None:
+def _mix(out: np.ndarray, factor_a: float, a: np.ndarray, factor_b: float, b: np.ndarray) -> None:
+    """Set ``out = factor_a * a + factor_b * b``. Either vector may be ``out`` itself."""
     for j in range(0, len(out), LANES):
-        store(out, j, load(a, j, 1) * of_a + load(b, j, 1) * of_b)
+        store(out, j, load(a, j, 1) * factor_a + load(b, j, 1) * factor_b)
 
 
 @compiled
-def _bag(frozen: Frozen, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A document's distinct rows, and each one's share of its positives. Row 0 pads them to whole registers."""
-    rows, weights = np.zeros(len(ids) + LANES, np.int64), np.zeros(len(ids) + LANES, np.float32)
+def _distinct_rows(frozen: Frozen, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a document's distinct rows, and each one's share of its positives. Row 0 pads them to whole registers."""
+    rows = np.zeros(len(ids) + LANES, np.int64)
+    weights = np.zeros(len(ids) + LANES, np.float32)
     size = 0
     for ngram in np.sort(ids):
-        size += size == 0 or rows[size - 1] != ngram
+        is_new = size == 0 or rows[size - 1] != ngram
+        size += is_new  # without a branch, which would often be mispredicted
         rows[size - 1] = ngram
         weights[size - 1] += frozen.weights[ngram]
-    size = -(-size // LANES) * LANES
-    return rows[:size], weights[:size] / max(weights.sum(), np.float32(1e-30))
+    padded = (size + LANES - 1) // LANES * LANES
+    return rows[:padded], weights[:padded] / max(weights.sum(), np.float32(_NEVER_ZERO))
+
+
+@inlined
+def _expected_sigmoid(centre: float, deviation: float) -> tuple[float, float]:
+    """Return the means of the sigmoid and of its slope, over a normal score with that centre and deviation."""
+    mean_sigmoid = 0.0
+    mean_slope = 0.0
+    for node in range(len(_NODES)):
+        s = 1 / (1 + np.exp(-centre - deviation * _NODES[node]))
+        mean_sigmoid += _NODE_WEIGHTS[node] * s
+        mean_slope += _NODE_WEIGHTS[node] * s * (1 - s)
+    return mean_sigmoid, mean_slope
 
 
 @compiled
 def _descent(
     frozen: Frozen, rows: np.ndarray, weights: np.ndarray, scales: np.ndarray, vector: np.ndarray, out: np.ndarray
 ) -> None:
-    """Minus the gradient of the loss a positive, over alpha. Under the cosine, its part along the sphere."""
-    alpha, width = frozen.alpha, len(vector)
+    """Write the direction of steepest descent at ``vector`` to ``out``.
+
+    It is minus the gradient of the loss for one positive, divided by alpha. ``weights`` and ``scales`` go with the
+    document's distinct ``rows``.
+    """
+    alpha = frozen.alpha
+    width = len(vector)
+
+    # The negatives. By Stein's lemma, the mean of s(score) * u' is E[s] * mean + alpha * E[s'] * covariance @ vector.
     _project(frozen.covariance, np.arange(width), vector, out)
     centre = alpha * _dot(frozen.mean, vector)
     deviation = alpha * np.sqrt(max(frozen.spread * _dot(out, vector), 0.0))
-    chance = slope = 0.0
-    for node in range(len(_NODES)):
-        s = 1 / (1 + np.exp(-centre - deviation * _NODES[node]))
-        chance += _NODE_WEIGHTS[node] * s
-        slope += _NODE_WEIGHTS[node] * s * (1 - s)
-    _mix(out, -frozen.negatives * slope * alpha * frozen.spread, out, -frozen.negatives * chance, frozen.mean)
+    mean_sigmoid, mean_slope = _expected_sigmoid(centre, deviation)
+    covariance_factor = -frozen.negatives * mean_slope * alpha * frozen.spread
+    mean_factor = -frozen.negatives * mean_sigmoid
+    _mix(out, covariance_factor, out, mean_factor, frozen.mean)
 
-    pulls = np.empty(len(rows), np.float32)
-    _project(frozen.ngrams, rows, vector, pulls)
+    # The positives. Each adds s(-score) * u, times its weight.
+    factors = np.empty(len(rows), np.float32)
+    _project(frozen.ngrams, rows, vector, factors)
     for i in range(0, len(rows), LANES):
         scale = load(scales, i, 1)
-        store(pulls, i, sigmoid(load(pulls, i, 1) * scale * -alpha) * scale * load(weights, i, 1))
-    _combine(frozen.ngrams, rows, pulls, out)
-    if frozen.cosine:
+        similarities = load(factors, i, 1) * scale
+        store(factors, i, sigmoid(similarities * -alpha) * scale * load(weights, i, 1))
+    _combine(frozen.ngrams, rows, factors, out)
+
+    if frozen.cosine:  # its gradient has no component along the vector
         _mix(out, 1.0, out, -_dot(out, vector), vector)
 
 
 @compiled
 def _infer(frozen: Frozen, ids: np.ndarray, offsets: np.ndarray, vectors: np.ndarray) -> None:
-    """Gradient descent with Barzilai and Borwein's step sizes, from the mean row less the mean negative."""
+    """Fill each row of ``vectors`` by gradient descent, at Barzilai and Borwein's rates."""
     width = vectors.shape[1]
-    vector, descent, previous, change = aligned(width), aligned(width), aligned(width), aligned(width)
+    vector = aligned(width)
+    descent = aligned(width)
+    previous = aligned(width)  # the descent of the iteration before
+    change = aligned(width)
     for document in range(len(vectors)):
-        rows, weights = _bag(frozen, ids[offsets[document] : offsets[document + 1]])
+        rows, weights = _distinct_rows(frozen, ids[offsets[document] : offsets[document + 1]])
         if not weights.any():
             continue
         scales = frozen.scales[rows]
+        # Start from the document's mean row, less the mean negative.
         _mix(vector, -1.0, frozen.mean, 0.0, frozen.mean)
         _combine(frozen.ngrams, rows, weights * scales, vector)
         rate = 1 / (frozen.alpha * frozen.negatives * (_dot(frozen.mean, frozen.mean) + frozen.spread))
-        for step in range(_MOST_STEPS + 1):
-            if frozen.cosine:
-                _mix(vector, 1 / np.sqrt(_dot(vector, vector) + 1e-30), vector, 0.0, vector)
+        for iteration in range(_MOST_ITERATIONS + 1):
+            if frozen.cosine:  # back to unit length
+                _mix(vector, 1 / np.sqrt(_dot(vector, vector) + _NEVER_ZERO), vector, 0.0, vector)
             _descent(frozen, rows, weights, scales, vector, descent)
-            if step == _MOST_STEPS or _dot(descent, descent) <= _TOLERANCE**2:
+            if iteration == _MOST_ITERATIONS or _dot(descent, descent) <= _TOLERANCE**2:
                 break
-            if step:
+            if iteration > 0:
                 _mix(change, 1.0, previous, -1.0, descent)
-                rate *= abs(_dot(previous, change)) / (_dot(change, change) + 1e-30)
+                rate *= abs(_dot(previous, change)) / (_dot(change, change) + _NEVER_ZERO)
             _mix(vector, 1.0, vector, rate, descent)
             descent, previous = previous, descent
         for j in range(width):

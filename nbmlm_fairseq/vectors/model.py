@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -25,18 +24,22 @@ from nbmlm_fairseq.vectors.training import Trainer
 log = logging.getLogger(__name__)
 
 SETTINGS_FILE = "settings.json"
+_TABLE_FILE = "table.npy"
+_INFERENCE_FILE = "inference.npz"
 _TEXTS_AT_ONCE = 2048
-_TIMED_STEPS = 3
+_TIMED_STEPS = 3  # the time of a whole run is estimated from these
 
 
 @dataclass(frozen=True, eq=False)
 class VectorModel:
+    """The trained n-gram table. The documents' own table is not kept, as every vector is inferred."""
+
     vocabulary: NgramVocabulary
-    ngrams: np.ndarray
-    keep: np.ndarray
+    ngrams: np.ndarray  # float16, with a row for each id of the vocabulary
+    keep: np.ndarray  # by n-gram: the probability that sub-sampling keeps it
     settings: VectorSettings
     threads: int = 0
-    moments: Moments | None = None  # they follow from the table, but take seconds
+    moments: Moments | None = None  # they follow from the table, but take seconds to compute
 
     @classmethod
     def train(
@@ -47,72 +50,87 @@ class VectorModel:
         seconds: float | None = None,
         quiet: bool = False,
     ) -> VectorModel:
-        """The steps that fairseq's loop takes, without it. With ``seconds``, the schedule is cut to fit."""
-        settings, keep, start = trainer.settings, trainer.keep, time.monotonic()
-        tables = Tables.zeros(trainer.documents, len(keep), settings.dimensions).randomize(settings)
-        with progress("Training vectors", "steps", trainer.epochs * trainer.steps_per_epoch) as bar:
-            for step in count():
-                if step == 1:  # the first one compiles
-                    timed = time.monotonic()
-                if step == 1 + _TIMED_STEPS:
-                    epoch = (time.monotonic() - timed) / _TIMED_STEPS * trainer.steps_per_epoch
-                    if seconds is not None:
-                        affordable = (seconds - (timed - start)) // epoch
-                        trainer.epochs = int(min(max(affordable, step // trainer.steps_per_epoch + 1), trainer.epochs))
-                        bar.total = trainer.epochs * trainer.steps_per_epoch
-                    if not quiet:
-                        log.info(
-                            "Vectors: %s. That takes about %s", trainer.describe(), duration(epoch * trainer.epochs)
-                        )
-                if step == trainer.epochs * trainer.steps_per_epoch:
-                    break
-                trainer.step(tables, *divmod(step, trainer.steps_per_epoch))
+        """Take the steps that fairseq's loop would, without fairseq, and return the model.
+
+        With ``seconds``, the trainer's epochs are cut to fit that time. Unless it is ``quiet``, it says how long
+        training will take.
+        """
+        started = time.monotonic()
+        settings = trainer.settings
+        tables = Tables.zeros(trainer.documents, len(trainer.keep), settings.dimensions).randomize(settings)
+        with progress("Training vectors", "steps", trainer.total_steps) as bar:
+            steps_done = 0
+            while steps_done < trainer.total_steps:
+                epoch, number = divmod(steps_done, trainer.steps_per_epoch)
+                trainer.step(tables, epoch, number)
                 bar.update()
-        return cls(vocabulary, tables.ngrams, keep, settings, threads)
+                steps_done += 1
+                if steps_done == 1:  # the first step compiles the kernel, so it is not timed
+                    warmed_up = time.monotonic()
+                if steps_done == 1 + _TIMED_STEPS:
+                    epoch_seconds = (time.monotonic() - warmed_up) / _TIMED_STEPS * trainer.steps_per_epoch
+                    if seconds is not None:
+                        seconds_left = seconds - (warmed_up - started)
+                        _cut_epochs(trainer, steps_done, affordable=seconds_left // epoch_seconds)
+                        bar.total = trainer.total_steps
+                    if not quiet:
+                        estimate = duration(epoch_seconds * trainer.epochs)
+                        log.info("Vectors: %s. That takes about %s", trainer.describe(), estimate)
+        return cls(vocabulary, tables.ngrams, trainer.keep, settings, threads)
 
     @cached_property
     def embed_items(self) -> Embedder:
+        """The function that infers vectors from rows of n-gram ids."""
         return Embedder(self.ngrams, self.vocabulary.counts, self.keep, self.settings, self.threads, self.moments)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """Return a float32 row for each text. A text with no known n-gram gets zeros."""
         vectors = np.empty((len(texts), self.settings.dimensions), np.float32)
 
         def infer(start: int, items: Ragged) -> None:
             vectors[start : start + len(items)] = self.embed_items(items)
 
-        # Splitting texts holds the interpreter, and inference does not, so they overlap.
+        # Splitting texts holds the GIL and inference does not, so one batch is split while the last is inferred.
         with ThreadPoolExecutor(1) as pool:
-            last = None
+            inferring = None
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
                 items = self.vocabulary.encode(texts[start : start + _TEXTS_AT_ONCE])
-                if last:
-                    last.result()
-                last = pool.submit(infer, start, items)
-            if last:
-                last.result()
+                if inferring:
+                    inferring.result()
+                inferring = pool.submit(infer, start, items)
+            if inferring:
+                inferring.result()
         return vectors
 
     def with_keep(self, keep: np.ndarray) -> VectorModel:
+        """Return a model that shares this table, and weighs the n-grams by other sub-sampling probabilities."""
         return replace(self, keep=keep, moments=self.embed_items.moments)
 
     def save(self, folder: Path) -> None:
+        """Write the model's files into a folder that exists."""
         self.vocabulary.save(folder / FILE_NAME)
-        np.save(folder / "table.npy", self.ngrams)
-        np.savez(folder / "inference.npz", keep=self.keep, **self.embed_items.moments._asdict())
-        (folder / SETTINGS_FILE).write_text(json.dumps(asdict(self.settings), indent=2, default=np.generic.item) + "\n")
+        np.save(folder / _TABLE_FILE, self.ngrams)
+        np.savez(folder / _INFERENCE_FILE, keep=self.keep, **self.embed_items.moments._asdict())
+        settings = json.dumps(asdict(self.settings), indent=2, default=np.generic.item)  # some may be numpy's numbers
+        (folder / SETTINGS_FILE).write_text(settings + "\n")
 
     @classmethod
     def load(cls, folder: Path, threads: int = 0) -> VectorModel:
-        """The table is mapped, so a few texts read a few rows of it."""
-        vocabulary, table = NgramVocabulary.load(folder / FILE_NAME), np.asarray(np.load(folder / "table.npy", "r"))
+        """Read what ``save`` wrote. The table is mapped into memory, so a few texts read only a few of its rows."""
+        vocabulary = NgramVocabulary.load(folder / FILE_NAME)
+        table = np.asarray(np.load(folder / _TABLE_FILE, mmap_mode="r"))
         settings = VectorSettings(**json.loads((folder / SETTINGS_FILE).read_bytes()))
-        with np.load(folder / "inference.npz") as arrays:
-            keep, moments = arrays["keep"], Moments(*(arrays[name] for name in Moments._fields))
-        # The kernel checks no bounds.
-        if (
-            table.dtype != np.float16
-            or not table.shape == (len(vocabulary), len(moments.mean))
-            or len(keep) != len(table)
-        ):
+        with np.load(folder / _INFERENCE_FILE) as arrays:
+            keep = arrays["keep"]
+            moments = Moments(arrays["scales"], arrays["mean"], arrays["covariance"])
+        # The kernel checks no bounds, so they are checked here.
+        expected_shape = (len(vocabulary), len(moments.mean))
+        if table.dtype != np.float16 or table.shape != expected_shape or len(keep) != len(table):
             raise ValueError("its n-gram table does not fit its vocabulary")
         return cls(vocabulary, table, keep, settings, threads, moments)
+
+
+def _cut_epochs(trainer: Trainer, steps_done: int, affordable: float) -> None:
+    """Shorten the run to the ``affordable`` epochs, but let it finish the epoch that its next step belongs to."""
+    fewest = steps_done // trainer.steps_per_epoch + 1
+    trainer.epochs = int(min(max(affordable, fewest), trainer.epochs))

@@ -14,6 +14,10 @@ def loss(
     alpha: float = 6.0,
     cosine: bool = True,
 ) -> torch.Tensor:
-    """``positives[d, u]`` and ``negatives[d, u]`` say how often n-gram u stands in each role for document d."""
+    """Return the loss, summed over all pairs of a document and an n-gram.
+
+    ``documents`` and ``ngrams`` hold one vector a row. ``positives[d, u]`` and ``negatives[d, u]`` say how often the
+    n-gram u stands in each role for the document d.
+    """
     scores = alpha * normalize(documents) @ normalize(ngrams).T if cosine else documents @ ngrams.T
     return -(positives * logsigmoid(scores) + negatives * logsigmoid(-scores)).sum()

@@ -1,112 +1,162 @@
-"""The tables, the schedule and the step. The fairseq task and the estimator only call this."""
+"""The schedule and the step of training. The fairseq task and the estimators only call this."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 from joblib import cpu_count
 
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.ragged import Ragged, cut_into
 from nbmlm_fairseq.vectors import kernel
 from nbmlm_fairseq.vectors.settings import VectorSettings, noise_distribution
 from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.threads import in_threads
 
-PIECE = 256  # n-grams of one document that make one gradient step
-PART = 2_000_000  # n-grams between two changes of the rate: one fairseq update
-SMALL_RUN = 20_000_000  # positives: a few seconds on one thread, which repeats exactly
-RATES = {"cosine": (0.4, 0.6), "dot": (1.0, 0.5)}  # for documents and n-grams, chosen on IMDB's dev split
+NGRAMS_A_PIECE = 256  # at most; a document moves once for each of its pieces
+NGRAMS_A_STEP = 2_000_000  # at most; a step is one fairseq update, and the rates change between steps
+SMALL_RUN = 20_000_000  # positives in a whole run: a few seconds on one thread, which repeats exactly
+RATES = {"cosine": (0.4, 0.6), "dot": (1.0, 0.5)}  # for documents and for n-grams, chosen on IMDB's dev split
+
+_FEWEST_EPOCHS = 10
+_MOST_EPOCHS = 50
+_NGRAMS_A_RUN = 3.1e9  # 50 epochs of IMDB's 62 million n-grams
+_STARTING_AGE = 0.5  # in epochs; it damps a frequent row from the first step on
+_COUNTED_AT_ONCE = 1 << 23
 
 
 def default_epochs(occurrences: int) -> int:
-    """Dev scores level off by 50 epochs, up to IMDB's 62 million n-grams. A larger corpus gets as many in all."""
-    return int(np.clip(round(3.1e9 / occurrences), 10, 50))
+    """Return the epochs for a corpus with that many occurrences of n-grams.
+
+    Up to IMDB's size, dev scores level off by 50 epochs. A larger corpus gets fewer, for as much work in all.
+    """
+    return int(np.clip(round(_NGRAMS_A_RUN / occurrences), _FEWEST_EPOCHS, _MOST_EPOCHS))
 
 
 class Trainer:
-    """Trains ``tables`` in place. A step depends on them and on (epoch, part) alone, so resuming is exact."""
+    """Trains tables in place. A step depends only on the tables and on its place in the run, so resuming is exact.
+
+    Args:
+        items: The n-gram ids of each document.
+        keep: For each n-gram, the probability that an occurrence is trained on.
+        settings: The objective and the seed.
+        epochs: The passes over the documents. None or 0 chooses them by the size of the corpus.
+        threads: 0 uses every core, except on a small run.
+    """
 
     def __init__(
         self, items: Ragged, keep: np.ndarray, settings: VectorSettings, epochs: int | None = None, threads: int = 0
     ) -> None:
-        self.settings, self.documents = settings, len(items)
+        self.settings = settings
+        self.documents = len(items)
         self.keep = keep
-        self.counts = np.zeros(len(keep), np.int64)
-        for _, chunk in items.chunks(1 << 23):
+        self.counts = np.zeros(len(keep), np.int64)  # by n-gram: its occurrences
+        for _, chunk in items.chunks(_COUNTED_AT_ONCE):
             self.counts += np.bincount(chunk.ids, minlength=len(keep))
         if not self.counts.any():
             raise NbmlmError("The texts hold no n-grams to train on. Add texts, or lower the minimum count.")
-        self.corpus = _corpus(items, self.counts, keep, settings.negatives)
-        self.positives = float(self.counts @ keep)  # an epoch
+        self.pieces = _cut_into_pieces(items, self.counts, keep, settings.negatives)
+        self.positives = float(self.counts @ keep)  # expected in an epoch
         self.epochs = epochs or default_epochs(len(items.ids))
-        self.threads = threads or (1 if self.epochs * self.positives < SMALL_RUN else cpu_count())
-        self.steps_per_epoch = -(-len(items.ids) // PART)
-        self._groups: tuple[int, list[np.ndarray]] | None = None
+        small_run = self.epochs * self.positives < SMALL_RUN
+        self.threads = threads or (1 if small_run else cpu_count())
+        self.steps_per_epoch = math.ceil(len(items.ids) / NGRAMS_A_STEP)
+        self._dealt_epoch: int | None = None
+        self._dealt_groups: list[np.ndarray] = []
+
+    @property
+    def corpus(self) -> kernel.Pieces:
+        """Another name for ``pieces``, which tests/test_batched.py uses."""
+        return self.pieces
+
+    @property
+    def total_steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
 
     def describe(self) -> str:
-        pairs = f"{self.positives:,.0f} positive pairs"
-        return f"{self.epochs} epochs, each of {pairs} in {self.steps_per_epoch} updates; threads: {self.threads}"
+        """Return the size of the run and what it runs on, for the log."""
+        an_epoch = f"{self.positives:,.0f} positive pairs in {self.steps_per_epoch} updates"
+        return f"{self.epochs} epochs, each of {an_epoch}; {self._describe_workers()}"
 
-    def step(self, tables: Tables, epoch: int, part: int) -> tuple[float, int]:
-        """Trains on one part of an epoch, both counted from 0. Returns the loss and the number of positives."""
-        done = epoch + (part + 0.5) / self.steps_per_epoch
-        decay = max(0.0, 1 - done / self.epochs)
+    def step(self, tables: Tables, epoch: int, number: int) -> tuple[float, int]:
+        """Take step ``number`` of an epoch, both counted from 0. Return the summed loss and the number of positives."""
+        epochs_done = epoch + (number + 0.5) / self.steps_per_epoch  # at the middle of this step
+        decay = max(0.0, 1 - epochs_done / self.epochs)
         document_rate, ngram_rate = RATES[self.settings.similarity]
         step = kernel.Step(
-            self.settings.cosine,
-            self.settings.scale,
-            document_rate * decay,
-            ngram_rate * decay,
-            0.5 + done,
-            epoch,
-            self.settings.seed,
+            cosine=self.settings.cosine,
+            alpha=self.settings.scale,
+            document_rate=document_rate * decay,
+            ngram_rate=ngram_rate * decay,
+            age=_STARTING_AGE + epochs_done,
+            epoch=epoch,
+            seed=self.settings.seed,
         )
-        loss, positives = self._train(tables, self._groups_of(epoch)[part], step)
+        loss, positives = self._train(tables, self.groups_of(epoch, number), step)
         if not np.isfinite(loss):
             raise NbmlmError(f"Training diverged in epoch {epoch + 1}. Use the cosine, or fewer negatives.")
         return loss, positives
 
-    def _train(self, tables: Tables, groups: np.ndarray, step: kernel.Step) -> tuple[float, int]:
-        ngrams = tables.ngrams.view(np.uint16)
-        results = in_threads(
-            lambda rows: kernel.train_groups(tables.documents, ngrams, self.corpus, groups[rows], step),
-            len(groups),
-            self.threads,
-        )
-        return sum(loss for loss, _ in results), sum(positives for _, positives in results)
+    def groups_of(self, epoch: int, number: int) -> np.ndarray:
+        """Return the groups of pieces that a step trains on. The pieces are shuffled once an epoch."""
+        if epoch != self._dealt_epoch:
+            order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(self.pieces.owners))
+            self._dealt_groups = np.array_split(self._deal(order), self.steps_per_epoch)
+            self._dealt_epoch = epoch
+        return self._dealt_groups[number]
 
-    def _groups_of(self, epoch: int) -> list[np.ndarray]:
-        if self._groups is None or self._groups[0] != epoch:
-            order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(self.corpus.owners))
-            self._groups = epoch, np.array_split(self._deal(order), self.steps_per_epoch)
-        return self._groups[1]
+    def _describe_workers(self) -> str:
+        return f"threads: {self.threads}"
 
     def _deal(self, order: np.ndarray) -> np.ndarray:
-        return np.resize(order, (-(-len(order) // kernel.GROUP), kernel.GROUP))  # the last group wraps round
+        """Return the pieces in ``order`` as an array ``[group, member]``. The first ones fill up the last group."""
+        groups = math.ceil(len(order) / kernel.GROUP)
+        return np.resize(order, (groups, kernel.GROUP))
+
+    def _train(self, tables: Tables, groups: np.ndarray, step: kernel.Step) -> tuple[float, int]:
+        ngrams = tables.ngrams.view(np.uint16)
+
+        def train(rows: slice) -> tuple[float, int]:
+            return kernel.train_groups(tables.documents, ngrams, self.pieces, groups[rows], step)
+
+        results = in_threads(train, len(groups), self.threads)
+        return sum(loss for loss, _ in results), sum(positives for _, positives in results)
 
 
-def _corpus(items: Ragged, counts: np.ndarray, keep: np.ndarray, negatives: int) -> kernel.Corpus:
-    """Cuts each document into even pieces, and works out the weights that make the gradient unbiased."""
+def _cut_into_pieces(items: Ragged, counts: np.ndarray, keep: np.ndarray, negatives: int) -> kernel.Pieces:
+    """Cut each document into even pieces, and work out the weights that make the gradient unbiased."""
     sizes = items.sizes
-    pieces = -(-sizes // PIECE)
-    owners = np.repeat(np.arange(len(items)), pieces)
-    number = np.arange(len(owners)) - (np.cumsum(pieces) - pieces)[owners]
-    offsets = np.append(items.offsets[owners] + number * sizes[owners] // pieces[owners], items.offsets[-1])
+    pieces_of_document = np.ceil(sizes / NGRAMS_A_PIECE).astype(np.int64)
+    owners, place_in_document = cut_into(pieces_of_document)
+    starts = items.offsets[owners] + place_in_document * sizes[owners] // pieces_of_document[owners]
+    offsets = np.append(starts, items.offsets[-1])
     ids = np.ascontiguousarray(items.ids, np.int32).view()
     ids.flags.writeable = False  # as a mapped file is, so that numba compiles one kernel
-    kept = np.concatenate(
-        [np.add.reduceat(keep[chunk.ids], chunk.offsets[:-1]) for _, chunk in Ragged(ids, offsets).chunks()]
+
+    chunks = Ragged(ids, offsets).chunks()
+    piece_visits = np.concatenate([np.add.reduceat(keep[chunk.ids], chunk.offsets[:-1]) for _, chunk in chunks])
+    return kernel.Pieces(
+        ids=ids,
+        offsets=offsets,
+        owners=owners,
+        shares=(piece_visits / piece_visits.mean()).astype(np.float32),
+        document_visits=np.bincount(owners, weights=piece_visits, minlength=len(items)).astype(np.float32),
+        keep=keep,
+        ngram_facts=_ngram_facts(counts, keep, negatives),
     )
+
+
+def _ngram_facts(counts: np.ndarray, keep: np.ndarray, negatives: int) -> np.ndarray:
+    """Return a row for each n-gram: its weight as a negative, and its expected positives in an epoch.
+
+    The weight is how often the paper draws the n-gram as a negative, divided by how often the kernel meets it as one.
+    """
     visits = counts * keep.astype(np.float64)
-    wanted = negatives * noise_distribution(counts)
-    drawn = (kernel.GROUP - 1) * visits / visits.sum()
-    facts = np.stack([np.divide(wanted, drawn, out=np.zeros(len(counts)), where=drawn > 0), visits], axis=1)
-    return kernel.Corpus(
-        ids,
-        offsets,
-        owners,
-        (kept / kept.mean()).astype(np.float32),
-        np.bincount(owners, kept, len(items)).astype(np.float32),
-        keep,
-        facts.astype(np.float32),
-    )
+    in_the_paper = negatives * noise_distribution(counts)
+    in_the_kernel = (kernel.GROUP - 1) * visits / visits.sum()
+    facts = np.empty((len(counts), 2), np.float32)
+    weights = np.divide(in_the_paper, in_the_kernel, out=np.zeros(len(counts)), where=in_the_kernel > 0)
+    facts[:, kernel.NEGATIVE_WEIGHT] = weights
+    facts[:, kernel.VISITS] = visits
+    return facts
