@@ -1,6 +1,6 @@
-"""Saved classifiers against scikit-learn in the same run. Usage: classifiers.py [RUN...], by default all.
+"""Saved classifiers against scikit-learn, in the same run. By default it runs on every data set.
 
-Every figure is from `nbmlm predict` on the saved model, scored by `nbmlm evaluate`.
+Each of our figures is from `nbmlm predict` on the saved model, scored by `nbmlm evaluate`.
 """
 
 import csv
@@ -9,7 +9,7 @@ import sys
 import time
 
 import numpy as np
-from common import CACHE, dataset, hardware, imdb, measure
+from common import CACHE, chosen_names, dataset, evaluate, hardware, imdb, measure, on_all_imdb_texts
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
@@ -19,91 +19,121 @@ from sklearn.pipeline import make_pipeline
 from nbmlm_fairseq.corpus.documents import ReadOptions
 from nbmlm_fairseq.corpus.reader import read
 
-ALL_TEXTS = ["--adapt-on", "train,valid,test,unlabeled"]
-IMDB_RUNS = {
-    "bon": ["--method", "bon"],
-    "dv+bon": ALL_TEXTS,
-    "dv+bon-unseen": [],
-}
 SMALL_SETS = {"ag-news": "ag_news/test.csv", "rt-polarity": "rt-polarity", "uci": "uci_sentences/imdb_labelled.txt"}
-# One fit, with no tuning.
+SKEWED_CLASSES = {"1": 700, "2": 200, "3": 70, "4": 30}  # the texts that are kept of each class of AG News
+IMDB_RUNS = ["bon", "dv+bon", "dv+bon-unseen"]
+
+# The bag of n-grams as a user of scikit-learn would write it: one fit, with no tuning.
 PLAIN_SCRIPT = """
-import sys, numpy as np
+import sys
+import numpy as np
 from sklearn.datasets import load_files
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
-train, test = (load_files(f"{sys.argv[1]}/{s}", categories=["neg", "pos"], encoding="utf-8") for s in ("train", "test"))
+
+train = load_files(f"{sys.argv[1]}/train", categories=["neg", "pos"], encoding="utf-8")
+test = load_files(f"{sys.argv[1]}/test", categories=["neg", "pos"], encoding="utf-8")
 vectorizer = CountVectorizer(ngram_range=(1, 3), binary=True, min_df=2, token_pattern=r"[\\w']+|[^\\w\\s]")
-x, y = vectorizer.fit_transform(train.data), train.target
-p, q = (np.asarray(x[y == label].sum(axis=0))[0] + 1 for label in (1, 0))
-ratios = np.log(p / p.sum() / (q / q.sum()))
-model = LogisticRegression(solver="liblinear").fit(x.multiply(ratios), y)
+x = vectorizer.fit_transform(train.data)
+positive = np.asarray(x[train.target == 1].sum(axis=0)).ravel() + 1
+negative = np.asarray(x[train.target == 0].sum(axis=0)).ravel() + 1
+ratios = np.log(positive / positive.sum() / (negative / negative.sum()))
+model = LogisticRegression(solver="liblinear").fit(x.multiply(ratios), train.target)
 print(f"{100 * model.score(vectorizer.transform(test.data).multiply(ratios), test.target):.2f}")
 """
 
 
 def ours(name, test, *options):
+    """Fit with ``options``, print the scores on ``test``, and return the seconds of fitting and predicting."""
     fitting = measure("nbmlm", "fit", "--out", "model", "--overwrite", *options)
     predicting = measure("nbmlm", "predict", "model", test, "--out", "predictions.csv", "--overwrite")
-    output = measure("nbmlm", "evaluate", "predictions.csv", "--gold", test, "--json").output
-    report, about = (
-        json.loads(output[output.index("{") :]),
-        json.loads((CACHE / "model/model.json").read_text())["about"],
-    )
+    report = evaluate("predictions.csv", test)
     (CACHE / f"fit-{name}.log").write_text(fitting.output)
-    dev = ", ".join(f"{part} {100 * row['accuracy']:.2f}" for part, row in about["dev"].items())
+    dev_scores = json.loads((CACHE / "model/model.json").read_text())["about"]["dev"]
+    dev = ", ".join(f"{part} {100 * scores['accuracy']:.2f}" for part, scores in dev_scores.items())
     print(f"{name}: accuracy {100 * report['accuracy']:.2f}, macro-F1 {100 * report['macro_f1']:.2f}")
     print(f"  fit {fitting}; predict {predicting}; dev accuracy: {dev}", flush=True)
     return fitting.seconds + predicting.seconds
 
 
-def tfidf(train, test, balanced=False):
+def tuned_tfidf(train, test, balanced=False):
+    """Print the scores of TF-IDF and logistic regression, tuned by a grid search on the train rows."""
+    train_texts, train_labels = train.T
+    test_texts, gold = test.T
     pipeline = make_pipeline(
         TfidfVectorizer(sublinear_tf=True),
         LogisticRegression(max_iter=1000, class_weight="balanced" if balanced else None),
     )
     grid = {"tfidfvectorizer__ngram_range": [(1, 1), (1, 2)], "logisticregression__C": [1, 10, 100]}
-    search, start = GridSearchCV(pipeline, grid, scoring="f1_macro" if balanced else "accuracy"), time.perf_counter()
-    gold, predicted = test[:, 1], search.fit(train[:, 0], train[:, 1]).predict(test[:, 0])
-    accuracy, f1 = 100 * accuracy_score(gold, predicted), 100 * f1_score(gold, predicted, average="macro")
-    print(
-        f"  tuned TF-IDF: accuracy {accuracy:.2f}, macro-F1 {f1:.2f}, {time.perf_counter() - start:.0f} s", flush=True
-    )
+    search = GridSearchCV(pipeline, grid, scoring="f1_macro" if balanced else "accuracy")
+    start = time.perf_counter()
+    predicted = search.fit(train_texts, train_labels).predict(test_texts)
+    accuracy = 100 * accuracy_score(gold, predicted)
+    macro_f1 = 100 * f1_score(gold, predicted, average="macro")
+    seconds = time.perf_counter() - start
+    print(f"  tuned TF-IDF: accuracy {accuracy:.2f}, macro-F1 {macro_f1:.2f}, {seconds:.0f} s", flush=True)
 
 
 def split(name):
-    rows = np.array([(d.text, d.label) for d in read(dataset(name), ReadOptions(), labelled=True)], object)
-    return train_test_split(rows, test_size=0.2, stratify=rows[:, 1], random_state=0)
+    """Return a small set's train and test sides, as arrays of rows (text, label). The test side is a seeded fifth."""
+    documents = read(dataset(SMALL_SETS[name]), ReadOptions(), labelled=True)
+    rows = np.array([(document.text, document.label) for document in documents], object)
+    _, labels = rows.T
+    return train_test_split(rows, test_size=0.2, stratify=labels, random_state=0)
 
 
-def written(name, rows):
-    with open(CACHE / f"{name}.csv", "w", encoding="utf-8", newline="") as file:
+def write_csv(name, rows):
+    """Write rows (text, label) into the cache, and return the file's name."""
+    with open(CACHE / name, "w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("text", "label"), *rows])
-    return f"{name}.csv"
+    return name
 
 
-print(hardware())
-for name in sys.argv[1:] or [*SMALL_SETS, "skewed", *IMDB_RUNS]:
-    if name in SMALL_SETS:
-        train, test = split(SMALL_SETS[name])
-        ours(name, written("test", test), "--train", written("train", train))
-        tfidf(train, test)
-    elif name == "skewed":
-        rows, test = split(SMALL_SETS["ag-news"])
-        sizes = zip("1234", (700, 200, 70, 30), strict=True)
-        chosen = np.sort(np.concatenate([np.flatnonzero(rows[:, 1] == label)[:size] for label, size in sizes]))
-        options = ["--train", written("train", rows[chosen]), "--metric", "macro-f1"]
-        ours(name, written("test", test), *options)
-        ours("skewed-unlabeled", "test.csv", *options, "--unlabeled", written("rest", np.delete(rows, chosen, axis=0)))
-        tfidf(rows[chosen], test, balanced=True)
-    else:
-        options = ["--train", imdb() / "train", *IMDB_RUNS[name]]
-        options += ["--unlabeled", imdb() / "train/unsup"] * (name != "bon") + ["--test", imdb() / "test"] * (
-            name == "dv+bon"
-        )
-        seconds = ours(name, imdb() / "test", *options)
-        if name == "bon":
-            script = measure(sys.executable, "-c", PLAIN_SCRIPT, imdb())
-            print(
-                f"  plain script: accuracy {script.output.strip()}, {script}; time ratio {seconds / script.seconds:.2f}"
-            )
+def run_small_set(name):
+    train, test = split(name)
+    ours(name, write_csv("test.csv", test), "--train", write_csv("train.csv", train))
+    tuned_tfidf(train, test)
+
+
+def run_skewed():
+    """Train on skewed classes of AG News: alone, and then with the other texts as unlabelled ones."""
+    rows, test = split("ag-news")
+    _, labels = rows.T
+    first_of_each_class = [np.flatnonzero(labels == label)[:size] for label, size in SKEWED_CLASSES.items()]
+    chosen = np.sort(np.concatenate(first_of_each_class))
+    test_file = write_csv("test.csv", test)
+    rest_file = write_csv("rest.csv", np.delete(rows, chosen, axis=0))
+    options = ["--train", write_csv("train.csv", rows[chosen]), "--metric", "macro-f1"]
+    ours("skewed", test_file, *options)
+    ours("skewed-unlabeled", test_file, *options, "--unlabeled", rest_file)
+    tuned_tfidf(rows[chosen], test, balanced=True)
+
+
+def run_imdb(name):
+    options = {
+        "bon": ["--method", "bon"],
+        "dv+bon": on_all_imdb_texts(),
+        "dv+bon-unseen": ["--unlabeled", imdb() / "train/unsup"],
+    }
+    seconds = ours(name, imdb() / "test", "--train", imdb() / "train", *options[name])
+    if name == "bon":
+        script = measure(sys.executable, "-c", PLAIN_SCRIPT, imdb())
+        print(f"  plain script: accuracy {script.output.strip()}, {script}")
+        print(f"  ours takes {seconds / script.seconds:.2f} times the script's time")
+
+
+def main():
+    runs = [*SMALL_SETS, "skewed", *IMDB_RUNS]
+    names = chosen_names(runs, __doc__) or runs
+    print(hardware())
+    for name in names:
+        if name in SMALL_SETS:
+            run_small_set(name)
+        elif name == "skewed":
+            run_skewed()
+        else:
+            run_imdb(name)
+
+
+if __name__ == "__main__":
+    main()

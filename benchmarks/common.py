@@ -1,5 +1,6 @@
 """What the benchmarks share. Run them one at a time, on an idle machine, from any directory."""
 
+import json
 import os
 import platform
 import re
@@ -7,42 +8,88 @@ import subprocess
 import sys
 import tarfile
 import time
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = ROOT / ".cache"
+USER_DIR = ROOT / "nbmlm_fairseq"
+CACHE = ROOT / ".cache"  # commands run here
 DATA = Path(os.environ.get("NBMLM_DATA", ROOT.parent / "shared" / "data"))
+
+SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
+DISTILROBERTA = "distilbert/distilroberta-base"
+ROBERTA = "FacebookAI/roberta-base"
+WINDOW = 512  # tokens
+TABLE_MARK = "RESULT\n"  # a script prints this before the table that speed.py takes from it
+
+# The commands of this Python's environment are found, whether or not it is activated.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 class Measured(NamedTuple):
+    """What a command took and printed."""
+
     seconds: float
     gigabytes: float  # the peak resident memory of the largest process
-    output: str
+    output: str  # standard output and standard error together
 
     def __str__(self):
         return f"{self.seconds:.0f} s, {self.gigabytes:.2f} GB"
 
+    @property
+    def last_line(self):
+        return self.output.splitlines()[-1]
+
 
 def measure(*command, **environment):
+    """Run a command in the cache, with those variables added to its environment. If it fails, stop the benchmark."""
+    words = [str(word) for word in command]
     start = time.perf_counter()
     process = subprocess.Popen(
-        list(map(str, command)),
-        cwd=CACHE,
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
+        words, cwd=CACHE, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{output[-3000:]}\nFailed: {' '.join(map(str, command))}")
-    return Measured(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, output)
+        sys.exit(f"{output[-3000:]}\nFailed: {' '.join(words)}")
+    return Measured(time.perf_counter() - start, peak_gigabytes(usage), output)
+
+
+def measure_script(name, *arguments, **environment):
+    """Run another script of this folder, in a process of its own."""
+    return measure(sys.executable, ROOT / "benchmarks" / name, *arguments, **environment)
+
+
+def peak_gigabytes(usage):
+    """Return the peak memory in a process's resource usage."""
+    return usage.ru_maxrss * 1024 / 1e9  # Linux counts it in KiB
+
+
+def note(*values):
+    """Show progress, on standard error."""
+    print(*values, file=sys.stderr, flush=True)
+
+
+def chosen_names(known, description):
+    """Return the names on the command line, which must be among those ``known``. There may be none."""
+    parser = ArgumentParser(description=description, formatter_class=RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)}")
+    names = parser.parse_args().names
+    for name in names:
+        if name not in known:
+            parser.error(f"there is no benchmark {name!r}. Choose from {', '.join(known)}.")
+    return names
+
+
+def evaluate(predictions, gold):
+    """Return the report of ``nbmlm evaluate --json``."""
+    output = measure("nbmlm", "evaluate", predictions, "--gold", gold, "--json").output
+    return json.loads(output[output.index("{") :])  # it first says what it read
 
 
 def dataset(name):
+    """Return the path of a data set, or stop if it is missing."""
     if not (DATA / name).exists():
         sys.exit(f"{DATA / name} is missing. Set NBMLM_DATA to a folder that holds {name}.")
     CACHE.mkdir(exist_ok=True)
@@ -50,6 +97,7 @@ def dataset(name):
 
 
 def imdb():
+    """Return the folder of IMDB's reviews, which is unpacked into the cache on first use."""
     if not (CACHE / "aclImdb").exists():
         with tarfile.open(dataset("imdb/aclImdb.tar.bz2")) as archive:
             archive.extractall(CACHE / "unpacking", filter="data")
@@ -58,36 +106,66 @@ def imdb():
 
 
 def imdb_directory(name, *options):
-    """A data directory in the cache, made on first use."""
+    """Return a data directory of IMDB in the cache, which is preprocessed with ``options`` on first use."""
     if not (CACHE / name).exists():
         measure(ROOT / "preprocess/imdb.sh", imdb(), name, *options)
     return CACHE / name
 
 
+def imdb_ngrams():
+    """Return the data directory of the 1- to 3-grams of all IMDB's texts."""
+    return imdb_directory("imdb-ngrams", "--ngrams", 3)
+
+
+def on_all_imdb_texts():
+    """Return the options with which ``nbmlm fit`` also trains on IMDB's unlabelled and test texts."""
+    sources = ["--unlabeled", imdb() / "train/unsup", "--test", imdb() / "test"]
+    return [*sources, "--adapt-on", "train,valid,test,unlabeled"]
+
+
+def read_review(path):
+    """Return one of IMDB's files as a record. Its label is the name of its folder."""
+    return {"text": path.read_text("utf-8"), "label": path.parent.name}
+
+
+def write_records(name, records):
+    """Write JSON Lines into the cache."""
+    with open(CACHE / name, "w", encoding="utf-8") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
+
+
 def hardware():
+    """Return the name of the CPU and its number of cores."""
     info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores"
+    match = re.search(r"model name\s*: (?P<name>.*)", info.read_text()) if info.exists() else None
+    name = match["name"] if match else platform.processor()
+    return f"{name}, {os.cpu_count()} cores"
 
 
 def markdown(header, rows):
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def _fastest(setup, statement):
-    """Seconds, in another process: a child's peak memory would count what its parent holds."""
-    code = f"import timeit, torch\n{setup}\nprint(min(timeit.repeat(lambda: {statement}, number=1, repeat=12)))"
-    return float(measure(sys.executable, "-c", code).output.split()[-1])
+    """Return a table in Markdown."""
+    rule = ["---"] * len(header)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, rule, *rows))
 
 
 def matrix_rate(precision):
-    """GFLOP/s."""
+    """Return the GFLOP/s of one large matrix product, on the GPU if there is one."""
     dtype, size = {"fp32": ("float32", 2048), "fp16": ("float16", 8192), "bf16": ("bfloat16", 8192)}[precision]
     device = "'cuda' if torch.cuda.is_available() else 'cpu'"
     setup = f"a, b, c = torch.randn(3, {size}, {size}, dtype=torch.{dtype}, device={device})"
-    return 2 * size**3 / _fastest(setup, "torch.mm(a, b, out=c)[0, 0].item()") / 1e9
+    seconds = _fastest(setup, "torch.mm(a, b, out=c)[0, 0].item()")  # reading a number waits for the GPU
+    return 2 * size**3 / seconds / 1e9
 
 
 def memory_bandwidth():
-    """GB/s read and written, when every core changes a gigabyte in place."""
+    """Return the GB/s that are read and written when all cores change a gigabyte in place."""
     return 2 * 2**30 / _fastest("a = torch.ones(2**28)", "a.add_(1)") / 1e9
+
+
+def _fastest(setup, statement):
+    """Return the seconds of the fastest of 12 runs of a statement.
+
+    It runs in another process, because whatever this one held would count in the peak memory of its later children.
+    """
+    code = f"import timeit, torch\n{setup}\nprint(min(timeit.repeat(lambda: {statement}, number=1, repeat=12)))"
+    return float(measure(sys.executable, "-c", code).last_line)

@@ -1,79 +1,102 @@
-"""Adaptation against stock fairseq and Transformers' Trainer. speed.py runs this."""
+"""Adaptation against stock fairseq and Transformers' Trainer. speed.py imports this."""
 
 import json
-import sys
+from typing import NamedTuple
 
 import numpy as np
-from common import CACHE, ROOT, imdb, markdown, matrix_rate, measure
+from common import CACHE, WINDOW, imdb, markdown, matrix_rate, measure, measure_script, note, read_review, write_records
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 
-NAMES = {
+CONTENDERS = {  # masked_epoch.py's name for each, and the table's
     "ours": "ours",
     "stock": "stock `masked_lm`",
     "packed": "`Trainer`, packed",
     "grouped": "`Trainer`, grouped by length",
     "lines": "`Trainer`, line by line",
 }
+# With these variables glibc's malloc keeps freed memory, as our task has it do.
 KEEP_MEMORY = dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(2**31 - 1))
+TARGET_SHARE = 0.15
 
 
-def sample(model, batch, batches):
-    """A data directory of reviews. Each batch's worth is of one length, as batches are when all of IMDB is sorted."""
-    name = f"speed-{model.split('/')[-1]}-{batch}x{batches}"
-    if not (CACHE / name).exists():
-        paths = sorted((imdb() / "train").glob("[pn]??/*.txt"))
-        reviews = [{"text": path.read_text("utf-8"), "label": path.parent.name} for path in paths]
-        reviews.sort(key=lambda review: len(review["text"].split()))
-        starts = ((np.arange(batches) + 0.5) * len(reviews) / batches - batch / 2).astype(int)
-        with open(CACHE / f"{name}.jsonl", "w", encoding="utf-8") as file:
-            file.writelines(json.dumps(review) + "\n" for start in starts for review in reviews[start : start + batch])
-        options = ["--adapt-on", "train,valid", "--holdout", 0, "--tokenizer", model, "--destdir", name]
-        measure("nbmlm", "preprocess", "--train", f"{name}.jsonl", *options)
-    if "roberta" in model and not (CACHE / (checkpoint := f"{model.split('/')[-1]}.pt")).exists():
+class Round(NamedTuple):
+    """One epoch of one contender."""
+
+    rate: float  # tokens a second, without padding
+    gigabytes: float  # the GPU's peak if there is one, and otherwise the process's
+
+
+def prepare(model, batch, batches):
+    """Make a data directory of reviews, and a checkpoint if the model needs one. Return the directory's name.
+
+    The reviews come in sets of ``batch`` that have about one length, as batches do when all of IMDB is sorted.
+    """
+    short_name = model.split("/")[-1]
+    data = f"speed-{short_name}-{batch}x{batches}"
+    if not (CACHE / data).exists():
+        paths = [*sorted((imdb() / "train/neg").glob("*.txt")), *sorted((imdb() / "train/pos").glob("*.txt"))]
+        reviews = sorted(map(read_review, paths), key=lambda review: len(review["text"].split()))
+        middles = (np.arange(batches) + 0.5) * len(reviews) / batches
+        chosen = []
+        for start in (middles - batch / 2).astype(int):
+            chosen += reviews[start : start + batch]
+        write_records(f"{data}.jsonl", chosen)
+        options = ["--adapt-on", "train,valid", "--holdout", 0, "--tokenizer", model, "--destdir", data]
+        measure("nbmlm", "preprocess", "--train", f"{data}.jsonl", *options)
+    checkpoint = f"{short_name}.pt"
+    if "roberta" in model and not (CACHE / checkpoint).exists():
         measure("nbmlm", "convert", model, checkpoint)
-    return name
+    return data
 
 
 def operations_a_token(model, data):
-    """What our pass must multiply and add, forward and backward."""
+    """Return the floating-point operations that our forward and backward passes need for a token."""
     from transformers import AutoConfig
 
-    config, sizes = (
-        AutoConfig.from_pretrained(model),
-        (DataDirectory(CACHE / data).items("train").sizes + 1).clip(max=512),
-    )
-    width, length = config.hidden_size, (sizes @ sizes) / sizes.sum()
-    keys = 2 * width**2
-    rest = 2 * width**2 + 2 * width * config.intermediate_size + 2 * length * width
-    head = width**2 + width * config.vocab_size
-    return 6 * (config.num_hidden_layers * (keys + rest) - 0.85 * rest + 0.15 * head)
+    config = AutoConfig.from_pretrained(model)
+    width = config.hidden_size
+    sizes = (DataDirectory(CACHE / data).items("train").sizes + 1).clip(max=WINDOW)  # with <s>
+    attended = (sizes @ sizes) / sizes.sum()  # the length of the mean token's sample
+
+    # These count multiplications.
+    keys_and_values = 2 * width**2
+    rest_of_layer = 2 * width**2 + 2 * width * config.intermediate_size + 2 * attended * width
+    layers = config.num_hidden_layers * (keys_and_values + rest_of_layer)
+    spared = (1 - TARGET_SHARE) * rest_of_layer  # the last layer runs at the targets alone
+    head = TARGET_SHARE * (width**2 + width * config.vocab_size)
+    # Each multiplication comes with an addition, and the backward pass costs twice the forward one.
+    return 2 * 3 * (layers - spared + head)
 
 
-def table(model, batch, accumulated, batches, precision="fp32"):
-    data, runs = sample(model, batch, batches), {name: [] for name in NAMES if name != "stock" or "roberta" in model}
-    # Our task has malloc keep freed memory, so the peers get one round with that too, and their better figures count.
-    for environment in ({}, KEEP_MEMORY):
-        for name, results in runs.items():
-            command = [sys.executable, ROOT / "benchmarks/masked_epoch.py", name, model, data, batch, accumulated]
-            done = measure(*command, precision, **({} if name == "ours" else environment))
-            result = json.loads(done.output.splitlines()[-1])
-            results.append((result["rate"], result["gpu_gigabytes"] or done.gigabytes))
-            print(model, name, *(f"{value:.2f}" for value in results[-1]), file=sys.stderr, flush=True)
-    best = {name: max(rate for rate, _ in results) for name, results in runs.items()}
-    rows = [
-        (
-            NAMES[name],
-            ", ".join(f"{rate:,.0f}" for rate, _ in results),
-            f"{best['ours'] / best[name]:.2f}",
-            ", ".join(f"{memory:.2f}" for _, memory in results),
-        )
-        for name, results in runs.items()
-    ]
-    done, possible = best["ours"] * operations_a_token(model, data) / 1e9, matrix_rate(precision)
-    header = ("", "real tokens a second", "ours is faster by", "peak GB")
+def table(model, *, batch, accumulated, batches, precision="fp32"):
+    """Run every contender twice, and return the model's section of docs/speed.md."""
+    data = prepare(model, batch, batches)
+    rounds = {name: [] for name in CONTENDERS}
+    if "roberta" not in model:
+        del rounds["stock"]  # stock fairseq cannot load a Transformers model
+    # The peers get one round with malloc as it comes, and one with it set as ours is. The better round counts.
+    for peers_environment in ({}, KEEP_MEMORY):
+        for name in rounds:
+            environment = {} if name == "ours" else peers_environment
+            run = measure_script("masked_epoch.py", name, model, data, batch, accumulated, precision, **environment)
+            printed = json.loads(run.last_line)
+            result = Round(printed["rate"], printed["gpu_gigabytes"] or run.gigabytes)
+            rounds[name].append(result)
+            note(f"{model}, {name}: {result.rate:.2f} tokens a second, {result.gigabytes:.2f} GB")
+
+    best = {name: max(result.rate for result in results) for name, results in rounds.items()}
+    rows = []
+    for name, results in rounds.items():
+        rates = ", ".join(f"{result.rate:,.0f}" for result in results)
+        memory = ", ".join(f"{result.gigabytes:.2f}" for result in results)
+        rows.append((CONTENDERS[name], rates, f"{best['ours'] / best[name]:.2f}", memory))
+    header = ("contender", "tokens a second, rounds 1 and 2", "ours is this many times as fast", "peak GB, each round")
+    reached = best["ours"] * operations_a_token(model, data) / 1e9
+    possible = matrix_rate(precision)
     return (
-        f"`{model}` in {precision}, on {batch * batches:,} reviews, {batch * accumulated} an update:\n\n"
-        f"{markdown(header, rows)}\n\nOurs does {done:,.0f} GFLOP/s, which is {done / possible:.0%} of the "
+        f"`{model}` in {precision}, on {batch * batches:,} reviews, in updates of {batch * accumulated}:\n\n"
+        f"{markdown(header, rows)}\n\n"
+        f"Ours computes at {reached:,.0f} GFLOP/s, which is {reached / possible:.0%} of the "
         f"{possible:,.0f} that one large matrix product reaches."
     )

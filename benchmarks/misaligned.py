@@ -18,29 +18,57 @@ from nbmlm_fairseq.corpus.splits import SPLIT_NAMES
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated
 from nbmlm_fairseq.experiments.vector_studies.study import Study
 
-parser = ArgumentParser(description=__doc__)
-parser.add_argument("--out", type=Path, default=CACHE / "study")
-parser.add_argument("--epochs", type=int, default=0)
-args, train = parser.parse_args(), imdb() / "train"
-sources = Sources(str(train), None, str(imdb() / "test"), (str(train / "unsup"),), SPLIT_NAMES)
 
-with Study.open(sources, args.out / "dv", None, args.epochs, overwrite=False) as study:
-    splits, generator = study.splits, np.random.default_rng(0)
+def falsified_ids(splits):
+    """Return the documents' ids, shuffled within each class of each split."""
+    generator = np.random.default_rng(0)
     ids = np.array(splits.ids)
-    for rows in (rows[splits.labels[rows] == label] for rows in splits[2:] for label in (0, 1)):
-        ids[rows] = ids[generator.permutation(rows)]
-    falsified = DocumentRows("dv", ids.tolist(), study.vectors("none").values)
-    known = json.loads((args.out / "dv/accuracies.json").read_text())
-    found = {
-        "by id": 100 * known[f"{len(splits.train)} 0 DV + BON"],
-        "at random within a class": 100 * Concatenated(splits, [falsified], study.bag, 1).accuracy(splits.train),
-    }
+    for split in (splits.train, splits.dev, splits.test):
+        for label in (0, 1):
+            rows = split[splits.labels[split] == label]
+            ids[rows] = ids[generator.permutation(rows)]
+    return ids.tolist()
 
-print(*(f"{name}: {value:.2f}" for name, value in found.items()), sep="\n")
-figure = Figure(figsize=(6.4, 1.6), layout="constrained")
-axes = figure.subplots()
-axes.bar_label(axes.barh(list(found), [100 - v for v in found.values()], color=["#2a6fb0", "#c0392b"]), fmt=" %.2f")
-axes.set(xlabel="IMDB test error of DV + BON, %, by how the blocks are paired")
-axes.invert_yaxis()
-axes.spines[["top", "right"]].set_visible(False)
-figure.savefig(ROOT / "docs/misaligned.png", dpi=110)
+
+def accuracies(out, epochs):
+    """Return the test accuracy of DV + BON in percent, under each way of pairing them."""
+    sources = Sources(
+        train=str(imdb() / "train"),
+        test=str(imdb() / "test"),
+        unlabeled=(str(imdb() / "train/unsup"),),
+        adapt_on=SPLIT_NAMES,
+    )
+    with Study.open(sources, out / "dv", encoder=None, epochs=epochs, overwrite=False) as study:
+        splits = study.splits
+        stored = json.loads((out / "dv/accuracies.json").read_text())
+        by_id = stored[f"{len(splits.train)} 0 DV + BON"]  # the key gives the labels, the subset and the method
+        vectors = DocumentRows("dv", falsified_ids(splits), study.vectors(subsampling="none").values)
+        at_random = Concatenated(splits, [vectors], study.bag, seed=1).accuracy(splits.train)
+    return {"by id": 100 * by_id, "at random within a class": 100 * at_random}
+
+
+def plot(accuracy_of):
+    figure = Figure(figsize=(6.4, 1.6), layout="constrained")
+    axes = figure.subplots()
+    errors = [100 - accuracy for accuracy in accuracy_of.values()]
+    bars = axes.barh(list(accuracy_of), errors, color=["#2a6fb0", "#c0392b"])
+    axes.bar_label(bars, fmt=" %.2f")
+    axes.set(xlabel="IMDB test error of DV + BON, %, by how the blocks are paired")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(ROOT / "docs/misaligned.png", dpi=110)
+
+
+def main():
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=CACHE / "study", help="the OUT of dv_labels.sh")
+    parser.add_argument("--epochs", type=int, default=0, help="the --epochs of dv_labels.sh")
+    args = parser.parse_args()
+    accuracy_of = accuracies(args.out, args.epochs)
+    for pairing, accuracy in accuracy_of.items():
+        print(f"Test accuracy, paired {pairing}: {accuracy:.2f}")
+    plot(accuracy_of)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,95 +1,156 @@
-"""A peer's best IMDB accuracy, from the raw files. vector_speed.py runs this. Usage: peers.py PEER ACLIMDB
+"""One contender's IMDB accuracy from the raw files, at each of a few settings. vector_speed.py runs this.
 
-Each setting is timed on its own, with the reading added. The peer is favoured: its best *test* score counts, so it
-spends no time on tuning, and the time is that of its quickest setting within 0.1 of that score.
+Each setting is timed on its own, with the reading added. The peers are favoured: a peer's best *test* score counts, so
+it spends no time on tuning, and its time is that of its quickest setting within 0.1 of that score.
+The last line of output is JSON: the setting that counts, and under "all" every setting.
 """
 
 import json
 import os
 import resource
-import sys
 import time
+from argparse import ArgumentParser
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from common import CACHE
+from common import CACHE, peak_gigabytes
 
 from nbmlm_fairseq.tokens.words import split_words
 
-peer, root, threads = sys.argv[1], Path(sys.argv[2]), os.cpu_count()
+THREADS = os.cpu_count()
+NEAR_THE_BEST = 0.1  # points of accuracy
 
 
-def read(*folders):
-    paths = [path for folder in folders for path in sorted((root / folder).glob("*.txt"))]
+class Reviews(NamedTuple):
+    texts: list[str]
+    labels: list[str]
+
+
+def read(root, folders, split_into_words):
+    """Return the reviews of some folders, in a seeded order. The peers get them with spaces between our words."""
+    paths = []
+    for folder in folders:
+        paths += sorted((root / folder).glob("*.txt"))
     paths = [paths[i] for i in np.random.default_rng(0).permutation(len(paths))]
     texts = [path.read_text("utf-8") for path in paths]
-    return texts if peer == "ours" else [" ".join(split_words(t)) for t in texts], [path.parent.name for path in paths]
+    if split_into_words:
+        texts = [" ".join(split_words(text)) for text in texts]
+    return Reviews(texts, [path.parent.name for path in paths])
 
 
-def written(name, lines):
+def write_lines(name, lines):
+    """Write a file into the cache, and return its path."""
     (CACHE / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return str(CACHE / name)
 
 
-def gensim(dimensions, epochs):
-    from gensim.models.doc2vec import Doc2Vec
-    from sklearn.linear_model import LogisticRegression
-
-    model = Doc2Vec(
-        corpus_file=corpus, dm=0, vector_size=dimensions, epochs=epochs, min_count=2, sample=1e-3, workers=threads
-    )
-    vectors = model.dv.vectors
-    head = LogisticRegression(max_iter=300).fit(vectors[: len(train)], labels)
-    return head.score(vectors[len(train) : len(train) + len(test)], gold)
+# Each function below returns a contender's trials: by a setting's name, a function that gives its test accuracy.
+# A library is imported inside the trial, so that its import is timed.
 
 
-def fasttext(ngrams, epochs):
-    import fasttext
+def gensim_trials(root, train, test):
+    unlabelled = read(root, ["train/unsup"], split_into_words=True)
+    corpus = write_lines("peer.txt", train.texts + test.texts + unlabelled.texts)
 
-    options = {"wordNgrams": ngrams, "epoch": epochs, "lr": 0.5, "dim": 16, "thread": threads, "verbose": 0}
-    return fasttext.train_supervised(files[0], **options).test(files[1])[1]
+    def trial(epochs):
+        from gensim.models.doc2vec import Doc2Vec
+        from sklearn.linear_model import LogisticRegression
 
+        model = Doc2Vec(
+            corpus_file=corpus, dm=0, vector_size=100, epochs=epochs, min_count=2, sample=1e-3, workers=THREADS
+        )
+        test_start = len(train.texts)
+        train_vectors = model.dv.vectors[:test_start]
+        test_vectors = model.dv.vectors[test_start : test_start + len(test.texts)]
+        return LogisticRegression(max_iter=300).fit(train_vectors, train.labels).score(test_vectors, test.labels)
 
-def scikit_learn(ngrams, c):
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.svm import LinearSVC
-
-    tfidf = TfidfVectorizer(ngram_range=(1, ngrams), sublinear_tf=True, min_df=2, token_pattern=r"\S+")
-    return LinearSVC(C=c).fit(tfidf.fit_transform(train), labels).score(tfidf.transform(test), gold)
-
-
-def ours(**settings):
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-
-    from nbmlm_fairseq import DocumentVectorizer
-
-    model = make_pipeline(DocumentVectorizer(threads=threads, **settings), LogisticRegression(C=10, max_iter=300))
-    return model.fit(train, labels).score(test, gold)
+    return {f"PV-DBOW, 100 dimensions, {epochs} epochs": partial(trial, epochs) for epochs in (4, 10)}
 
 
-start = time.perf_counter()
-(train, labels), (test, gold) = read("train/pos", "train/neg"), read("test/pos", "test/neg")
-if peer == "gensim":
-    corpus = written("peer.txt", train + test + read("train/unsup")[0])
-    trials = {f"PV-DBOW, {d} dimensions, {e} epochs": (gensim, d, e) for d, e in ((100, 4), (100, 10))}
-elif peer == "fasttext":
-    files = [
-        written(f"peer-{name}.txt", (f"__label__{label} {text}" for text, label in zip(*split, strict=True)))
-        for name, split in (("train", (train, labels)), ("test", (test, gold)))
-    ]
-    trials = {f"{n}-grams, {e} epochs": (fasttext, n, e) for n, e in ((2, 5), (2, 25), (3, 15))}
-elif peer == "ours":  # one setting, chosen on a fifth of the train split
-    trials = {"64 dimensions, 2-grams, 6 epochs": (lambda: ours(dimensions=64, ngrams=2, epochs=6),)}
-else:
-    trials = {"TF-IDF of 2-grams, a linear SVM": (scikit_learn, 2, 0.5)}
-reading, results = time.perf_counter() - start, []
-for settings, (trial, *arguments) in trials.items():
+def fasttext_trials(root, train, test):
+    def write_labelled(name, reviews):
+        pairs = zip(reviews.labels, reviews.texts, strict=True)
+        return write_lines(name, (f"__label__{label} {text}" for label, text in pairs))
+
+    train_file = write_labelled("peer-train.txt", train)
+    test_file = write_labelled("peer-test.txt", test)
+
+    def trial(ngrams, epochs):
+        import fasttext
+
+        model = fasttext.train_supervised(
+            train_file, wordNgrams=ngrams, epoch=epochs, lr=0.5, dim=16, thread=THREADS, verbose=0
+        )
+        _, precision, _ = model.test(test_file)  # with one label a text, that is the accuracy
+        return precision
+
+    settings = [(2, 5), (2, 25), (3, 15)]
+    return {f"{ngrams}-grams, {epochs} epochs": partial(trial, ngrams, epochs) for ngrams, epochs in settings}
+
+
+def scikit_learn_trials(root, train, test):
+    def trial():
+        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.svm import LinearSVC
+
+        tfidf = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2, token_pattern=r"\S+")
+        model = LinearSVC(C=0.5).fit(tfidf.fit_transform(train.texts), train.labels)
+        return model.score(tfidf.transform(test.texts), test.labels)
+
+    return {"TF-IDF of 2-grams, a linear SVM": trial}
+
+
+def our_trials(root, train, test):
+    """Ours has one setting, which was chosen on a fifth of the train split."""
+
+    def trial():
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.pipeline import make_pipeline
+
+        from nbmlm_fairseq import DocumentVectorizer
+
+        vectorizer = DocumentVectorizer(dimensions=64, ngrams=2, epochs=6, threads=THREADS)
+        model = make_pipeline(vectorizer, LogisticRegression(C=10, max_iter=300))
+        return model.fit(train.texts, train.labels).score(test.texts, test.labels)
+
+    return {"64 dimensions, 2-grams, 6 epochs": trial}
+
+
+CONTENDERS = {
+    "gensim": gensim_trials,
+    "fasttext": fasttext_trials,
+    "scikit-learn": scikit_learn_trials,
+    "ours": our_trials,
+}
+
+
+def main():
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("contender", choices=CONTENDERS)
+    parser.add_argument("imdb", type=Path, help="the folder aclImdb")
+    args = parser.parse_args()
+
     start = time.perf_counter()
-    accuracy = 100 * trial(*arguments)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    seconds = reading + time.perf_counter() - start
-    results.append({"settings": settings, "accuracy": accuracy, "seconds": seconds, "gigabytes": memory})
-best = max(result["accuracy"] for result in results)
-chosen = min((result for result in results if result["accuracy"] > best - 0.1), key=lambda result: result["seconds"])
-print(json.dumps({**chosen, "all": results}))
+    is_peer = args.contender != "ours"
+    train = read(args.imdb, ["train/pos", "train/neg"], split_into_words=is_peer)
+    test = read(args.imdb, ["test/pos", "test/neg"], split_into_words=is_peer)
+    trials = CONTENDERS[args.contender](args.imdb, train, test)
+    reading_seconds = time.perf_counter() - start
+
+    results = []
+    for settings, trial in trials.items():
+        start = time.perf_counter()
+        accuracy = 100 * trial()
+        seconds = reading_seconds + time.perf_counter() - start
+        gigabytes = peak_gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+        results.append({"settings": settings, "accuracy": accuracy, "seconds": seconds, "gigabytes": gigabytes})
+    best = max(result["accuracy"] for result in results)
+    near_the_best = [result for result in results if result["accuracy"] > best - NEAR_THE_BEST]
+    quickest = min(near_the_best, key=lambda result: result["seconds"])
+    print(json.dumps({**quickest, "all": results}))
+
+
+if __name__ == "__main__":
+    main()

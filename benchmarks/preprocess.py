@@ -2,13 +2,17 @@
 
 import sys
 
-from common import ROOT, hardware, imdb, measure
+from common import ROBERTA, ROOT, hardware, imdb, measure
 
-READ = "import glob, sys; texts = (open(p, encoding='utf-8').read() for p in glob.glob(sys.argv[1] + '/*/*/*.txt'))\n"
-TRANSFORMERS = """
+# Each peer is a script that begins with this.
+READ_TEXTS = """
+import glob, sys
+texts = (open(path, encoding="utf-8").read() for path in glob.glob(sys.argv[1] + "/*/*/*.txt"))
+"""
+TRANSFORMERS = f"""
 from itertools import islice
 from transformers import AutoTokenizer
-tokenizer = AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
+tokenizer = AutoTokenizer.from_pretrained("{ROBERTA}")
 while batch := list(islice(texts, 1000)):
     tokenizer(batch, return_attention_mask=False)
 """
@@ -18,12 +22,21 @@ from nbmlm_fairseq.tokens.words import split_words
 CountVectorizer(tokenizer=split_words, token_pattern=None, ngram_range=(1, 3), min_df=4).fit_transform(texts)
 """
 
-print(hardware())
-for name, options, peer, code in (
-    ("imdb-roberta", [], "Transformers' tokenizer", TRANSFORMERS),
-    ("imdb-ngrams", ["--ngrams", 3], "CountVectorizer", SCIKIT_LEARN),
-):
-    ours = measure(ROOT / "preprocess/imdb.sh", imdb(), name, "--overwrite", *options)
-    theirs = measure(sys.executable, "-c", READ + code, imdb())
+
+def compare(directory, options, peer, peers_script):
+    """Make a data directory with ``options``, run the peer, and print the top scores and both times."""
+    ours = measure(ROOT / "preprocess/imdb.sh", imdb(), directory, "--overwrite", *options)
+    theirs = measure(sys.executable, "-c", READ_TEXTS + peers_script, imdb())
     print(ours.output[ours.output.index("Scored") :].strip())
-    print(f"{name}: {ours}; {peer}: {theirs}; time ratio {ours.seconds / theirs.seconds:.2f}\n", flush=True)
+    print(f"{directory}: {ours}; {peer}: {theirs}")
+    print(f"Ours takes {ours.seconds / theirs.seconds:.2f} times the peer's time.\n", flush=True)
+
+
+def main():
+    print(hardware())
+    compare("imdb-roberta", [], "Transformers' tokenizer", TRANSFORMERS)
+    compare("imdb-ngrams", ["--ngrams", 3], "CountVectorizer", SCIKIT_LEARN)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,60 +1,90 @@
-"""Ours against the peers on IMDB, in turn. It rewrites each part's table in docs/speed.md.
+"""Ours against the peers on IMDB, in turn. Each benchmark rewrites its own section of docs/speed.md.
 
-Usage: speed.py [PART...], by default all but gpu.
+By default it runs all but gpu.
 """
 
 import os
-import re
 import sys
+from functools import partial
 
 import masked_speed
 import vector_speed
-from common import CACHE, ROOT, hardware, imdb_directory, measure
+from common import (
+    CACHE,
+    DISTILROBERTA,
+    ROBERTA,
+    ROOT,
+    SMALL_MODEL,
+    TABLE_MARK,
+    chosen_names,
+    hardware,
+    measure,
+    measure_script,
+)
 
 PAGE = ROOT / "docs/speed.md"
 
 
-def printed_by(script):
-    return measure(sys.executable, ROOT / "benchmarks" / script).output.partition("RESULT\n")[2].strip()
+def table_printed_by(script):
+    _, _, table = measure_script(script).output.partition(TABLE_MARK)
+    return table.strip()
 
 
-def on_gpu():
-    tables = [masked_speed.table("FacebookAI/roberta-base", 32, 4, 400, precision) for precision in ("fp16", "bf16")]
-    found = vector_speed.run("vector_epoch.py", imdb_directory("imdb-ngrams", "--ngrams", 3))
-    ours, kernel = (max(found[key]) / 1e6 for key in ("torch", "kernel"))
-    return "\n\n".join(
-        [*tables, f"Vectors: {ours:.1f} million pairs a second, {ours / kernel:.1f} times the kernel's."]
-    )
-
-
-PARTS = {
-    "distilroberta": lambda: masked_speed.table("distilbert/distilroberta-base", 8, 2, 4),
-    "small": lambda: masked_speed.table("google/bert_uncased_L-2_H-128_A-2", 16, 1, 8),
-    "masking": lambda: printed_by("masking.py"),
-    "classify": lambda: printed_by("classify_speed.py"),
+# By the name of its section, the function that runs a benchmark and returns the section's text.
+CPU_BENCHMARKS = {
+    "distilroberta": partial(masked_speed.table, DISTILROBERTA, batch=8, accumulated=2, batches=4),
+    "small": partial(masked_speed.table, SMALL_MODEL, batch=16, accumulated=1, batches=8),
+    "masking": partial(table_printed_by, "masking.py"),
+    "classify": partial(table_printed_by, "classify_speed.py"),
     "pairs": vector_speed.pairs,
     "accuracy": vector_speed.accuracy,
     "fasttext": vector_speed.against_fasttext,
     "scaling": vector_speed.scaling,
-    "gpu": on_gpu,
 }
 
-if unknown := set(sys.argv[1:]) - set(PARTS):
-    sys.exit(f"There is no part {unknown.pop()}. Choose from {', '.join(PARTS)}.")
-if "gpu" not in sys.argv:
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-elif len(sys.argv) > 2:
-    sys.exit("Run the part gpu alone.")
-CACHE.mkdir(exist_ok=True)
-for part in sys.argv[1:] or list(PARTS)[:-1]:
-    ask = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '-')"
-    card = measure(sys.executable, "-c", ask).output.splitlines()[-1] if part == "gpu" else None
-    if card == "-":
+
+def publish(name, text, machine):
+    """Print a section, and put it between the page's comments ``<!-- name -->`` and ``<!-- end -->``."""
+    text = f"{text}\n\nMeasured on {machine}.\n"
+    print(f"\n{name}\n{text}", flush=True)
+    page = PAGE.read_text("utf-8")
+    opening = f"<!-- {name} -->\n"
+    start = page.index(opening) + len(opening)
+    stop = page.index("<!-- end -->", start)
+    PAGE.write_text(page[:start] + text + page[stop:], "utf-8")
+
+
+def gpu_name():
+    """Return the GPU's name, or None. Another process asks, so that this one stays small."""
+    code = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else 'none')"
+    name = measure(sys.executable, "-c", code).last_line
+    return None if name == "none" else name
+
+
+def run_on_gpu():
+    card = gpu_name()
+    if card is None:
         print("Skipped the GPU benchmarks: they need a CUDA GPU, and torch finds none.")
-        continue
-    text = f"{PARTS[part]()}\n\nMeasured on {f'{card} with ' * bool(card)}{hardware()}."
-    print(f"\n{part}\n{text}\n", flush=True)
-    before, _, after = re.split(
-        rf"(?s)(?<=<!-- {part} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text("utf-8"), maxsplit=1
-    )
-    PAGE.write_text(f"{before}{text}\n{after}", "utf-8")
+        return
+    paragraphs = []
+    for precision in ("fp16", "bf16"):
+        paragraphs.append(masked_speed.table(ROBERTA, batch=32, accumulated=4, batches=400, precision=precision))
+    paragraphs.append(vector_speed.pairs_on_gpu())
+    publish("gpu", "\n\n".join(paragraphs), f"{card} with {hardware()}")
+
+
+def main():
+    names = chosen_names([*CPU_BENCHMARKS, "gpu"], __doc__) or list(CPU_BENCHMARKS)
+    CACHE.mkdir(exist_ok=True)
+    if names == ["gpu"]:
+        run_on_gpu()
+    elif "gpu" in names:
+        sys.exit("The other benchmarks hide the GPU, so run gpu alone.")
+    else:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        for name in names:
+            publish(name, CPU_BENCHMARKS[name](), hardware())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,14 +1,14 @@
-"""Positive pairs a second, ours and gensim's in turn. vector_speed.py runs this. Usage: vector_epoch.py DATA_DIR
+"""Positive pairs a second, ours and gensim's in turn. vector_speed.py runs this. The last line of output is JSON.
 
 Both have IMDB's n-grams, 500 dimensions, 5 negatives, no sub-sampling and every core. A turn is a tenth of an epoch.
-Set-up and compiling are not timed. gensim gets its faster input, a corpus file.
+Set-up and compiling are not timed. gensim gets its faster input, a corpus file. If it is not installed, it is left out.
 """
 
 import importlib.util
 import json
 import os
-import sys
 import time
+from argparse import ArgumentParser
 
 import numpy as np
 import torch
@@ -22,58 +22,105 @@ from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 
-data, settings = DataDirectory(sys.argv[1]), VectorSettings(subsampling="none")
-items, size, threads = data.items("train"), data.manifest.dictionary_size, os.cpu_count()
-keep, found = np.ones(size, np.float32), {"kernel": [], "torch": [], "gensim": []}
-tables = Tables.zeros(len(items), size, 500).randomize(settings)
-device = "cuda" if torch.cuda.is_available() else "cpu"
-tensors = Tables(*(torch.from_numpy(table).to(device) for table in (tables.documents, tables.ngrams)))
-trainer, batched = Trainer(items, keep, settings, threads=threads), BatchedTrainer(items, keep, settings)
+SETTINGS = VectorSettings(subsampling="none")
+THREADS = os.cpu_count()
 
 
 def rate(work, *arguments):
+    """Call a function that returns how much it did, and return that amount a second."""
     start = time.perf_counter()
-    return work(*arguments) / (time.perf_counter() - start)
+    amount = work(*arguments)
+    return amount / (time.perf_counter() - start)
 
 
-def steps(own, own_tables, epoch, parts):
-    return sum(own.step(own_tables, epoch, part)[1] for part in range(parts))
+def one_in(interval, items):
+    return items.take(np.arange(0, len(items), interval))
 
 
-def gensim_turn():
-    peer.train(corpus_file=str(corpus), total_examples=len(tenth), total_words=len(tenth.ids), epochs=1)
-    return len(tenth.ids)
+def take_steps(trainer, tables, epoch, steps):
+    """Take the first steps of an epoch, and return the number of positives."""
+    total = 0
+    for number in range(steps):
+        _, positives = trainer.step(tables, epoch, number)
+        total += positives
+    return total
 
 
-peer = None
-if importlib.util.find_spec("gensim"):
-    from gensim.models.doc2vec import Doc2Vec
+class Gensim:
+    """gensim's PV-DBOW on a tenth of the documents, with the whole vocabulary. Its words are our n-grams' ids."""
 
-    tenth, corpus = items.take(np.arange(0, len(items), 10)), CACHE / "gensim.txt"
-    corpus.write_text("".join(" ".join(map(str, item.tolist())) + "\n" for item in tenth))
-    peer = Doc2Vec(dm=0, vector_size=500, negative=5, sample=0, min_count=1, workers=threads)
-    peer.dv.index_to_key = list(range(len(tenth)))
-    peer.build_vocab_from_freq({str(i): n for i, n in enumerate(trainer.counts.tolist()) if n}, corpus_count=len(tenth))
-    peer.syn1neg[:] = 0  # its first touch of the memory is set-up too
+    def __init__(self, items, counts):
+        from gensim.models.doc2vec import Doc2Vec
 
-steps(trainer, tables, 0, trainer.steps_per_epoch)
-kernel.list_positives(
-    trainer.corpus, np.zeros((1, kernel.GROUP), np.int64), kernel.Step(True, 6.0, 0.0, 0.0, 0.0, 0, 1)
-)
-for epoch in (1, 2):
-    found["kernel"].append(rate(steps, trainer, tables, epoch, trainer.steps_per_epoch // 10))
-    found["torch"].append(rate(steps, batched, tensors, epoch, 1 if device == "cpu" else batched.steps_per_epoch))
-    found["gensim"] += [rate(gensim_turn)] if peer else []
+        self.items = one_in(10, items)
+        self.file = CACHE / "gensim.txt"
+        self.file.write_text("".join(" ".join(self.words_of(item)) + "\n" for item in self.items))
+        self.model = Doc2Vec(
+            dm=0, vector_size=SETTINGS.dimensions, negative=SETTINGS.negatives, sample=0, min_count=1, workers=THREADS
+        )
+        self.model.dv.index_to_key = list(range(len(self.items)))
+        frequencies = {str(id_): count for id_, count in enumerate(counts.tolist()) if count}
+        self.model.build_vocab_from_freq(frequencies, corpus_count=len(self.items))
+        self.model.syn1neg[:] = 0  # its first touch of the memory is set-up too
 
-ids, _ = kernel.list_positives(trainer.corpus, trainer._groups_of(0)[0], kernel.Step(True, 6.0, 0.0, 0.0, 0.0, 0, 1))
-distinct = sum(len(np.unique(row[row > 0])) for row in ids)  # a group fetches each of its rows once
-found["bytes_a_pair"] = 2 * tables.ngrams[0].nbytes * distinct / np.count_nonzero(ids)
-embed, some = Embedder(tables.ngrams, trainer.counts, keep, settings), items.take(np.arange(0, len(items), 20))
-embed(some.take(np.arange(4)))
-found["inferred"] = rate(lambda: len(embed(some)))
-if peer:
-    words = [list(map(str, some[row].tolist())) for row in range(0, len(some), 25)]
-    # It infers on one thread, so it is credited with every core.
-    found["gensim_inferred"] = threads * rate(lambda: len([peer.infer_vector(text, epochs=5) for text in words]))
-    corpus.unlink()
-print(json.dumps(found))
+    @staticmethod
+    def words_of(item):
+        return [str(id_) for id_ in item.tolist()]
+
+    def take_turn(self):
+        """Train on its documents once, and return the number of positives."""
+        positives = len(self.items.ids)
+        self.model.train(corpus_file=str(self.file), total_examples=len(self.items), total_words=positives, epochs=1)
+        return positives
+
+    def inference_rate(self, items):
+        """Return its documents a second. It infers on one thread, so it is credited with every core."""
+        texts = [self.words_of(item) for item in items]
+        return THREADS * rate(lambda: len([self.model.infer_vector(text, epochs=5) for text in texts]))
+
+
+def bytes_a_pair(trainer, tables):
+    """Return the bytes of n-gram rows that the kernel moves for a positive. A group reads and writes each row once."""
+    step = kernel.Step(cosine=True, alpha=6.0, document_rate=0.0, ngram_rate=0.0, age=0.0, epoch=0, seed=1)
+    ids, _ = kernel.list_positives(trainer.pieces, trainer.groups_of(epoch=0, number=0), step)
+    rows = sum(len(np.unique(group[group > 0])) for group in ids)
+    return 2 * tables.ngrams[0].nbytes * rows / np.count_nonzero(ids)
+
+
+def main():
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="a directory from `nbmlm preprocess --ngrams`")
+    data = DataDirectory(parser.parse_args().data)
+    items = data.items("train")
+    keep = np.ones(data.manifest.dictionary_size, np.float32)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    tables = Tables.zeros(len(items), len(keep), SETTINGS.dimensions).randomize(SETTINGS)
+    tensors = Tables(torch.from_numpy(tables.documents).to(device), torch.from_numpy(tables.ngrams).to(device))
+    trainer = Trainer(items, keep, SETTINGS, threads=THREADS)
+    batched = BatchedTrainer(items, keep, SETTINGS)
+    gensim = Gensim(items, trainer.counts) if importlib.util.find_spec("gensim") else None
+
+    # These two calls also compile all that the timed turns need.
+    take_steps(trainer, tables, epoch=0, steps=trainer.steps_per_epoch)
+    found = {"bytes_a_pair": bytes_a_pair(trainer, tables), "kernel": [], "torch": [], "gensim": []}
+
+    kernel_steps = trainer.steps_per_epoch // 10
+    torch_steps = 1 if device == "cpu" else batched.steps_per_epoch
+    for epoch in (1, 2):
+        found["kernel"].append(rate(take_steps, trainer, tables, epoch, kernel_steps))
+        found["torch"].append(rate(take_steps, batched, tensors, epoch, torch_steps))
+        if gensim:
+            found["gensim"].append(rate(gensim.take_turn))
+
+    embed = Embedder(tables.ngrams, trainer.counts, keep, SETTINGS)
+    sample = one_in(20, items)
+    embed(sample.take(np.arange(4)))  # compiles
+    found["inferred"] = rate(lambda: len(embed(sample)))
+    if gensim:
+        found["gensim_inferred"] = gensim.inference_rate(one_in(25, sample))
+        gensim.file.unlink()
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,118 +1,142 @@
-"""Document vectors against gensim and fastText, and how they scale. speed.py runs this."""
+"""Document vectors against gensim and fastText, and how the commands scale. speed.py imports this.
+
+Each public function runs one benchmark, and returns its section of docs/speed.md.
+"""
 
 import json
-import re
-import sys
+from collections import defaultdict
 
 import numpy as np
-from common import CACHE, ROOT, imdb, imdb_directory, markdown, measure, memory_bandwidth
+from common import (
+    ROBERTA,
+    evaluate,
+    imdb,
+    imdb_ngrams,
+    markdown,
+    measure,
+    measure_script,
+    memory_bandwidth,
+    note,
+    on_all_imdb_texts,
+    read_review,
+    write_records,
+)
 
-FIGURES = (("accuracy", 2), ("seconds", 0), ("gigabytes", 1))  # with their decimals
-ALL_TEXTS = ["--adapt-on", "train,valid,test,unlabeled"]
-
-
-def run(script, *arguments):
-    done = measure(sys.executable, ROOT / "benchmarks" / script, *arguments)
-    print(done.output.splitlines()[-1], file=sys.stderr, flush=True)
-    return json.loads(done.output.splitlines()[-1])
+SCORE_HEADINGS = ("IMDB test accuracy", "seconds", "peak GB")
 
 
 def pairs():
-    found, bandwidth = run("vector_epoch.py", imdb_directory("imdb-ngrams", "--ngrams", 3)), memory_bandwidth()
-    slowest, peer = min(found["kernel"]), max(found["gensim"])
-    rows = [
-        (name, ", ".join(f"{rate / 1e6:.2f}" for rate in found[key]), f"{min(found[key]) / peer:.1f}")
-        for key, name in (("kernel", "our kernel"), ("torch", "ours through torch"), ("gensim", "gensim's PV-DBOW"))
-    ]
-    traffic = slowest * found["bytes_a_pair"] / 1e9
+    found = _printed_by("vector_epoch.py", imdb_ngrams())
+    bandwidth = memory_bandwidth()
+    gensims_best = max(found["gensim"])
+    rows = []
+    for key, name in (("kernel", "our kernel"), ("torch", "ours through torch"), ("gensim", "gensim's PV-DBOW")):
+        rates = ", ".join(f"{rate / 1e6:.2f}" for rate in found[key])
+        rows.append((name, rates, f"{min(found[key]) / gensims_best:.1f}"))
+    header = ("trained by", "million positive pairs a second, turns 1 and 2", "times gensim's speed")
+    traffic = min(found["kernel"]) * found["bytes_a_pair"] / 1e9
+    times_gensim = found["inferred"] / found["gensim_inferred"]
     return (
-        f"{markdown(('', 'million positive pairs a second', 'the slower, over the faster of gensim'), rows)}\n\n"
-        f"The kernel reads and writes {traffic:.1f} GB of n-gram rows a second, which is {traffic / bandwidth:.0%} of "
-        f"the {bandwidth:.1f} that a sequential pass reaches; frequent rows come from the cache. Inference takes "
-        f"{found['inferred']:,.0f} reviews a second, {found['inferred'] / found['gensim_inferred']:.0f} times as many "
-        "as gensim's `infer_vector` at 5 epochs."
+        f"{markdown(header, rows)}\n\n"
+        f"The kernel reads and writes {traffic:.1f} GB of n-gram rows a second. That is {traffic / bandwidth:.0%} of "
+        f"the {bandwidth:.1f} GB that a sequential pass over memory reaches, and frequent rows come from the cache.\n"
+        f"Inference embeds {found['inferred']:,.0f} reviews a second, {times_gensim:.0f} times as many as gensim's "
+        "`infer_vector` at 5 epochs."
     )
 
 
-def fitted(*options):
-    """From the raw files to predictions."""
-    train, test = imdb() / "train", imdb() / "test"
-    fitting = measure("nbmlm", "fit", "--train", train, "--out", "speed-model", "--overwrite", *options)
-    predicting = measure("nbmlm", "predict", "speed-model", test, "--out", "speed.csv", "--overwrite")
-    report = measure("nbmlm", "evaluate", "speed.csv", "--gold", test, "--json").output
-    accuracy = 100 * json.loads(report[report.index("{") :])["accuracy"]
-    print(options, fitting, predicting, accuracy, file=sys.stderr, flush=True)
-    return accuracy, fitting, predicting
+def pairs_on_gpu():
+    found = _printed_by("vector_epoch.py", imdb_ngrams())
+    on_gpu = max(found["torch"])
+    times_kernel = on_gpu / max(found["kernel"])
+    return f"Vectors train at {on_gpu / 1e6:.1f} million pairs a second, {times_kernel:.1f} times the kernel's speed."
 
 
 def accuracy():
-    more = ["--unlabeled", imdb() / "train/unsup", "--test", imdb() / "test", *ALL_TEXTS]
-    rows = []
-
-    def ours(name, seen, *options):
-        score, fitting, predicting = fitted(*options)
-        seconds, memory = fitting.seconds + predicting.seconds, max(fitting.gigabytes, predicting.gigabytes)
-        rows.append((name, seen, f"{score:.2f}", f"{seconds:.0f}", f"{memory:.1f}"))
-
-    def peer(key, name, seen):
-        best = run("peers.py", key, imdb())
-        rows.append((f"{name}: {best['settings']}", seen, *(f"{best[k]:.{n}f}" for k, n in FIGURES)))
-
-    peer("gensim", "gensim", "seen")
-    ours("`fit --method dv --epochs 5`", "never seen", "--method", "dv", "--epochs", 5)
-    ours("`fit --method bon`", "never seen", "--method", "bon")
-    peer("scikit-learn", "scikit-learn", "never seen")
-    ours("`fit --epochs 25`, on all texts", "seen", "--epochs", 25, *more)
-    return markdown(("", "test texts", "IMDB test accuracy", "seconds", "peak GB"), rows)
+    rows = [
+        _peers_row("gensim", "seen"),
+        _our_row("`fit --method dv --epochs 5`", "never seen", "--method", "dv", "--epochs", 5),
+        _our_row("`fit --method bon`", "never seen", "--method", "bon"),
+        _peers_row("scikit-learn", "never seen"),
+        _our_row("`fit --epochs 25`, on all texts", "seen", "--epochs", 25, *on_all_imdb_texts()),
+    ]
+    return markdown(("method", "test texts", *SCORE_HEADINGS), rows)
 
 
 def against_fasttext():
-    rows = [
-        (f"{name}: {trial['settings']}", *(f"{trial[key]:.{decimals}f}" for key, decimals in FIGURES))
-        for key, name in (("ours", "`DocumentVectorizer`"), ("fasttext", "fastText"), ("ours", "`DocumentVectorizer`"))
-        for trial in run("peers.py", key, imdb())["all"]
-    ]
-    return markdown(("test texts never seen", "IMDB test accuracy", "seconds", "peak GB"), rows)
+    names = {"ours": "`DocumentVectorizer`", "fasttext": "fastText"}
+    rows = []
+    for contender in ("ours", "fasttext", "ours"):  # ours runs on both sides, as the machine's speed drifts
+        for trial in _printed_by("peers.py", contender, imdb())["all"]:
+            cells = _score_cells(trial["accuracy"], trial["seconds"], trial["gigabytes"])
+            rows.append((f"{names[contender]}: {trial['settings']}", *cells))
+    return markdown(("method", *SCORE_HEADINGS), rows)
 
 
 def scaling():
-    """A seeded tenth of IMDB's reviews, and all of them. A tenth of either has labels."""
+    """Time each command on a seeded tenth of IMDB's reviews, and on all of them."""
     paths = sorted(imdb().glob("*/*/*.txt"))
     paths = [paths[i] for i in np.random.default_rng(0).permutation(len(paths))]
-    labelled = [path for path in paths if re.search("train.(pos|neg)", str(path.parent))]
-    steps = {}
-    for size in (len(paths) // 10, len(paths)):
-        own = set(labelled[: size // 10])
-        rest = [path for path in paths if path not in own][: size - len(own)]
-        for name, some in (("labelled", sorted(own)), ("rest", rest), ("all", [*sorted(own), *rest])):
-            with open(CACHE / f"scale-{name}.jsonl", "w", encoding="utf-8") as file:
-                records = ({"text": path.read_text("utf-8"), "label": path.parent.name} for path in some)
-                file.writelines(json.dumps(record) + "\n" for record in records)
-        data = ["--train", "scale-labelled.jsonl", "--unlabeled", "scale-rest.jsonl", "--overwrite"]
+    tenth = len(paths) // 10
+    data = ["--train", "scale-labelled.jsonl", "--unlabeled", "scale-rest.jsonl"]
+    runs = defaultdict(list)
+    for size in (tenth, len(paths)):
+        _write_scaling_files(paths, size)
         commands = {
-            "preprocess --tokenizer": [
-                "preprocess",
-                *data,
-                "--tokenizer",
-                "FacebookAI/roberta-base",
-                "--destdir=scale",
-            ],
-            "preprocess --ngrams 3": ["preprocess", *data, "--ngrams", 3, "--destdir=scale"],
+            "preprocess --tokenizer": ["preprocess", *data, "--tokenizer", ROBERTA, "--destdir", "scale"],
+            "preprocess --ngrams 3": ["preprocess", *data, "--ngrams", 3, "--destdir", "scale"],
             "fit --epochs 10": ["fit", *data, "--epochs", 10, "--out", f"scale-model-{size}"],
-            # The same model at both sizes.
-            "predict": [
-                "predict",
-                f"scale-model-{len(paths) // 10}",
-                "scale-all.jsonl",
-                "--out=scale.csv",
-                "--overwrite",
-            ],
+            # The smaller model predicts at both sizes.
+            "predict": ["predict", f"scale-model-{tenth}", "scale-all.jsonl", "--out", "scale.csv"],
         }
         for name, command in commands.items():
-            steps.setdefault(name, []).append(measure("nbmlm", *command))
-            print(size, name, steps[name][-1], file=sys.stderr, flush=True)
-    rows = [
-        (f"`{name}`", a, b, f"{b.seconds / a.seconds:.1f}", f"{b.gigabytes / a.gigabytes:.1f}")
-        for name, (a, b) in steps.items()
-    ]
-    return markdown(("", "10,000 reviews", "100,000 reviews", "time ratio", "memory ratio"), rows)
+            run = measure("nbmlm", *command, "--overwrite")
+            runs[name].append(run)
+            note(f"{name}, on {size:,} reviews: {run}")
+    rows = []
+    for name, (small, large) in runs.items():
+        times_as_long = f"{large.seconds / small.seconds:.1f}"
+        times_the_memory = f"{large.gigabytes / small.gigabytes:.1f}"
+        rows.append((f"`{name}`", small, large, times_as_long, times_the_memory))
+    return markdown(("command", "10,000 reviews", "100,000 reviews", "times as long", "times the memory"), rows)
+
+
+def _write_scaling_files(paths, size):
+    """Write ``size`` reviews, of which a tenth have labels: those, the rest, and all together."""
+    labelled_folders = (imdb() / "train/pos", imdb() / "train/neg")
+    with_labels = [path for path in paths if path.parent in labelled_folders]
+    chosen = set(with_labels[: size // 10])
+    labelled = sorted(chosen)
+    rest = [path for path in paths if path not in chosen][: size - len(labelled)]
+    write_records("scale-labelled.jsonl", map(read_review, labelled))
+    write_records("scale-rest.jsonl", map(read_review, rest))
+    write_records("scale-all.jsonl", map(read_review, labelled + rest))
+
+
+def _printed_by(script, *arguments):
+    """Run a script, and return the JSON of its last line."""
+    line = measure_script(script, *arguments).last_line
+    note(line)
+    return json.loads(line)
+
+
+def _score_cells(accuracy, seconds, gigabytes):
+    return f"{accuracy:.2f}", f"{seconds:.0f}", f"{gigabytes:.1f}"
+
+
+def _peers_row(peer, test_texts):
+    best = _printed_by("peers.py", peer, imdb())
+    cells = _score_cells(best["accuracy"], best["seconds"], best["gigabytes"])
+    return (f"{peer}: {best['settings']}", test_texts, *cells)
+
+
+def _our_row(name, test_texts, *options):
+    """Go from the raw files to predictions, with those options of ``nbmlm fit``."""
+    test = imdb() / "test"
+    fitting = measure("nbmlm", "fit", "--train", imdb() / "train", "--out", "speed-model", "--overwrite", *options)
+    predicting = measure("nbmlm", "predict", "speed-model", test, "--out", "speed.csv", "--overwrite")
+    score = 100 * evaluate("speed.csv", test)["accuracy"]
+    note(f"{name}: accuracy {score:.2f}; fit {fitting}; predict {predicting}")
+    seconds = fitting.seconds + predicting.seconds
+    gigabytes = max(fitting.gigabytes, predicting.gigabytes)
+    return (name, test_texts, *_score_cells(score, seconds, gigabytes))

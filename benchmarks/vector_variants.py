@@ -1,13 +1,13 @@
 """Dev accuracy and training time of vectors on all of IMDB's texts, for narrower rows and for the torch back end.
 
-Usage: vector_variants.py [RUN...], by default all. The torch run takes a GPU's batches, whatever the device.
+By default it runs every variant. The torch run takes batches of a GPU's size, though it runs on the CPU.
 """
 
-import sys
 import time
+from typing import NamedTuple
 
 import torch
-from common import hardware, imdb_directory
+from common import chosen_names, hardware, imdb_ngrams
 
 from nbmlm_fairseq.classifiers.probe import probe
 from nbmlm_fairseq.datadir.directory import DataDirectory
@@ -18,32 +18,58 @@ from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 
-RUNS = {  # dimensions, epochs, trainer
-    "500": (500, 5, Trainer),
-    "128": (128, 5, Trainer),
-    "kernel": (32, 2, Trainer),
-    "torch": (32, 2, batched.BatchedTrainer),
+
+class VectorRun(NamedTuple):
+    dimensions: int
+    epochs: int
+    through_torch: bool = False
+
+
+RUNS = {
+    "500": VectorRun(dimensions=500, epochs=5),
+    "128": VectorRun(dimensions=128, epochs=5),
+    "kernel": VectorRun(dimensions=32, epochs=2),
+    "torch": VectorRun(dimensions=32, epochs=2, through_torch=True),
 }
-batched._MOST_GROUPS["cpu"] = batched._MOST_GROUPS["gpu"]
-reuse_memory()
-data = DataDirectory(imdb_directory("imdb-ngrams", "--ngrams", 3))
-items, size, scores = data.items("train"), data.manifest.dictionary_size, data.scores()
-print(hardware())
-for name in sys.argv[1:] or RUNS:
-    dimensions, epochs, kind = RUNS[name]
-    settings = VectorSettings(dimensions)
-    trainer = kind(items, keep := settings.keep_probabilities(scores, size), settings, epochs)
-    tables = arrays = Tables.zeros(len(items), size, dimensions).randomize(settings)
-    if kind is not Trainer:
-        tables = Tables(torch.from_numpy(arrays.documents), torch.from_numpy(arrays.ngrams))
+
+
+def train_and_probe(data, run):
+    """Return a line with the run's times, the loss of its last step, and its dev accuracy."""
+    items = data.items("train")
+    size = data.manifest.dictionary_size
+    settings = VectorSettings(run.dimensions)
+    keep = settings.keep_probabilities(data.scores(), size)
+    arrays = Tables.zeros(len(items), size, run.dimensions).randomize(settings)
+    if run.through_torch:
+        trainer = batched.BatchedTrainer(items, keep, settings, run.epochs)
+        tables = Tables(torch.from_numpy(arrays.documents), torch.from_numpy(arrays.ngrams))  # they share the memory
+    else:
+        trainer = Trainer(items, keep, settings, run.epochs)
+        tables = arrays
+
     start = time.perf_counter()
-    steps = [trainer.step(tables, epoch, part) for epoch in range(epochs) for part in range(trainer.steps_per_epoch)]
-    seconds, start = time.perf_counter() - start, time.perf_counter()
-    _, right, dev = probe(
-        Embedder(arrays.ngrams, trainer.counts, keep, settings), *map(data.labelled, ("train", "valid"))
+    for epoch in range(run.epochs):
+        for number in range(trainer.steps_per_epoch):
+            loss, positives = trainer.step(tables, epoch, number)
+    trained = time.perf_counter()
+    embed = Embedder(arrays.ngrams, trainer.counts, keep, settings)
+    _, correct, dev_size = probe(embed, data.labelled("train"), data.labelled("valid"))
+    probed = time.perf_counter()
+    return (
+        f"{run.dimensions} dimensions, {run.epochs} epochs, training {trained - start:.0f} s, "
+        f"last loss {loss / positives:.4f}, dev accuracy {100 * correct / dev_size:.2f}, probe {probed - trained:.0f} s"
     )
-    print(
-        f"{name}: {dimensions} dimensions, {epochs} epochs, {seconds:.0f} s, loss {steps[-1][0] / steps[-1][1]:.4f}, "
-        f"dev {100 * right / dev:.2f}, probe {time.perf_counter() - start:.0f} s",
-        flush=True,
-    )
+
+
+def main():
+    names = chosen_names(RUNS, __doc__) or RUNS
+    batched._MOST_GROUPS["cpu"] = batched._MOST_GROUPS["gpu"]
+    reuse_memory()
+    data = DataDirectory(imdb_ngrams())
+    print(hardware())
+    for name in names:
+        print(f"{name}: {train_and_probe(data, RUNS[name])}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
