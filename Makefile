@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 PIP := "$(BIN)/python" -m pip install --disable-pip-version-check --quiet --constraint constraints.txt
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo lint test benchmarks gpu
+.PHONY: install demo lint check test benchmarks gpu
 
 install: .venv/installed
 
@@ -24,6 +24,10 @@ lint: install
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# A test is skipped as soon as it reaches for fairseq.
+check: lint
+	NBMLM_TEST_NO_FAIRSEQ=1 "$(BIN)/pytest" --numprocesses 3 --dist worksteal -r fE
 
 # One process more than there are cores in CI, as several tests mostly wait.
 test: lint

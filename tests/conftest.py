@@ -1,19 +1,61 @@
-"""Tiny tokenizers and models, built from the embedded sample, so that most tests need no network."""
+"""How the tests are run, and the fixtures that they share. These need no network."""
 
+import contextlib
 import os
+import random
+import sys
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # the test processes share the cores
+import environment  # noqa: F401  (before any library)
 
+# isort: split
+import fork_server
+import hypothesis
+import numpy as np
 import pytest
-from helpers import SAMPLE, nbmlm, sample_rows
+import tiny
+import without_fairseq
+from helpers import SAMPLE, nbmlm, run, sample_rows
+
+hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("repeatable")
+without_fairseq.enforce_if_asked()
+
+
+def pytest_configure(config):
+    """Run one fork server, which the workers of pytest-xdist share. Only on Linux is a fork of torch safe."""
+    is_worker = hasattr(config, "workerinput")
+    if is_worker or sys.platform != "linux" or os.environ.get("NBMLM_TEST_FRESH"):
+        return
+    server = contextlib.ExitStack()
+    server.enter_context(fork_server.running())
+    config.add_cleanup(server.close)
 
 
 def pytest_runtest_setup(item):
-    if needed := max((max(mark.args, default=1) for mark in item.iter_markers("gpu")), default=0):
+    if without_fairseq.ASKED and item.get_closest_marker("long"):
+        pytest.skip(without_fairseq.REASON)
+    counts = [mark.args[0] if mark.args else 1 for mark in item.iter_markers("gpu")]
+    if counts:
         import torch
 
+        needed = max(counts)
         if torch.cuda.device_count() < needed:
             pytest.skip("needs a CUDA GPU" if needed == 1 else f"needs {needed} CUDA GPUs")
+
+
+@pytest.fixture(autouse=True)
+def _gpu_tests_start_fresh_processes(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.delenv(fork_server.ADDRESS_VARIABLE, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_generators():
+    """Give a test the same random numbers, whichever tests ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    if "torch" in sys.modules:  # a test that draws from it imports it at the top of its file
+        sys.modules["torch"].manual_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -28,70 +70,31 @@ def labels():
 
 @pytest.fixture(scope="session")
 def bpe(texts):
-    from tokenizers import ByteLevelBPETokenizer, Tokenizer, processors
-    from transformers import PreTrainedTokenizerFast
-
-    tokenizer = ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator(texts, 700, show_progress=False, special_tokens=["<s>", "<pad>", "</s>", "<unk>"])
-    backend = Tokenizer.from_str(tokenizer.to_str())
-    backend.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
-    roles = {"bos": "<s>", "pad": "<pad>", "eos": "</s>", "unk": "<unk>", "mask": "<mask>"}
-    return PreTrainedTokenizerFast(tokenizer_object=backend, **{f"{role}_token": t for role, t in roles.items()})
+    return tiny.byte_level_bpe(texts)
 
 
 @pytest.fixture(scope="session")
 def wordpiece(texts):
-    from tokenizers import BertWordPieceTokenizer, Tokenizer
-    from transformers import PreTrainedTokenizerFast
-
-    tokenizer = BertWordPieceTokenizer()
-    specials = ["[PAD]", "[unused0]", "[unused1]", "[unused2]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    tokenizer.train_from_iterator(texts, 700, show_progress=False, special_tokens=specials)
-    roles = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
-    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(tokenizer.to_str()), **roles)
+    return tiny.wordpiece(texts)
 
 
 @pytest.fixture(scope="session")
 def sentencepiece_model(texts, tmp_path_factory):
-    from sentencepiece import SentencePieceTrainer
-
-    prefix = tmp_path_factory.mktemp("spm") / "reviews"
-    SentencePieceTrainer.train(sentence_iterator=iter(texts), model_prefix=str(prefix), vocab_size=500, minloglevel=2)
-    return prefix.with_suffix(".model")
+    return tiny.sentencepiece_model(texts, tmp_path_factory.mktemp("spm"))
 
 
 @pytest.fixture(scope="session")
 def tiny_model(bpe, wordpiece, tmp_path_factory):
-    """Makes a Transformers folder of a given type, with every weight random, biases too."""
-    import torch
-    from transformers import AutoConfig, AutoModelForMaskedLM
-
+    """Return a function that gives the Transformers folder of a random model of a given type, such as "bert"."""
     root = tmp_path_factory.mktemp("models")
 
     def make(kind):
-        if not (root / kind).exists():
+        folder = root / kind
+        if not folder.exists():
             tokenizer = wordpiece if kind in ("bert", "distilbert") else bpe
-            shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
-            if kind == "distilbert":
-                shape = {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48}
-            elif kind == "modernbert":
-                shape |= {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
-            elif kind != "bert":
-                shape |= {"layer_norm_eps": 1e-5, "type_vocab_size": 1}
-            config = AutoConfig.for_model(
-                kind,
-                vocab_size=len(tokenizer),
-                pad_token_id=tokenizer.pad_token_id,
-                max_position_embeddings=130,
-                **shape,
-            )
-            torch.manual_seed(0)
-            model = AutoModelForMaskedLM.from_config(config)
-            for parameter in model.parameters():
-                parameter.data += 0.1 * torch.randn_like(parameter)
-            model.save_pretrained(root / kind)
-            tokenizer.save_pretrained(root / kind)
-        return root / kind
+            tiny.masked_model(kind, tokenizer).save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+        return folder
 
     return make
 
@@ -126,9 +129,7 @@ def roberta_checkpoint(tiny_model, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stock_data(texts, labels, tmp_path_factory):
-    """Made by the real fairseq-preprocess, with a file of labels beside it."""
-    from helpers import run
-
+    """Return a directory that the real fairseq-preprocess made, with a file of labels beside it."""
     root = tmp_path_factory.mktemp("stock")
     lines = [" ".join(text.lower().split()) + "\n" for text in texts]
     (root / "train.txt").write_text("".join(lines[:280]))

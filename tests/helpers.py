@@ -1,3 +1,5 @@
+"""Ways to run the commands and to read what they write."""
+
 import contextlib
 import csv
 import io
@@ -6,12 +8,15 @@ import logging
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+import fork_server
 import numpy as np
 import pytest
+import without_fairseq
 
 from nbmlm_fairseq.cli.main import main
 from nbmlm_fairseq.corpus.documents import ReadOptions
@@ -20,8 +25,12 @@ from nbmlm_fairseq.corpus.reader import read
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "nbmlm_fairseq"
 SAMPLE = PACKAGE / "sample" / "reviews.csv"
-ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-ENVIRONMENT |= {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}  # or each command compiles the package again
+# A process that is started with these variables is a fresh one, and no fork of the server.
+ENVIRONMENT = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "OMP_NUM_THREADS": "1",
+    fork_server.ADDRESS_VARIABLE: "",
+}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -32,7 +41,7 @@ def sample_rows():
 
 
 def shared(name):
-    """A public data set that is not part of the project."""
+    """Return the path of a public data set that is not part of the project, or skip the test without it."""
     path = ROOT.parent / "shared" / "data" / name
     if not path.exists():
         pytest.skip(f"needs ../shared/data/{name}")
@@ -46,7 +55,8 @@ def write_csv(path, rows, header=("text", "label")):
 
 
 def pairs(path, labelled=True, **options):
-    return [(d.text, d.label) for d in read(path, ReadOptions(**options), labelled=labelled)]
+    """Read a source, and return the text and the label of each document."""
+    return [(document.text, document.label) for document in read(path, ReadOptions(**options), labelled=labelled)]
 
 
 class Result(NamedTuple):
@@ -56,46 +66,65 @@ class Result(NamedTuple):
 
 
 def nbmlm(*args):
-    """The command, in this process."""
+    """Run the command in this process."""
     out, err = io.StringIO(), io.StringIO()
     log = logging.getLogger("nbmlm_fairseq")
-    before = log.handlers, log.propagate, log.level
+    handlers, propagate, level = log.handlers, log.propagate, log.level
     try:
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             status = main(list(map(str, args)))
     finally:
-        log.handlers, log.propagate = before[:2]
-        log.setLevel(before[2])
+        log.handlers = handlers
+        log.propagate = propagate
+        log.setLevel(level)
     return Result(status, out.getvalue(), err.getvalue())
 
 
 def refusal(*args):
-    """The one message of a command that must fail."""
+    """Run a command that must fail, and return its one message."""
     result = nbmlm(*args)
     assert result.status == 1 and result.err.count("error:") == 1, result
     return result.err.splitlines()[-1]
 
 
-def run(*command, cwd=None, ok=True, stdin="", gpu=False, **environment):
+def run(*command, cwd=None, ok=True, stdin="", gpu=False, fresh=False, **environment):
+    """Run a program, check that it succeeds (or fails, without ``ok``), and return its output and then its errors.
+
+    The commands of nbmlm and fairseq run as forks of a server that has done the imports: see startup/fork_server.py.
+    They are fresh processes with ``fresh``, with ``gpu``, with variables of their own, and under torchrun.
+    """
+    variables = ENVIRONMENT | environment if gpu else ENVIRONMENT | NO_GPU | environment
+    if not (fresh or gpu or environment or command[0] == "torchrun"):
+        variables[fork_server.ADDRESS_VARIABLE] = os.environ.get(fork_server.ADDRESS_VARIABLE, "")
     done = subprocess.run(
-        list(map(str, command)),
-        cwd=cwd,
-        env=ENVIRONMENT | ({} if gpu else NO_GPU) | environment,
-        input=stdin,
-        text=True,
-        capture_output=True,
-        timeout=400,
+        list(map(str, command)), cwd=cwd, env=variables, input=stdin, text=True, capture_output=True, timeout=400
     )
     output = done.stdout + done.stderr
+    if without_fairseq.REASON in output:
+        pytest.skip(without_fairseq.REASON)
     assert (done.returncode == 0) == ok, output[-9000:]
     return output
 
 
+def wait_until(condition, process=None, seconds=200, pause=0.02):
+    """Wait until ``condition()`` holds. Fail once the time is up, or once the process that should see to it ends."""
+    deadline = time.monotonic() + seconds
+    while True:
+        has_ended = process is not None and process.poll() is not None
+        if condition():
+            return
+        assert not has_ended, f"{process.args} ended too soon, with the status {process.returncode}"
+        assert time.monotonic() < deadline, f"It did not happen within {seconds} seconds"
+        time.sleep(pause)
+
+
 def torchrun(processes):
+    """Return the words that, put before a command, run it in that many processes."""
     return ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", processes, "--no-python"]
 
 
 def masked_lm_options(data, *options):
+    """Return the arguments of fairseq-train for a toy run. Of an option that is given twice, the last counts."""
     usual = (
         "--task nb_masked_lm --criterion masked_lm --optimizer adam --lr 3e-3 --tokens-per-sample 64 --batch-size 16"
     )
@@ -104,7 +133,7 @@ def masked_lm_options(data, *options):
 
 
 def logged(output, tag, key):
-    """A value from each of fairseq's JSON log lines of one kind."""
+    """Return the value of ``key`` in each of fairseq's JSON log lines with the tag, such as "valid"."""
     lines = [json.loads(line[line.index("{") :]) for line in output.splitlines() if f"| {tag} | {{" in line]
     return [float(line.get(key) or line[f"{tag}_{key}"]) for line in lines]
 
@@ -115,8 +144,16 @@ def weights_of(path):
     return Checkpoint(path).weights
 
 
+def assert_same_weights(first, second, tolerance=0):
+    """Compare two checkpoints. A folder stands for its last checkpoint."""
+    import torch
+
+    paths = [path / "checkpoint_last.pt" if path.is_dir() else path for path in (first, second)]
+    torch.testing.assert_close(*(dict(weights_of(path)) for path in paths), rtol=0, atol=tolerance)
+
+
 def task_from(options):
-    """Sets a task up as fairseq-train does. Returns it with the whole config."""
+    """Set a task up as fairseq-train does, and return it with the whole config."""
     import fairseq
     from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
@@ -129,7 +166,7 @@ def task_from(options):
 
 
 def train_refusal(options):
-    """The message with which the real fairseq-train stops. It runs in this process, to spare the imports."""
+    """Run the real fairseq-train in this process, and return the message with which it must stop."""
     from fairseq_cli.train import cli_main
 
     import nbmlm_fairseq.tasks  # noqa: F401
@@ -141,8 +178,12 @@ def train_refusal(options):
 
 
 def topics(count, seed):
-    """Three classes, each of which favours its own twenty of 400 words."""
+    """Return texts and their labels, of three classes. Each class favours its own twenty of 400 words."""
     generator = np.random.default_rng(seed)
     labels = np.sort(generator.integers(3, size=count))
-    rows = [np.r_[generator.integers(400, size=20), 20 * label + generator.integers(20, size=5)] for label in labels]
+    rows = []
+    for label in labels:
+        any_words = generator.integers(400, size=20)
+        favoured_words = 20 * label + generator.integers(20, size=5)
+        rows.append(np.concatenate([any_words, favoured_words]))
     return [" ".join(f"w{i}" for i in generator.permutation(row)) for row in rows], labels
