@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import DEVICES, PACKAGE, logged, nbmlm, run, topics, torchrun, weights_of, write_csv
+from helpers import DEVICES, PACKAGE, assert_same_weights, logged, nbmlm, run, topics, torchrun, write_csv
 from test_kernel import BOTH, SIZE, relative_error, setting, stepped
 
 from nbmlm_fairseq.vectors import kernel
@@ -14,8 +14,10 @@ from nbmlm_fairseq.vectors.tables import Tables
 @BOTH
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_step_is_the_kernels(similarity, device):
-    items, trainer, tables, _ = setting(2, similarity, np.random.default_rng(1).uniform(0.3, 1, SIZE), longest=900)
-    groups, settings = np.resize(np.arange(len(trainer.corpus.owners)), (1, kernel.GROUP)), trainer.settings
+    keep = np.random.default_rng(1).uniform(0.3, 1, SIZE)
+    items, trainer, tables, _ = setting(2, similarity, keep, longest=900)
+    groups = np.resize(np.arange(len(trainer.corpus.owners)), (1, kernel.GROUP))
+    settings = trainer.settings
     loss, positives, documents, ngrams = stepped(tables, trainer, groups, 1e-5, 0.05)
     batched = BatchedTrainer(items, trainer.keep, settings)
     copies = Tables(*(torch.tensor(table, device=device) for table in (tables.documents, tables.ngrams)))
@@ -29,9 +31,8 @@ def test_a_step_is_the_kernels(similarity, device):
 def command(tmp_path_factory):
     folder = tmp_path_factory.mktemp("topics")
     train, valid = (write_csv(folder / f"{seed}.csv", zip(*topics(1200, seed), strict=True)) for seed in (0, 1))
-    assert (
-        nbmlm("preprocess", "--train", train, "--valid", valid, "--ngrams", 1, "--destdir", folder / "data").status == 0
-    )
+    splits = ["--train", train, "--valid", valid]
+    assert nbmlm("preprocess", *splits, "--ngrams", 1, "--destdir", folder / "data").status == 0
     usual = "--task dv_ngrams_cosine --arch dv_ngrams --dimensions 16 --max-epoch 8 --log-format json"
     return ["fairseq-train", folder / "data", "--user-dir", PACKAGE, *usual.split()]
 
@@ -39,18 +40,22 @@ def command(tmp_path_factory):
 def assert_as_good_as_the_kernel(output, command, folder):
     reference = run(*command, "--backend", "kernel", "--save-dir", folder / "kernel")
     assert "through torch" in output and "through torch" not in reference
-    assert logged(output, "valid", "accuracy")[-1] > logged(reference, "valid", "accuracy")[-1] - 1.5 > 85
+    least_accuracy = logged(reference, "valid", "accuracy")[-1] - 1.5
+    assert least_accuracy > 85
+    assert logged(output, "valid", "accuracy")[-1] > least_accuracy
     assert logged(output, "train", "loss")[-1] == pytest.approx(logged(reference, "train", "loss")[-1], rel=0.03)
 
 
+@pytest.mark.long
 def test_two_processes_reach_the_kernels_accuracy_and_resume_exactly(command, tmp_path):
+    command = [*command, "--max-epoch", 4]  # on a CPU, two processes take long to agree on each step
     launch = [*torchrun(2), *command, "--distributed-backend", "gloo"]
     output = run(*launch, "--save-dir", tmp_path / "a")
     assert "processes: 2" in output
     assert_as_good_as_the_kernel(output, command, tmp_path)
-    for stop in (3, 0):
-        run(*launch, "--save-dir", tmp_path / "b", "--max-update", stop)
-    torch.testing.assert_close(*(dict(weights_of(tmp_path / f"{x}/checkpoint_last.pt")) for x in "ab"), rtol=0, atol=0)
+    run(*launch, "--save-dir", tmp_path / "b", "--max-update", 2)
+    run(*launch, "--save-dir", tmp_path / "b")
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
 
 
 @pytest.mark.gpu

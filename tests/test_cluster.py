@@ -8,8 +8,18 @@ import subprocess
 import time
 
 import pytest
-import torch
-from helpers import ENVIRONMENT, NO_GPU, ROOT, SAMPLE, logged, masked_lm_options, run, train_refusal, weights_of
+from helpers import (
+    ENVIRONMENT,
+    NO_GPU,
+    ROOT,
+    SAMPLE,
+    assert_same_weights,
+    logged,
+    masked_lm_options,
+    run,
+    train_refusal,
+    wait_until,
+)
 from omegaconf import OmegaConf
 
 from nbmlm_fairseq.bridge.run import share_batch
@@ -20,37 +30,57 @@ slurm = pytest.mark.skipif(
 )
 
 
-def started(*command, log, **variables):
-    with open(log, "w") as file:
-        options = {"stdout": file, "stderr": file, "cwd": log.parent, "start_new_session": True}
-        return subprocess.Popen(list(map(str, command)), env=ENVIRONMENT | NO_GPU | variables, **options)
+def started(*command, output, cwd, **variables):
+    """Start a fresh process in a group of its own. ``output`` is a file, or ``subprocess.PIPE`` for a small pipe."""
+    return subprocess.Popen(
+        list(map(str, command)),
+        cwd=cwd,
+        env=ENVIRONMENT | NO_GPU | variables,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        pipesize=4096,
+        start_new_session=True,
+    )
 
 
-def wait_for(text, log):
-    deadline = time.monotonic() + 200
-    while not (log.exists() and text in log.read_text()):
-        assert time.monotonic() < deadline, log.read_text()[-3000:]
-        time.sleep(0.02)
+def terminated_at(text, process):
+    """Send SIGTERM to the process's group once it has printed the text, and return all that it prints.
+
+    The process waits whenever its small pipe is full, so it cannot run far ahead, however busy the machine is.
+    """
+    printed = bytearray()
+
+    def has_printed_it():
+        printed.extend(process.stdout.read(4096) or b"")
+        return text.encode() in printed
+
+    os.set_blocking(process.stdout.fileno(), False)
+    try:
+        wait_until(has_printed_it, process)
+    except AssertionError:
+        process.kill()
+        print(printed.decode(errors="replace"))
+        raise
+    os.killpg(process.pid, signal.SIGTERM)
+    rest, _ = process.communicate(timeout=100)
+    return (printed + rest).decode()
 
 
-def assert_same(a, b):
-    torch.testing.assert_close(*(dict(weights_of(folder / "checkpoint_last.pt")) for folder in (a, b)), rtol=0, atol=0)
-
-
+@pytest.mark.long
 def test_sigterm_to_every_process_saves_and_the_run_goes_on_exactly(roberta_data, roberta_checkpoint, tmp_path):
     options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
     options += ["--max-update", 150, "--batch-size", 2, "--num-workers", 2, "--snapshots", "3,108"]
     run("fairseq-train", *options, "--save-dir", tmp_path / "a")
-    process = started("fairseq-train", *options, "--save-dir", tmp_path / "b", log=tmp_path / "log")
-    wait_for('"num_updates": "5"', tmp_path / "log")
-    os.killpg(process.pid, signal.SIGTERM)
-    assert process.wait(100) == 143 and "Traceback" not in (tmp_path / "log").read_text()
-    stopped = logged((tmp_path / "log").read_text(), "train_inner", "num_updates")[-1]
-    assert (
-        logged(run("fairseq-train", *options, "--save-dir", tmp_path / "b"), "train_inner", "num_updates")[0]
-        == stopped + 1
-    )
-    assert_same(tmp_path / "a", tmp_path / "b")
+
+    command = ["fairseq-train", *options, "--save-dir", tmp_path / "b"]
+    process = started(*command, output=subprocess.PIPE, cwd=tmp_path)
+    stopped = terminated_at('"num_updates": "5"', process)
+    assert process.returncode == 128 + signal.SIGTERM and "Traceback" not in stopped
+
+    last_update = logged(stopped, "train_inner", "num_updates")[-1]
+    assert logged(run(*command), "train_inner", "num_updates")[0] == last_update + 1
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
     assert sorted(path.name for path in (tmp_path / "b").glob("snap*")) == ["snapshot_108.pt", "snapshot_3.pt"]
 
 
@@ -69,17 +99,18 @@ def recipe(roberta_data, roberta_checkpoint):
     return [ROOT / "train_scripts/tapt.sh", roberta_data, roberta_checkpoint, *small.split(), *short.split()]
 
 
+@pytest.mark.long
 def test_two_nodes_share_the_batch_and_stop_together(recipe, tmp_path):
     def nodes(stop_file):
+        """Run two launchers. Return their exit statuses, and the output of the first."""
         with socket.create_server(("127.0.0.1", 0)) as free:
-            meeting = ["--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1]]
-        launch = ["torchrun", "--nnodes", 2, "--nproc-per-node", 1, *meeting]
-        processes = [
-            started(
-                *launch, "--node-rank", n, "--no-python", *recipe, log=tmp_path / f"{n}.log", NBMLM_STOP_FILE=stop_file
-            )
-            for n in (0, 1)
-        ]
+            _, port = free.getsockname()
+        launch = ["torchrun", "--nnodes", 2, "--nproc-per-node", 1, "--master-addr", "127.0.0.1", "--master-port", port]
+        processes = []
+        for rank in (0, 1):
+            command = [*launch, "--node-rank", rank, "--no-python", *recipe]
+            with open(tmp_path / f"{rank}.log", "w") as log:
+                processes.append(started(*command, output=log, cwd=tmp_path, NBMLM_STOP_FILE=stop_file))
         return [process.wait(300) for process in processes], (tmp_path / "0.log").read_text()
 
     statuses, output = nodes(str(SAMPLE))  # any file that exists
@@ -91,64 +122,63 @@ def test_two_nodes_share_the_batch_and_stop_together(recipe, tmp_path):
 
 @pytest.mark.parametrize("processes", [1, 2, 3, 4, 6, 8, 24, 64, 128])
 def test_the_batch_is_the_papers_for_any_number_of_gpus(processes):
-    for whole in (1024, 32)[: 1 + (processes <= 8)]:
+    batches = [1024, 32] if processes <= 8 else [1024]  # of adapting and of fine-tuning
+    for whole in batches:
         root = {"dataset": {"batch_size": 16}, "optimization": {"update_freq": [whole // 16]}}
         root = OmegaConf.create({**root, "distributed_training": {"distributed_world_size": processes}})
         share_batch(root, whole)
         total = root.dataset.batch_size * root.optimization.update_freq[0] * processes
-        assert root.dataset.batch_size <= 16 and abs(total - whole) <= (
-            whole % processes and max(processes / 2, whole / 50)
-        )
+        divides_evenly = whole % processes == 0
+        allowed_error = 0 if divides_evenly else max(processes / 2, whole / 50)
+        assert root.dataset.batch_size <= 16
+        assert abs(total - whole) <= allowed_error
+
+
+def wait_for(text, log):
+    wait_until(lambda: log.exists() and text in log.read_text())
 
 
 def sbatch(*arguments, cwd, **variables):
-    return run("sbatch", "--parsable", "--output=job.log", *arguments, cwd=cwd, **variables).strip()
+    """Submit a job, and return its number."""
+    return run("sbatch", "--parsable", "--output=job.log", *arguments, cwd=cwd, fresh=True, **variables).strip()
 
 
 @slurm
 @pytest.mark.parametrize("name", ["one_node", "several_nodes"])
 def test_a_warned_job_saves_is_requeued_and_ends_as_an_unbroken_one(name, recipe, tmp_path):
     command = [ROOT / f"train_scripts/slurm/{name}.sbatch", *recipe, "optimization.max_update=200"]
-    options, variables = (
-        (["--ntasks=2", "--ntasks-per-node=2"], {"MASTER_ADDR": "127.0.0.1"})
-        if "several" in name
-        else ([], {"PROCESSES": "2"})
-    )
+    if name == "several_nodes":
+        options = ["--ntasks=2", "--ntasks-per-node=2"]
+        variables = {"MASTER_ADDR": "127.0.0.1"}
+    else:
+        options = []
+        variables = {"PROCESSES": "2"}
     for folder in "ab":
         (tmp_path / folder).mkdir()
     sbatch("--wait", *options, *command, cwd=tmp_path / "a", **variables)
     job = sbatch(*options, *command, cwd=tmp_path / "b", **variables)
-    wait_for("num_updates=5,", log := tmp_path / "b/job.log")
+    log = tmp_path / "b/job.log"
+    wait_for("num_updates=5,", log)
     run("scancel", "--batch", "--signal=USR1", job)
     wait_for("Requeueing", log)
-    while "PENDING" not in run("squeue", "--jobs", job, "--format=%T"):
-        time.sleep(0.2)
+    wait_until(lambda: "PENDING" in run("squeue", "--jobs", job, "--format=%T"), pause=0.2)
     time.sleep(3)  # a node refuses a job in the second in which it ended
     run("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm holds a requeued job for two minutes
     wait_for("done training", log)
     assert "Told to stop" in log.read_text() and "x 2 processes" in log.read_text()
-    assert_same(tmp_path / "a/checkpoints/tapt", tmp_path / "b/checkpoints/tapt")
+    assert_same_weights(tmp_path / "a/checkpoints/tapt", tmp_path / "b/checkpoints/tapt")
 
 
 @slurm
 def test_an_array_runs_each_seed(recipe, tmp_path):
     sbatch("--wait", "--array=1-2", ROOT / "train_scripts/slurm/seeds.sbatch", *recipe, cwd=tmp_path)
     with pytest.raises(AssertionError, match="not equal"):
-        assert_same(tmp_path / "checkpoints/seed1", tmp_path / "checkpoints/seed2")
+        assert_same_weights(tmp_path / "checkpoints/seed1", tmp_path / "checkpoints/seed2")
 
 
 @slurm
 def test_compare_under_slurm(roberta_checkpoint, tmp_path):
     options = "--masking none,nb --seeds 1 --steps 2 --checkpoints 1 --finetune optimization.max_epoch=1 --slurm"
-    run(
-        "nbmlm",
-        "compare",
-        "--train",
-        SAMPLE,
-        "--encoder",
-        roberta_checkpoint,
-        *options.split(),
-        "--out",
-        tmp_path / "a b",
-    )
+    command = ["nbmlm", "compare", "--train", SAMPLE, "--encoder", roberta_checkpoint, *options.split()]
+    run(*command, "--out", tmp_path / "a b", fresh=True)
     assert (tmp_path / "a b/report.html").exists() and len(list(tmp_path.glob("a b/slurm/1/*.log"))) == 2

@@ -1,3 +1,5 @@
+"""NBMaskingCollator, against the collator and the Trainer of Transformers."""
+
 import sys
 
 import numpy as np
@@ -21,7 +23,8 @@ def test_a_batch_has_the_form_of_the_stock_collators(form, bpe, rows, texts, lab
     ours = NBMaskingCollator(bpe, texts, labels, pad_to_multiple_of=8, seed=0)(list(map(form, rows)))
     stock = DataCollatorForLanguageModeling(bpe, pad_to_multiple_of=8)(list(map(dict, rows)))
     assert {k: (v.shape, v.dtype) for k, v in ours.items()} == {k: (v.shape, v.dtype) for k, v in stock.items()}
-    original, chosen = torch.where(stock["labels"] < 0, stock["input_ids"], stock["labels"]), ours["labels"] >= 0
+    original = torch.where(stock["labels"] < 0, stock["input_ids"], stock["labels"])
+    chosen = ours["labels"] >= 0
     assert torch.equal(torch.where(chosen, ours["labels"], ours["input_ids"]), original)
     is_text = ~torch.isin(original, torch.tensor(bpe.all_special_ids))
     assert is_text[chosen].all() and chosen.sum() / is_text.sum() == pytest.approx(0.15, abs=0.005)
@@ -47,8 +50,9 @@ def test_masks_are_fresh_each_epoch_with_workers_and_repeat_with_the_seed(seed, 
         loader = torch.utils.data.DataLoader(list(map(dict, rows[:16])), 8, collate_fn=collator, num_workers=2)
         return [[batch["labels"].tolist() for batch in loader] for _ in range(2)]
 
-    first, second = epochs = two_epochs()
-    assert first != second and two_epochs() == epochs
+    first, second = two_epochs()
+    assert first != second
+    assert two_epochs() == [first, second]
 
 
 def test_the_real_trainer_learns_without_fairseq(tiny_model, tmp_path):

@@ -1,3 +1,5 @@
+"""``nbmlm convert``, against Transformers and stock fairseq."""
+
 import os
 import pickle
 from argparse import Namespace
@@ -5,11 +7,11 @@ from argparse import Namespace
 import pytest
 import torch
 from helpers import SAMPLE, masked_lm_options, nbmlm, refusal, task_from
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from nbmlm_fairseq import NbmlmError
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
-from nbmlm_fairseq.encoders import pretrained
 
 TEXTS = ["A dull film, with a <mask> ending and nothing else to offer.", "Superb."]
 
@@ -19,29 +21,38 @@ def fairseq_model(data, checkpoint, folder):
     task, config = task_from(masked_lm_options(data, *options))
     model = task.build_model(config.model).eval()
     model.load_state_dict(Checkpoint(checkpoint).weights, model_cfg=config.model)
-    return task, model
+    return model
 
 
 @torch.no_grad()
 def logits(folder):
+    """Return the tokens of TEXTS, which of them are not padding, and Transformers' logits for those."""
     batch = AutoTokenizer.from_pretrained(folder)(TEXTS, padding=True, return_tensors="pt")
     real = batch.attention_mask.bool()
     return batch.input_ids, real, AutoModelForMaskedLM.from_pretrained(folder)(batch.input_ids, real).logits[real]
 
 
-@pytest.mark.parametrize("name", ["roberta", "xlm-roberta", "distilbert/distilroberta-base"])
-def test_logits_agree_both_ways(name, tiny_model, tmp_path):
-    source = name if "/" in name else tiny_model(name)
+def on_the_hub(name):
+    """Return the name of a model. Skip the test if the hub cannot be reached and has left no copy, and only then."""
     try:
-        pretrained.load_config(str(source))
-    except NbmlmError:
-        pytest.skip(f"{name} cannot be downloaded")
+        hf_hub_download(name, "config.json")
+    except LocalEntryNotFoundError:
+        pytest.skip(f"needs the hub, for {name}")
+    return name
+
+
+@pytest.mark.parametrize(
+    "name", ["roberta", "xlm-roberta", pytest.param("distilbert/distilroberta-base", marks=pytest.mark.long)]
+)
+def test_logits_agree_both_ways(name, tiny_model, tmp_path):
+    source = on_the_hub(name) if "/" in name else tiny_model(name)
     assert nbmlm("convert", source, tmp_path / "model.pt").status == 0
     assert nbmlm("convert", tmp_path / "model.pt", tmp_path / "back").status == 0
     assert nbmlm("preprocess", "--train", SAMPLE, "--tokenizer", source, "--destdir", tmp_path / "data").status == 0
     tokens, real, expected = logits(source)
-    _, model = fairseq_model(tmp_path / "data", tmp_path / "model.pt", tmp_path)
-    torch.testing.assert_close(model(tokens, masked_tokens=real)[0], expected, rtol=0, atol=1e-4)
+    model = fairseq_model(tmp_path / "data", tmp_path / "model.pt", tmp_path)
+    found, _ = model(tokens, masked_tokens=real)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
     torch.testing.assert_close(logits(tmp_path / "back"), (tokens, real, expected), rtol=0, atol=1e-4)
 
 
@@ -53,7 +64,9 @@ def test_stock_fairseq_loads_a_converted_checkpoint(roberta_checkpoint, roberta_
     )
     tokens, real, expected = logits(tiny_model("roberta"))
     with torch.no_grad():
-        torch.testing.assert_close(stock.eval().model(tokens[:1])[0][0], expected[: real[0].sum()], rtol=0, atol=1e-4)
+        found, _ = stock.eval().model(tokens[:1])
+    first_length = real[0].sum()
+    torch.testing.assert_close(found[0], expected[:first_length], rtol=0, atol=1e-4)
 
 
 def test_a_model_with_its_own_dictionary_is_exported_under_the_tokenizers_ids(sentencepiece_model, tmp_path):
@@ -75,7 +88,8 @@ def test_a_model_with_its_own_dictionary_is_exported_under_the_tokenizers_ids(se
     ids = tokenizer("a dull film", return_tensors="pt").input_ids
     stored = torch.tensor([task.dictionary.index(token) for token in tokenizer.convert_ids_to_tokens(range(502))])
     found = AutoModelForMaskedLM.from_pretrained(tmp_path / "hf")(ids).logits
-    torch.testing.assert_close(found, model(stored[ids])[0][..., stored], rtol=0, atol=1e-5)
+    expected, _ = model(stored[ids])
+    torch.testing.assert_close(found, expected[..., stored], rtol=0, atol=1e-5)
 
 
 def test_a_checkpoint_in_the_layout_of_2019(roberta_checkpoint, roberta_data, tiny_model, tmp_path):
@@ -88,9 +102,8 @@ def test_a_checkpoint_in_the_layout_of_2019(roberta_checkpoint, roberta_data, ti
         for name, w in weights.items()
     }
     for name in [name for name in old if ".q_proj." in name]:
-        old[name.replace("q_proj.", "in_proj_")] = torch.cat(
-            [old.pop(name.replace("q_proj", f"{x}_proj")) for x in "qkv"]
-        )
+        projections = [old.pop(name.replace("q_proj", kind)) for kind in ("q_proj", "k_proj", "v_proj")]
+        old[name.replace("q_proj.", "in_proj_")] = torch.cat(projections)
     state = {"args": Namespace(encoder_attention_heads=2), "model": old, "extra_state": {"loss": AverageMeter()}}
     torch.save(state, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
     convert = "convert", tmp_path / "old.pt", tmp_path / "hf", "--data", roberta_data
@@ -99,8 +112,9 @@ def test_a_checkpoint_in_the_layout_of_2019(roberta_checkpoint, roberta_data, ti
         torch.save(state, tmp_path / "old.pt")
     assert nbmlm(*convert).status == 0
     tokens, real, expected = logits(tiny_model("roberta"))
-    torch.testing.assert_close(logits(tmp_path / "hf")[2], expected, rtol=0, atol=1e-4)
-    found = fairseq_model(roberta_data, tmp_path / "old.pt", tmp_path)[1](tokens, masked_tokens=real)[0]
+    _, _, exported = logits(tmp_path / "hf")
+    torch.testing.assert_close(exported, expected, rtol=0, atol=1e-4)
+    found, _ = fairseq_model(roberta_data, tmp_path / "old.pt", tmp_path)(tokens, masked_tokens=real)
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
 
 

@@ -7,10 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import pytest
-from helpers import ENVIRONMENT, SAMPLE, masked_lm_options, nbmlm, refusal, run, train_refusal
+from helpers import ENVIRONMENT, SAMPLE, masked_lm_options, nbmlm, refusal, run, train_refusal, wait_until
 
 from nbmlm_fairseq.files import new_folder
 
@@ -19,6 +18,7 @@ FIT = ["fit", "--train", SAMPLE, "--method", "bon", "--overwrite", "--out"]
 
 @pytest.fixture
 def model(tmp_path):
+    """Yield a model's folder. After the test, check that the model still gives the same answers."""
     assert nbmlm(*FIT, tmp_path / "model").status == 0
     before = nbmlm("predict", tmp_path / "model", SAMPLE).out
     yield tmp_path / "model"
@@ -29,11 +29,11 @@ def heed_interrupts():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit it ignored
 
 
-def started(*command):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(
-        ["nbmlm", *map(str, command)], env=ENVIRONMENT, text=True, preexec_fn=heed_interrupts, **pipes
-    )
+def started(*command, stdout=subprocess.PIPE):
+    """Start nbmlm in a fresh process."""
+    streams = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": subprocess.PIPE}
+    command = ["nbmlm", *map(str, command)]
+    return subprocess.Popen(command, env=ENVIRONMENT, text=True, preexec_fn=heed_interrupts, **streams)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -41,12 +41,11 @@ def test_an_interrupted_run_keeps_the_old_directory_and_bars_a_second_run(number
     data = shutil.copytree(ngram_data, tmp_path / "data")
     command = ["preprocess", "--ngrams", 2, "--destdir", data, "--overwrite", "--train"]
     process = started(*command, "-")  # it waits for its input
-    while not list(tmp_path.glob(".data.partial-*/new/*")):
-        time.sleep(0.02)
+    wait_until(lambda: any(tmp_path.glob(".data.partial-*/new/*")), process)
     assert "Another run is writing" in refusal(*command, SAMPLE)
     process.send_signal(number)
     process.wait(60)
-    errors = process.communicate()[1]
+    _, errors = process.communicate()
     assert (data / "train.bin").read_bytes() == (ngram_data / "train.bin").read_bytes() and "Traceback" not in errors
     if number != signal.SIGKILL:
         assert process.returncode == 130 and "Nothing was replaced" in errors and os.listdir(tmp_path) == ["data"]
@@ -54,14 +53,16 @@ def test_an_interrupted_run_keeps_the_old_directory_and_bars_a_second_run(number
 
 
 def test_a_kill_between_the_two_renames_is_mended_by_the_next_run(model):
-    (scratch := model.with_name(".model.partial-x")).mkdir()
+    """The ``model`` fixture checks that the model is back."""
+    scratch = model.with_name(".model.partial-x")
+    scratch.mkdir()
     model.rename(scratch / "old")
     with pytest.raises(KeyboardInterrupt), new_folder(model, True, "model.json"):
         raise KeyboardInterrupt
 
 
 def test_no_room_to_write(model):
-    output = run("bash", "-c", 'ulimit -f 20; exec "$@"', "-", "nbmlm", *FIT, model, ok=False)
+    output = run("bash", "-c", 'ulimit -f 20; exec "$@"', "-", "nbmlm", *FIT, model, ok=False, fresh=True)
     assert "No room is left" in output and "Traceback" not in output
 
 
@@ -71,19 +72,18 @@ def test_a_destination_that_cannot_be_written(model):
 
 
 def test_a_closed_pipe_is_quiet(model):
-    process = started("predict", model, SAMPLE)
-    process.stdout.close()
-    assert process.wait(60) == 141 and "Error" not in process.stderr.read()
+    reading_end, writing_end = os.pipe()
+    os.close(reading_end)
+    process = started("predict", model, SAMPLE, stdout=writing_end)
+    os.close(writing_end)
+    assert process.wait(60) == 128 + signal.SIGPIPE and "Error" not in process.stderr.read()
 
 
 def test_no_network(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        offline = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
-            "HF_HOME": str(tmp_path),
-            "no_proxy": "*",
-        }
+        _, port = closed.getsockname()
+        offline = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "no_proxy": "*"}
         output = run("nbmlm", "convert", "someone/model", tmp_path / "a.pt", ok=False, **offline)
     assert "Check the name and the network" in output and "Traceback" not in output
 
@@ -146,4 +146,5 @@ def test_compiled_code_is_kept_outside_the_package_or_not_at_all(writable, tmp_p
     caches = {"XDG_CACHE_HOME": str(tmp_path if writable else SAMPLE), "NUMBA_CACHE_DIR": ""}
     caches |= {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}  # root could write to numba's other places
     output = run("nbmlm", "preprocess", "--train", SAMPLE, "--ngrams", 1, "--destdir", tmp_path / "data", **caches)
-    assert output.count("Set NUMBA_CACHE_DIR") == (not writable) and any(tmp_path.glob("nbmlm/*/*.nbi")) == writable
+    assert output.count("Set NUMBA_CACHE_DIR") == (0 if writable else 1)
+    assert any(tmp_path.glob("nbmlm/*/*.nbi")) == writable

@@ -7,33 +7,41 @@ import sys
 from importlib import metadata
 
 import pytest
-from helpers import PACKAGE, ROOT, SAMPLE, masked_lm_options, run
+from helpers import ENVIRONMENT, PACKAGE, ROOT, SAMPLE, masked_lm_options, run
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq needs no hook there")
 def test_fairseq_imports_with_the_hook_alone():
+    """Without the hook the import fails. With it, starting Python imports nothing heavy."""
     assert "dataclasses.py" in run(sys.executable, "-c", "import fairseq", ok=False, NBMLM_NO_HOOK="1")
     heavy = "import sys; print({'nbmlm_fairseq', 'numpy', 'torch', 'dataclasses'} & set(sys.modules))"
     assert run(sys.executable, "-c", heavy, cwd="/").strip() == "set()"
 
 
+def not_source(folder, names):
+    """Return the names that a copy of the checkout leaves out. The package has a checkpoints/ that is source."""
+    patterns = [".*", "*.pt", "__pycache__"]
+    if folder == str(ROOT):
+        patterns += ["build", "demo", "data", "checkpoints", "runs", "*.egg-info"]
+    return shutil.ignore_patterns(*patterns)(folder, names)
+
+
+@pytest.mark.long
 def test_a_wheel_gives_a_working_fairseq_train(bert_data, tiny_model, tmp_path):
     """In a new environment that borrows this one's libraries, but not its .pth files."""
-    ignored = shutil.ignore_patterns(
-        ".*", "build", "demo", "data", "checkpoints", "*.pt", "runs", "*.egg-info", "__pycache__"
-    )
-    shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+    shutil.copytree(str(ROOT), tmp_path / "source", ignore=not_source)
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tmp_path / "source")
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
-    python, libraries = tmp_path / "env/bin/python", next((tmp_path / "env/lib").glob("python*/site-packages"))
+    python = tmp_path / "env/bin/python"
+    libraries = next((tmp_path / "env/lib").glob("python*/site-packages"))
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
     (libraries / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    shutil.copytree(
-        f"{site.getsitepackages()[0]}/fairseq", libraries / "fairseq"
-    )  # it looks for the name beside itself
+    # fairseq looks for a --user-dir that is given by name beside its own folder.
+    shutil.copytree(f"{site.getsitepackages()[0]}/fairseq", libraries / "fairseq")
     options = masked_lm_options(bert_data, "--arch", "hf_encoder", "--hf-model", tiny_model("bert"), "--max-update", 1)
     options[options.index("--user-dir") + 1] = "nbmlm_fairseq"
-    run(python, shutil.which("fairseq-train", path=os.path.dirname(sys.executable)), *options, cwd=tmp_path)
+    script = shutil.which("fairseq-train", path=os.path.dirname(sys.executable))
+    run(python, script, *options, cwd=tmp_path, fresh=True)
     assert (tmp_path / "checkpoints/checkpoint_last.pt").exists()
     assert (libraries / "nbmlm_fairseq/config/tapt.yaml").exists()
     run(sys.executable, "-m", "pip", "--python", python, "uninstall", "--yes", "nbmlm-fairseq")
@@ -81,7 +89,8 @@ def test_a_copy_that_is_cut_short_leaves_the_last_checkpoint_whole(tmp_path, mon
             file.write("ne")
         raise KeyboardInterrupt
 
-    new, last = tmp_path / "new.pt", tmp_path / "last.pt"
+    new = tmp_path / "new.pt"
+    last = tmp_path / "last.pt"
     new.write_text("new")
     last.write_text("old")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -96,22 +105,25 @@ def test_a_copy_that_is_cut_short_leaves_the_last_checkpoint_whole(tmp_path, mon
 def test_fairseq_imports_without_what_newer_versions_dropped():
     code = """
 import dataclasses, torch
-vars(dataclasses).pop("_MISSING_TYPE", None), vars(torch.jit).pop("script", None)
+vars(dataclasses).pop("_MISSING_TYPE", None)
+vars(torch.jit).pop("script", None)
 from fairseq.dataclass.utils import interpret_dc_type
 print(interpret_dc_type(int | None), hasattr(dataclasses, "_MISSING_TYPE"), hasattr(torch.jit, "script"))
 """
     assert "<class 'int'> False False" in run(sys.executable, "-c", code)
 
 
+@pytest.mark.long
 def test_the_scripts_run_on_the_hydra_that_fairseq_pins(bert_data, ngram_data, tiny_model, tmp_path):
     """As beside a fairseq that was installed with its dependencies. It downloads three small packages."""
     if tuple(map(int, metadata.version("pip").split(".")[:2])) >= (24, 1):
         pytest.skip("this pip refuses omegaconf 2.0")
     pins = "hydra-core==1.0.7", "omegaconf==2.0.6", "antlr4-python3-runtime==4.8"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "old", *pins)
+    old_first = os.pathsep.join([str(tmp_path / "old"), ENVIRONMENT["PYTHONPATH"]])
     options = "+recipe=tapt", "optimization.max_epoch=1", "task.tokens_per_sample=32", "dataset.num_workers=0"
     script = ROOT / "train_scripts/tapt.sh", bert_data, tiny_model("bert")
-    assert "T = 0.8" in run(*script, *options, cwd=tmp_path, PYTHONPATH=str(tmp_path / "old"))
+    assert "T = 0.8" in run(*script, *options, cwd=tmp_path, PYTHONPATH=old_first)
     assert (tmp_path / "checkpoints/tapt/checkpoint_last.pt").exists()
     vectors = ["--task", "dv_ngrams_cosine", "--arch", "dv_ngrams", "--max-epoch", "1", "--disable-validation"]
-    run("fairseq-train", ngram_data, "--user-dir", PACKAGE, *vectors, cwd=tmp_path, PYTHONPATH=str(tmp_path / "old"))
+    run("fairseq-train", ngram_data, "--user-dir", PACKAGE, *vectors, cwd=tmp_path, PYTHONPATH=old_first)

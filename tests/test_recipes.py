@@ -17,22 +17,25 @@ from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
 
 TOY = "--masking nb --seeds 1 --steps 1 --checkpoints 1 --holdout 4 --min-df 2 --finetune optimization.max_epoch=1"
+YELP_LABELS = {"negative": 1, "positive": 2}
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """Corpora in the layouts of IMDB, Yelp and Amazon, and a copy of the scripts."""
+    """Return a folder with corpora in the layouts of IMDB, Yelp and Amazon, and a copy of the scripts."""
     home = tmp_path_factory.mktemp("recipes") / "my work"
     shutil.copytree(ROOT / "train_scripts", home / "train_scripts")
-    for number, (text, label) in enumerate(rows := sample_rows()):
-        folder = ("train/", "train/", "test/")[number % 3] + label[:3] if number < 240 else "train/unsup"
+    rows = sample_rows()
+    for number, (text, label) in enumerate(rows):
+        split = "test" if number % 3 == 2 else "train"
+        folder = f"{split}/{label[:3]}" if number < 240 else "train/unsup"
         (home / "aclImdb" / folder).mkdir(parents=True, exist_ok=True)
         (home / "aclImdb" / folder / f"{number}.txt").write_text(text)
     shutil.make_archive(home / "imdb", "gztar", home, "aclImdb")
     (home / "yelp").mkdir()
     for name, some in (("train", rows[:100]), ("test", rows[100:140])):
         with open(home / f"yelp/{name}.csv", "w", newline="") as file:
-            csv.writer(file, quoting=csv.QUOTE_ALL).writerows((1 + (label == "positive"), text) for text, label in some)
+            csv.writer(file, quoting=csv.QUOTE_ALL).writerows((YELP_LABELS[label], text) for text, label in some)
     with gzip.open(home / "reviews.json.gz", "wt") as file:
         file.writelines(json.dumps({"reviewText": f"{text} " * 9}) + "\n" for text, _ in rows[:40])
     return home
@@ -43,6 +46,7 @@ def recipe(home, name, *arguments):
 
 
 def report(folder):
+    """Return what an experiment adapted on, with its temperature and its learning rate."""
     found = json.loads((folder / "report.json").read_text())
     assert (folder / "report.html").exists() and found["adaptation"]["batch"] == 1024 and found["split"] == "test"
     return found["adapted_on"], found["schemes"]["nb"]["temperature"], found["adaptation"]["rate"]
@@ -53,17 +57,8 @@ def adapted(folder):
 
 
 def test_table_1_on_yelp(home, roberta_checkpoint):
-    recipe(
-        home,
-        "nbmlm_table1",
-        "short",
-        "yelp",
-        "the out",
-        "reviews.json.gz",
-        "--encoder",
-        roberta_checkpoint,
-        *TOY.split(),
-    )
+    options = ["--encoder", roberta_checkpoint, *TOY.split()]
+    recipe(home, "nbmlm_table1", "short", "yelp", "the out", "reviews.json.gz", *options)
     domain, task, both = (home / f"the out/{name}-short" for name in ("dapt", "all_tapt", "dapt_all_tapt"))
     assert report(domain) == (["unlabeled"], 0.1, 2e-4)
     assert report(task) == report(both) == (["train", "valid", "test"], 0.4, 1e-4)
@@ -83,8 +78,9 @@ def test_the_kinds_of_task_adaptation_on_imdb(home, roberta_checkpoint, tiny_mod
 
 def test_the_second_papers_studies(home, roberta_checkpoint):
     options = ["aclImdb", "study", "--encoder", roberta_checkpoint, "--epochs", 10]
-    rows = recipe(home, "dv_table1", *options).split("test accuracy\n")[1].splitlines()[:7]
-    assert [row.split()[-2] for row in rows] == ["160"] * 3 + ["128"] * 4
+    _, _, table = recipe(home, "dv_table1", *options).partition("test accuracy\n")
+    labels_used = [row.split()[-2] for row in table.splitlines()[:7]]
+    assert labels_used == ["160"] * 3 + ["128"] * 4
     recipe(home, "dv_labels", *options, "--sizes", "6,20000", "--subsets", 3, "--encoder", "none")
     found = json.loads((home / "study/dv/accuracies.json").read_text())
     assert len(found) == 7 + 3 * (3 + 1)
@@ -93,7 +89,8 @@ def test_the_second_papers_studies(home, roberta_checkpoint):
 
 def test_the_papers_classifier_joins_by_id_and_never_sees_test_labels():
     texts, labels = topics(600, 0)
-    ids, generator = list(map(str, range(600))), np.random.default_rng(0)
+    ids = list(map(str, range(600)))
+    generator = np.random.default_rng(0)
     splits = StudySplits(ids, labels, *np.split(generator.permutation(600), [200, 300]))
     bag = DocumentRows("bon", ids, CountVectorizer(binary=True, dtype=float).fit_transform(texts))
     dense = DocumentRows("dv", ids, np.eye(3)[labels] + generator.normal(0, 0.6, (600, 3)))
@@ -102,20 +99,21 @@ def test_the_papers_classifier_joins_by_id_and_never_sees_test_labels():
         return Concatenated(own, blocks, words, 1).accuracy(own.train)
 
     peer = LogisticRegression().fit(dense.values[splits.train], labels[splits.train])
-    assert accuracy([dense], None) == pytest.approx(
-        peer.score(dense.values[splits.test], labels[splits.test]), abs=0.03
-    )
-    assert accuracy([dense], bag) == accuracy([DocumentRows("dv", ids[::-1], dense.values[::-1])], bag) > 0.9
+    peer_accuracy = peer.score(dense.values[splits.test], labels[splits.test])
+    assert accuracy([dense], None) == pytest.approx(peer_accuracy, abs=0.03)
+    reversed_dense = DocumentRows("dv", ids[::-1], dense.values[::-1])
+    assert accuracy([dense], bag) == accuracy([reversed_dense], bag) > 0.9
     # With the same predictions, the three rotations of the test labels share the documents out exactly.
-    rotated = (np.where(np.isin(np.arange(600), splits.test), (labels + n) % 3, labels) for n in range(3))
+    is_test = np.isin(np.arange(600), splits.test)
+    rotated = (np.where(is_test, (labels + shift) % 3, labels) for shift in range(3))
     assert sum(accuracy([], bag, splits._replace(labels=some)) for some in rotated) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
-    ("length", "steps"), [("imdb_short", 20), ("imdb_full", 100), ("yelp_short", 6), ("yelp_full", 24)]
+    ("length", "epochs"), [("imdb_short", 20), ("imdb_full", 100), ("yelp_short", 6), ("yelp_full", 24)]
 )
-def test_lengths_are_the_papers(length, steps):
+def test_lengths_are_the_papers(length, epochs):
     from nbmlm_fairseq.pipeline.configs import composed
 
-    assert composed("tapt", [f"+length={length}"]).optimization.max_epoch == steps
+    assert composed("tapt", [f"+length={length}"]).optimization.max_epoch == epochs
     assert composed("dapt", ["+length=dapt_short"]).optimization.max_update == 4000

@@ -12,22 +12,27 @@ from helpers import PACKAGE, ROOT, logged, nbmlm, run
 from nbmlm_fairseq.datadir.directory import DataDirectory
 
 STORED = ROOT / "tests/stored/v1"
-EXPECTED, TEXTS = STORED / "expected", STORED / "texts.csv"
+EXPECTED = STORED / "expected"
+TEXTS = STORED / "texts.csv"
+
+
+def cells(text):
+    return np.array(list(csv.reader(io.StringIO(text))))
 
 
 @pytest.mark.parametrize("model", ["dv+bon", "nb-mlm+bon", "tuned.pt"])
 def test_models_predict_the_same(model):
-    texts = nbmlm("predict", STORED / model, TEXTS).out, (EXPECTED / f"{model}.csv").read_text()
-    found, expected = (np.array(list(csv.reader(io.StringIO(text)))) for text in texts)
-    assert (found[0] == expected[0]).all() and (found[:, :2] == expected[:, :2]).all()
+    found = cells(nbmlm("predict", STORED / model, TEXTS).out)
+    expected = cells((EXPECTED / f"{model}.csv").read_text())
+    assert (found[0] == expected[0]).all()  # the header
+    assert (found[:, :2] == expected[:, :2]).all()  # the ids and the labels
     np.testing.assert_allclose(found[1:, 2:].astype(float), expected[1:, 2:].astype(float), atol=2e-3)
 
 
 def test_vectors_are_the_same(tmp_path):
     assert nbmlm("embed", STORED / "vectors.pt", TEXTS, "--out", tmp_path / "v.npz").status == 0
-    np.testing.assert_allclose(
-        np.load(tmp_path / "v.npz")["vectors"], np.load(EXPECTED / "vectors.npz")["vectors"], atol=2e-3
-    )
+    found = np.load(tmp_path / "v.npz")["vectors"]
+    np.testing.assert_allclose(found, np.load(EXPECTED / "vectors.npz")["vectors"], atol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["subwords", "ngrams"])
@@ -38,9 +43,8 @@ def test_a_directory_gives_its_own_table_again(name, tmp_path):
 
 
 def test_masks_are_the_same():
-    assert json.loads(nbmlm("inspect", STORED / "subwords", "--json").out) == json.loads(
-        (EXPECTED / "inspect.json").read_text()
-    )
+    found = json.loads(nbmlm("inspect", STORED / "subwords", "--json").out)
+    assert found == json.loads((EXPECTED / "inspect.json").read_text())
 
 
 def test_a_run_resumes_with_the_losses_that_it_would_have_had(tmp_path):

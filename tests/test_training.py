@@ -2,17 +2,24 @@
 
 import pytest
 import torch
-from helpers import PACKAGE, ROOT, logged, masked_lm_options, nbmlm, run, torchrun, train_refusal, weights_of
+from helpers import (
+    PACKAGE,
+    ROOT,
+    assert_same_weights,
+    logged,
+    masked_lm_options,
+    nbmlm,
+    run,
+    torchrun,
+    train_refusal,
+    weights_of,
+)
 from omegaconf import OmegaConf
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.masking.schemes import listed_temperature
 
 DECAY = ["--lr-scheduler", "polynomial_decay", "--warmup-updates", 3, "--total-num-update", 40]
-
-
-def assert_same_weights(a, b):
-    torch.testing.assert_close(*(dict(weights_of(folder / "checkpoint_last.pt")) for folder in (a, b)), rtol=0, atol=0)
 
 
 def test_a_run_stopped_mid_epoch_ends_with_the_weights_of_an_unbroken_one(roberta_data, roberta_checkpoint, tmp_path):
@@ -30,6 +37,7 @@ def test_a_run_stopped_mid_epoch_ends_with_the_weights_of_an_unbroken_one(robert
     assert "finetune_from_model" in train_refusal([*resumed, "--finetune-from-model", "absent.pt"])
 
 
+@pytest.mark.long
 def test_two_processes_train_and_resume(roberta_data, roberta_checkpoint, tmp_path):
     """One rank runs out of batches first."""
     launch = [*torchrun(2), "fairseq-train"]
@@ -87,10 +95,8 @@ def test_an_unchanged_stock_directory_from_a_stock_checkpoint(stock_data, tmp_pa
     # No prefetching: fairseq's thread for it aborts the process if it is still inside torch when Python exits.
     run("fairseq-train", *stock, "--data-buffer-size", 0, "--save-dir", tmp_path / "stock")
     start = tmp_path / "stock/checkpoint_last.pt"
-    assert (
-        nbmlm("weights", stock_data, "--labels", stock_data.parent / "labels.txt", "--out", tmp_path / "t.tsv").status
-        == 0
-    )
+    labels = stock_data.parent / "labels.txt"
+    assert nbmlm("weights", stock_data, "--labels", labels, "--out", tmp_path / "t.tsv").status == 0
     options = ["--nb-weights", tmp_path / "t.tsv", "--finetune-from-model", start, "--sample-break-mode", "none"]
     options += ["--freq-weighted-replacement", "--mask-whole-words", "--save-dir", tmp_path / "ours"]
     output = run("fairseq-train", *masked_lm_options(stock_data, "--arch", "roberta_base", "--max-update", 2, *options))
