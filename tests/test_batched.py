@@ -16,7 +16,7 @@ from nbmlm_fairseq.vectors.tables import Tables
 def test_a_step_is_the_kernels(similarity, device):
     keep = np.random.default_rng(1).uniform(0.3, 1, SIZE)
     items, trainer, tables, _ = setting(2, similarity, keep, longest=900)
-    groups = np.resize(np.arange(len(trainer.corpus.owners)), (1, kernel.GROUP))
+    groups = np.resize(np.arange(len(trainer.pieces.owners)), (1, kernel.GROUP))
     settings = trainer.settings
     loss, positives, documents, ngrams = stepped(tables, trainer, groups, 1e-5, 0.05)
     batched = BatchedTrainer(items, trainer.keep, settings)

@@ -66,11 +66,6 @@ class Trainer:
         self._dealt_groups: list[np.ndarray] = []
 
     @property
-    def corpus(self) -> kernel.Pieces:
-        """Another name for ``pieces``, which tests/test_batched.py uses."""
-        return self.pieces
-
-    @property
     def total_steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
