@@ -1,9 +1,10 @@
 """Lets fairseq 0.12.2 be imported on Python 3.11 and later, and on today's torch.
 
-``fairseq-train`` imports fairseq before it reads ``--user-dir``, so ``nbmlm_fairseq_hook.pth`` installs this finder at
-start-up. It acts on the modules in ``REPAIRS`` alone. Set ``NBMLM_NO_HOOK=1`` to switch it off.
+``fairseq-train`` imports fairseq before it reads ``--user-dir``, so ``nbmlm_fairseq_hook.pth`` installs this finder
+whenever Python starts. It acts on the modules in ``REPAIRS`` alone. Set ``NBMLM_NO_HOOK=1`` to switch it off. The
+patches that can wait until fairseq has been imported are in ``nbmlm_fairseq.compat``.
 
-A repair is a generator: the module is run at its ``yield``.
+A repair is a generator that takes the module being imported. The module's own code runs at the ``yield``.
 """
 
 from __future__ import annotations
@@ -11,30 +12,34 @@ from __future__ import annotations
 import os
 import sys
 
-TYPE_CHECKING = False  # every Python start pays for this module, so it does not import typing
+TYPE_CHECKING = False  # every start of Python pays for this module, so it does not import typing
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
 
 def _lend(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute while the module runs, and then put back what was there."""
     before = getattr(owner, name, None)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        delattr(owner, name) if before is None else setattr(owner, name, before)
+        if before is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
 
 
 def _hashable_dataclasses(module: Any) -> Iterator[None]:
-    """Since Python 3.11, dataclasses refuse an unhashable default, and these configs have dataclasses as defaults."""
+    """Make the module's dataclasses hashable. They are each other's defaults, which since Python 3.11 must be so."""
     import dataclasses
 
     original: Any = dataclasses.dataclass
 
     def dataclass(cls: Any = None, /, **options: Any) -> Any:
-        if cls is None:
-            return lambda later: dataclass(later, **options)
+        if cls is None:  # used as @dataclass(...), with options
+            return lambda decorated: dataclass(decorated, **options)
         made = original(cls, **options)
         if made.__module__ == module.__name__ and made.__hash__ is None:
             made.__hash__ = object.__hash__
@@ -44,24 +49,31 @@ def _hashable_dataclasses(module: Any) -> Iterator[None]:
 
 
 def _optional_fields(module: Any) -> Iterator[None]:
-    """fairseq knows ``Optional[X]`` by how it prints, and since Python 3.14 that is ``X | None``."""
+    """Let fairseq recognise ``Optional[X]``. It goes by how a type prints, which since Python 3.14 is ``X | None``."""
     yield
     stock = module.interpret_dc_type
-    module.interpret_dc_type = lambda kind: kind.__args__[0] if str(kind).endswith(" | None") else stock(kind)
+
+    def interpret_dc_type(field_type: Any) -> Any:
+        if str(field_type).endswith(" | None"):
+            return field_type.__args__[0]
+        return stock(field_type)
+
+    module.interpret_dc_type = interpret_dc_type
 
 
 def _missing_type(_: Any) -> Iterator[None]:
-    """Python 3.15 dropped that name."""
+    """Lend the module ``dataclasses._MISSING_TYPE``, which Python 3.15 dropped."""
     import dataclasses
 
     yield from _lend(dataclasses, "_MISSING_TYPE", type(dataclasses.MISSING))
 
 
 def _torchscript(_: Any) -> Iterator[None]:
-    """Newer torch, such as 2.16, has none. The functions that fairseq compiles with it run as they are."""
+    """Leave the module's functions uncompiled if torch has no ``jit.script``, as 2.16 has not."""
     import torch
 
-    yield from _lend(torch.jit, "script", getattr(torch.jit, "script", lambda function: function))
+    script = getattr(torch.jit, "script", lambda function: function)
+    yield from _lend(torch.jit, "script", script)
 
 
 REPAIRS = {
@@ -73,16 +85,18 @@ REPAIRS = {
 }
 
 
-def _run_repaired(run: Any, module: Any) -> None:
+def _run_repaired(run_module: Any, module: Any) -> None:
     from contextlib import ExitStack, contextmanager
 
     with ExitStack() as stack:
         for repair in REPAIRS[module.__name__]:
             stack.enter_context(contextmanager(repair)(module))
-        run(module)
+        run_module(module)
 
 
 class Finder:
+    """Finds a module of ``REPAIRS`` as Python would, and has it run inside its repairs."""
+
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
         if name not in REPAIRS:
@@ -91,11 +105,12 @@ class Finder:
 
         spec: Any = PathFinder.find_spec(name, path, target)
         if spec is not None and spec.loader is not None:
-            run = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: _run_repaired(run, module)
+            run_module = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: _run_repaired(run_module, module)
         return spec
 
 
 def install() -> None:
-    if sys.version_info >= (3, 11) and not os.environ.get("NBMLM_NO_HOOK") and Finder not in sys.meta_path:
+    is_wanted = sys.version_info >= (3, 11) and not os.environ.get("NBMLM_NO_HOOK")
+    if is_wanted and Finder not in sys.meta_path:
         sys.meta_path.insert(0, Finder)

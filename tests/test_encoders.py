@@ -39,7 +39,9 @@ def test_losses_and_gradients_are_those_of_transformers(kind, lengths, device, t
     from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
 
     model = AutoModelForMaskedLM.from_pretrained(tiny_model(kind)).to(device)
-    encoder, (ids, wanted) = Encoder(model, pad := model.config.pad_token_id), batch(pad, lengths, device)
+    pad = model.config.pad_token_id
+    encoder = Encoder(model, pad)
+    ids, wanted = batch(pad, lengths, device)
     head = encoder.projection
     ours = with_gradients(
         model, loss.token_loss(encoder.masked_states(ids, wanted), head.weight, head.bias, ids[wanted])
@@ -57,7 +59,9 @@ def test_dropout_is_as_strong_as_in_transformers(kind, tiny_model):
     from transformers import AutoModelForMaskedLM
 
     model = AutoModelForMaskedLM.from_pretrained(tiny_model(kind))
-    encoder, ids = Encoder(model.train(), model.config.pad_token_id), batch(0, (8, 8))[0][:1].repeat(1500, 1)
+    encoder = Encoder(model.train(), model.config.pad_token_id)
+    documents, _ = batch(0, (8, 8))
+    ids = documents[:1].repeat(1500, 1)  # one document, under 1,500 draws of dropout
     torch.manual_seed(0)
     with torch.no_grad():
         ours = encoder.projection(encoder.masked_states(ids, ids > 0)).view(*ids.shape, -1)
@@ -77,6 +81,7 @@ def test_masks_have_the_rate_are_independent_and_follow_the_seed():
 
 def test_attention_with_dropout_has_the_right_gradient(monkeypatch):
     monkeypatch.setattr(attention, "_SCORES_AT_ONCE", 60)
+    torch.manual_seed(1)
     q, k, v = (torch.randn(3, 2, n, 4, dtype=torch.float64, requires_grad=True) for n in (3, 5, 5))
     real = torch.arange(5) < torch.tensor([5, 2, 4])[:, None]
 
@@ -94,8 +99,10 @@ def test_the_loss_in_chunks_is_the_cross_entropy(dtype, tolerance, device, monke
     monkeypatch.setattr(loss, "_LOGITS_AT_ONCE", {"cpu": 400, "gpu": 400})
     torch.manual_seed(0)
     inputs = [torch.randn(shape, device=device).to(dtype).requires_grad_() for shape in ((23, 8), (50, 8), (50,))]
-    ids, exact = torch.randint(50, (23,), device=device), [x.detach().double().requires_grad_() for x in inputs]
-    found, expected = loss.token_loss(*inputs, ids), cross_entropy(linear(*exact), ids, reduction="sum")
+    ids = torch.randint(50, (23,), device=device)
+    exact = [x.detach().double().requires_grad_() for x in inputs]
+    found = loss.token_loss(*inputs, ids)
+    expected = cross_entropy(linear(*exact), ids, reduction="sum")
     pairs = zip(torch.autograd.grad(8 * found, inputs), torch.autograd.grad(8 * expected, exact), strict=True)
     assert all((a - b).norm() <= tolerance * b.norm() for a, b in [(found, expected), *pairs])
 
@@ -116,9 +123,11 @@ def test_twenty_updates_give_the_weights_of_stock_fairseq(roberta_data, roberta_
     task, config = roberta_task(roberta_data, roberta_checkpoint, tmp_path, *options.split())
     model = task.build_model(config.model)
     task.load_dataset("train")
-    dataset, task._tokens_at_once = task.dataset("train"), 100
+    dataset = task.dataset("train")
+    task._tokens_at_once = 100
     batches = [dataset.collater([dataset[i] for i in range(n, n + 8)]) for n in range(0, 160, 8)]
-    stock_model, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
+    start = copy.deepcopy(model.state_dict())
+    stock_model = copy.deepcopy(model)
     stock_model.__class__ = RobertaModel
 
     def losses(trainer):
@@ -126,7 +135,7 @@ def test_twenty_updates_give_the_weights_of_stock_fairseq(roberta_data, roberta_
 
     ours = Trainer(config, task, model, task.build_criterion(config.criterion))
     found = losses(ours)
-    assert all(type(part).__module__.startswith("nbmlm") for part in (model, ours.criterion, ours.optimizer))
+    assert all(type(used).__module__.startswith("nbmlm") for used in (model, ours.criterion, ours.optimizer))
     optim.OPTIMIZER_REGISTRY["adam"] = optim.adam.FairseqAdam
     task.train_step = tasks.FairseqTask.train_step.__get__(task)
     assert found == pytest.approx(
@@ -140,8 +149,8 @@ def test_twenty_updates_give_the_weights_of_stock_fairseq(roberta_data, roberta_
 
 def test_options_that_our_pass_lacks_go_the_stock_way(roberta_data, roberta_checkpoint, tmp_path):
     task, config = roberta_task(roberta_data, roberta_checkpoint, tmp_path, "--encoder-layerdrop", 0.1)
-    parts = task.build_model(config.model), task.build_criterion(config.criterion)
-    assert all(type(part).__module__.startswith("fairseq") for part in parts)
+    assert type(task.build_model(config.model)).__module__.startswith("fairseq")
+    assert type(task.build_criterion(config.criterion)).__module__.startswith("fairseq")
 
 
 def test_bf16_trains_without_a_tpu(roberta_data, roberta_checkpoint, tmp_path):

@@ -33,7 +33,11 @@ def test_nccl(processes, training, on_the_cpu, tmp_path):
 def test_fit_and_predict(tiny_model, tmp_path):
     options = ["--method", "nb-mlm", "--encoder", tiny_model("bert"), "--minutes", 1, "--out", tmp_path / "model"]
     assert "in fp16" in run("nbmlm", "fit", "--train", SAMPLE, *options, gpu=True)
-    rows = [run("nbmlm", "predict", tmp_path / "model", "-", stdin="a fine film", gpu=gpu) for gpu in (True, False)]
-    assert float(rows[0].splitlines()[1].split(",")[2]) == pytest.approx(
-        float(rows[1].splitlines()[1].split(",")[2]), abs=1e-3
-    )
+
+    def first_probability(gpu):
+        output = run("nbmlm", "predict", tmp_path / "model", "-", stdin="a fine film", gpu=gpu)
+        _header, row, *_ = output.splitlines()
+        _id, _label, probability, *_ = row.split(",")
+        return float(probability)
+
+    assert first_probability(gpu=True) == pytest.approx(first_probability(gpu=False), abs=1e-3)

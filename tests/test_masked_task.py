@@ -105,7 +105,8 @@ def test_accumulated_halves_give_the_gradient_of_one_batch(bert_data, tiny_model
         losses, sizes, _ = zip(
             *(criterion(model, dataset.collater([dataset[i] for i in b])) for b in batches), strict=True
         )
-        (loss := sum(losses) / sum(sizes)).backward()
+        loss = sum(losses) / sum(sizes)
+        loss.backward()
         return loss, [parameter.grad.clone() for parameter in model.parameters()]
 
     torch.testing.assert_close(step(range(8)), step(range(4), range(4, 8)))
@@ -161,6 +162,7 @@ def test_the_schedule_spans_the_epochs(roberta_data, roberta_checkpoint, tmp_pat
         ("--finetune-from-model {start} --tokens-per-sample 200", "takes 128 tokens"),
         ("--finetune-from-model {start} --arch hf_encoder", "Use --arch roberta_base"),
         ("--arch hf_encoder", "needs --hf-model"),
+        ("--arch dv_ngrams", "needs --task dv_ngrams_cosine"),
         ("--arch hf_encoder --hf-model ./absent", "no such folder"),
         ("--arch hf_encoder --hf-model {bert}", "made for another dictionary"),
     ],
@@ -169,6 +171,14 @@ def test_refusals(options, message, roberta_data, bert_data, roberta_checkpoint,
     paths = {"data": roberta_data, "other": bert_data, "start": roberta_checkpoint, "bert": tiny_model("bert")}
     options = [option.format(**paths) for option in options.split()]
     assert message in train_refusal(masked_lm_options(roberta_data, *ROBERTA, "--save-dir", tmp_path, *options))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "message"), [("hf_encoder", "needs --task nb_masked_lm"), ("dv_ngrams", "needs --task dv_ngrams")]
+)
+def test_our_architectures_refuse_a_stock_task(architecture, message, stock_data, tmp_path):
+    options = ["--task", "masked_lm", "--arch", architecture, "--save-dir", tmp_path]
+    assert message in train_refusal(masked_lm_options(stock_data, *options))
 
 
 def test_a_checkpoint_of_another_dictionary_is_refused_naming_both(bert_data, roberta_checkpoint, tmp_path):
@@ -184,7 +194,5 @@ def test_loader_workers_share_the_corpus_whatever_the_default(roberta_data, robe
     task.build_model(config.model)
     task.load_dataset("train")
     task.dataset("train").cannot_be_sent = lambda: None
-    assert (
-        len(list(task.get_batch_iterator(task.dataset("train"), max_sentences=108, num_workers=1).next_epoch_itr()))
-        == 2
-    )
+    batches = task.get_batch_iterator(task.dataset("train"), max_sentences=108, num_workers=1).next_epoch_itr()
+    assert len(list(batches)) == 2

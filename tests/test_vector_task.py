@@ -1,3 +1,5 @@
+"""Document vectors in the real fairseq-train and fairseq-hydra-train."""
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,26 @@ from nbmlm_fairseq.datadir.directory import DataDirectory
 def options(data, folder, *more):
     usual = "--task dv_ngrams_cosine --arch dv_ngrams --dimensions 50 --threads 1 --log-format json"
     return [data, "--user-dir", PACKAGE, *usual.split(), "--save-dir", folder, *more]
+
+
+def embedded(checkpoint, source):
+    """What `nbmlm embed` writes."""
+    out = checkpoint.parent.parent / f"{checkpoint.parent.name}-{checkpoint.stem}.npz"
+    assert nbmlm("embed", checkpoint, source, "--out", out, "--overwrite").status == 0
+    return np.load(out)
+
+
+def rows_of(data, split):
+    """The split's rows in the source file, whose ids are row numbers from 1."""
+    return [int(record["id"]) - 1 for record in DataDirectory(data).documents(split)]
+
+
+def dev_accuracy(vectors, labels, data):
+    """In per cent, of a linear head on the vectors of the train split."""
+    _, classes = np.unique(labels, return_inverse=True)
+    train, dev = rows_of(data, "train"), rows_of(data, "valid")
+    head = fit_head(vectors[train], classes[train], vectors[dev], classes[dev])
+    return 100 * (head.predict(vectors[dev]) == classes[dev]).mean()
 
 
 @pytest.fixture(scope="module")
@@ -28,20 +50,16 @@ def test_a_short_run_probes_and_saves_once(trained):
     assert output.index("GB of memory") < output.index("A checkpoint takes") < output.index("begin training")
 
 
-def test_embed_the_probe_and_the_estimator_agree(trained, ngram_data, texts, labels, tmp_path):
+def test_embed_the_probe_and_the_estimator_agree(trained, ngram_data, texts, labels):
     folder, output = trained
-    assert nbmlm("embed", folder / "checkpoint_best.pt", SAMPLE, "--out", tmp_path / "v.npz").status == 0
-    saved = np.load(tmp_path / "v.npz")
+    saved = embedded(folder / "checkpoint_best.pt", SAMPLE)
     assert saved["ids"].tolist() == [str(row) for row in range(1, 321)]
 
-    data, classes = DataDirectory(ngram_data), np.unique(labels, return_inverse=True)[1]
-    train, dev = ([int(record["id"]) - 1 for record in data.documents(split)] for split in ("train", "valid"))
     vectors = saved["vectors"]
-    head = fit_head(vectors[train], classes[train], vectors[dev], classes[dev])
-    accuracy = 100 * (head.predict(vectors[dev]) == classes[dev]).mean()
-    assert logged(output, "valid", "accuracy") == [pytest.approx(accuracy, abs=1e-3)]
+    assert logged(output, "valid", "accuracy") == [pytest.approx(dev_accuracy(vectors, labels, ngram_data), abs=1e-3)]
 
-    estimator = DocumentVectorizer(50, min_count=2, epochs=12).fit(np.array(texts)[train], classes[train])
+    train = rows_of(ngram_data, "train")
+    estimator = DocumentVectorizer(50, min_count=2, epochs=12).fit(np.array(texts)[train], np.array(labels)[train])
     assert (estimator.transform(texts) * vectors).sum(axis=1).mean() > 0.99
 
 
@@ -54,7 +72,9 @@ def test_a_run_stopped_mid_epoch_equals_an_unbroken_one(texts, labels, tmp_path)
     every_epoch = ["--max-epoch", 3, "--save-minutes", 0]
     output = run("fairseq-train", *options(tmp_path / "data", tmp_path / "a", *every_epoch))
     assert logged(output, "valid", "num_updates") == [2, 4, 6]
-    assert logged(output, "valid", "accuracy")[0] > 0 and (tmp_path / "a/checkpoint2.pt").exists()
+    assert (tmp_path / "a/checkpoint2.pt").exists()
+    after_one_epoch = dev_accuracy(embedded(tmp_path / "a/checkpoint1.pt", path)["vectors"], labels, tmp_path / "data")
+    assert logged(output, "valid", "accuracy")[0] == pytest.approx(after_one_epoch, abs=1e-3)
     for stop in (3, 0):
         run("fairseq-train", *options(tmp_path / "data", tmp_path / "b", "--max-epoch", 3, "--max-update", stop))
     torch.testing.assert_close(*(dict(weights_of(tmp_path / f"{x}/checkpoint_last.pt")) for x in "ab"), rtol=0, atol=0)
@@ -87,7 +107,9 @@ def test_refusals(more, message, trained, ngram_data):
     assert message in train_refusal(options(ngram_data, trained[0], *more.split()))
 
 
-def test_the_two_methods_do_not_mix(trained, bert_data, roberta_checkpoint, tmp_path):
+def test_the_two_methods_do_not_mix(trained, bert_data, ngram_data, roberta_checkpoint, tmp_path):
     assert "Preprocess with --ngrams" in train_refusal(options(bert_data, tmp_path))
+    hf_encoder = [ngram_data, "--user-dir", PACKAGE, "--task", "dv_ngrams_cosine", "--arch", "hf_encoder"]
+    assert "needs --arch dv_ngrams" in train_refusal([*hf_encoder, "--save-dir", tmp_path])
     assert "no document vectors" in refusal("embed", roberta_checkpoint, SAMPLE, "--out", tmp_path / "v.npz")
     assert "nbmlm embed" in refusal("convert", trained[0] / "checkpoint_last.pt", tmp_path / "hf")

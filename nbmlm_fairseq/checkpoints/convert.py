@@ -1,4 +1,4 @@
-"""Models between fairseq's checkpoints and Transformers' folders."""
+"""Converts models between fairseq's checkpoints and Transformers' folders."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint, Notes, files_of
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.checkpoints.notes import Notes, files_of
+from nbmlm_fairseq.checkpoints.roberta_export import LAYER_NORM_EPSILON, export_roberta
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.encoders import pretrained, roberta
@@ -18,45 +19,60 @@ from nbmlm_fairseq.encoders.families import ROBERTA_TYPES
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import check_outside, new_file, new_folder
 from nbmlm_fairseq.tokens.rebuilt import from_dictionary
-from nbmlm_fairseq.tokens.subwords import Subwords, load_subwords, renumbering, wrap_for_transformers
+from nbmlm_fairseq.tokens.subwords import Subwords, load_subwords, wrap_for_transformers
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-_NEVER = -1e4  # the logit of a token that the fairseq dictionary lacks
-
 
 def to_fairseq(source: str, dest: Path, overwrite: bool = False) -> None:
-    """Writes a checkpoint for ``--arch roberta_base --finetune-from-model``."""
-    with new_file(dest, overwrite) as temporary, tempfile.TemporaryDirectory() as folder:
+    """Write a RoBERTa from the hub or a folder as a checkpoint for ``--arch roberta_base --finetune-from-model``."""
+    with new_file(dest, overwrite) as temporary:
         config = pretrained.load_config(source)
         if config.model_type not in ROBERTA_TYPES or config.hidden_act != "gelu":
             raise NbmlmError(
                 f"{source} is not a RoBERTa-family model, so fairseq's RoBERTa cannot hold it. It needs no "
                 f"converting: train it with --arch hf_encoder --hf-model {source}."
             )
-        if config.layer_norm_eps != 1e-5:
-            log.warning("%s has a layer-norm epsilon of %g; fairseq's is 1e-5", source, config.layer_norm_eps)
+        if config.layer_norm_eps != LAYER_NORM_EPSILON:
+            log.warning(
+                "%s has a layer-norm epsilon of %g and fairseq's is 1e-5, so their outputs will differ a little",
+                source,
+                config.layer_norm_eps,
+            )
         subwords = load_subwords(source)
-        subwords.save(Path(folder))
         vocabulary = subwords.vocabulary
         if len(vocabulary) > config.vocab_size or vocabulary.specials.pad != config.pad_token_id:
             raise NbmlmError(f"The tokenizer of {source} does not fit its model. Save the two together again.")
-        weights = roberta.to_fairseq(pretrained.load_model(source, config).state_dict(), config.num_hidden_layers)
-        for name in (roberta.TOKENS, roberta.OUTPUT, roberta.OUTPUT_BIAS):  # some models have spare rows
+
+        model = pretrained.load_model(source, config)
+        weights = roberta.to_fairseq(model.state_dict(), config.num_hidden_layers)
+        for name in roberta.WITH_A_ROW_PER_TOKEN:  # some models have spare rows
             weights[name] = weights[name][: len(vocabulary)]
-        shape = roberta.shape(weights, {"encoder_attention_heads": config.num_attention_heads}, config.pad_token_id)
-        model = {"_name": "roberta", **shape, "untie_weights_roberta": not config.tie_word_embeddings}
-        task = {"_name": "masked_lm", "data": ".", "tokens_per_sample": shape["max_positions"], "seed": 1}
-        state = {
-            "args": None,
-            "cfg": {"model": model, "task": task, "common": {"user_dir": None}, "bpe": None, "tokenizer": None},
-            "model": weights,
-            "optimizer_history": [{"criterion_name": "MaskedLmLoss", "lr_scheduler_state": {"best": None}}],
-            "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
-            "task_state": Notes.of_subwords(vocabulary, files_of(Path(folder))).to_task_state(),
-        }
-        torch.save(state, temporary)
+        notes = Notes.of_subwords(vocabulary, _tokenizer_files(subwords))
+        torch.save(_fairseq_state(weights, config, notes), temporary)
+
+
+def _tokenizer_files(subwords: Subwords) -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        subwords.save(Path(folder))
+        return files_of(Path(folder))
+
+
+def _fairseq_state(weights: roberta.Weights, config: Any, notes: Notes) -> dict[str, Any]:
+    """Return a checkpoint's content. Beside the weights and our notes, it has just what fairseq's loader insists on."""
+    options = {"encoder_attention_heads": config.num_attention_heads}
+    shape = roberta.shape_options(weights, options, config.pad_token_id)
+    model = {"_name": "roberta", **shape, "untie_weights_roberta": not config.tie_word_embeddings}
+    task = {"_name": "masked_lm", "data": ".", "tokens_per_sample": shape["max_positions"], "seed": 1}
+    return {
+        "args": None,
+        "cfg": {"model": model, "task": task, "common": {"user_dir": None}, "bpe": None, "tokenizer": None},
+        "model": weights,
+        "optimizer_history": [{"criterion_name": "MaskedLmLoss", "lr_scheduler_state": {"best": None}}],
+        "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
+        "task_state": notes.to_task_state(),
+    }
 
 
 def to_transformers(
@@ -67,28 +83,38 @@ def to_transformers(
     overwrite: bool = False,
     classifier_only: bool = False,
 ) -> None:
-    """A fine-tuned checkpoint becomes a classifier, and any other a masked language model."""
+    """Write a checkpoint as a Transformers folder: a classifier if it is fine-tuned, and else a masked language model.
+
+    A checkpoint from stock fairseq needs ``data``, the directory that it was trained on. ``tokenizer`` names one to
+    export in place of the checkpoint's own.
+    """
     check_outside([source], dest)
     with new_folder(dest, overwrite, "config.json") as folder:
         checkpoint = Checkpoint(source)
-        notes = _notes(checkpoint, data)
-        classifier = bool(notes.classifier_window or roberta.heads(checkpoint.weights))
-        if classifier_only and not classifier:
+        notes = _notes_of(checkpoint, data)
+        is_classifier = bool(notes.classifier_window or roberta.classification_heads(checkpoint.weights))
+        if classifier_only and not is_classifier:
             raise NbmlmError(f"{source} is not a classifier. Fine-tune it first, with `nbmlm fit` or nb_classify.")
+
         stored = notes.vocabulary(str(source))
-        subwords = _subwords(notes, stored, tokenizer)
-        if notes.encoder_config:
-            if subwords:
-                stored.check(f"The tokenizer {tokenizer}", subwords.vocabulary.hash, len(subwords.vocabulary))
-            model = pretrained.new_model(pretrained.config_from_dict(notes.encoder_config), classifier)
-            model.load_state_dict({name.removeprefix("model."): w for name, w in checkpoint.weights.items()})
+        subwords = _choose_tokenizer(notes, stored, tokenizer)
+        if subwords is None:
+            wanted = stored
+            exported_tokenizer = wrap_for_transformers(from_dictionary(stored), stored)
         else:
-            model = _roberta(checkpoint, stored, subwords.vocabulary if subwords else stored, notes.classes)
-        exported = subwords.for_transformers() if subwords else wrap_for_transformers(from_dictionary(stored), stored)
-        exported.model_max_length = notes.classifier_window or pretrained.max_positions(model.config)
+            wanted = subwords.vocabulary
+            exported_tokenizer = subwords.for_transformers()
+
+        if notes.encoder_config:
+            if subwords is not None:
+                stored.check(f"The tokenizer {tokenizer}", wanted.hash, len(wanted))
+            model = _export_hf_encoder(checkpoint, notes.encoder_config, is_classifier)
+        else:
+            model = export_roberta(checkpoint, stored, wanted, notes.classes)
+        exported_tokenizer.model_max_length = notes.classifier_window or pretrained.max_positions(model.config)
         model.config.nbmlm_cleaning = notes.cleaning
         model.save_pretrained(folder)
-        exported.save_pretrained(folder)
+        exported_tokenizer.save_pretrained(folder)
 
 
 def as_transformers(encoder: str, folder: Path) -> str:
@@ -102,79 +128,45 @@ def as_transformers(encoder: str, folder: Path) -> str:
         if not folder.exists():
             to_transformers(Path(encoder), folder)
         encoder = str(folder)
-    pretrained.load_config(encoder)  # refuses a model that does not exist, or is of an unknown type
-    return str(Path(encoder).resolve()) if Path(encoder).exists() else encoder
+    pretrained.load_config(encoder)  # this refuses a model that does not exist, or is of an unknown type
+    is_local = Path(encoder).exists()
+    return str(Path(encoder).resolve()) if is_local else encoder
 
 
-def _notes(checkpoint: Checkpoint, data: Path | None) -> Notes:
+def _notes_of(checkpoint: Checkpoint, data: Path | None) -> Notes:
+    """Return a transformer's notes. If it carries none, make them from its data directory."""
     notes = checkpoint.notes
     if notes and notes.features != SUBWORDS:
         raise NbmlmError(f"{checkpoint.path} holds document vectors, not a transformer. Use `nbmlm embed` on it.")
-    if data is None:
+    if data is not None:
+        directory = DataDirectory(data).require(SUBWORDS)
+        checkpoint.check_dictionary(directory.vocabulary)
         if notes is None:
-            raise NbmlmError(f"{checkpoint.path} does not carry its dictionary. Pass --data, the directory it used.")
-        return notes
-    directory = DataDirectory(data).require(SUBWORDS)
-    checkpoint.check_dictionary(directory.vocabulary)
-    return notes or Notes.of_subwords(directory.vocabulary, files_of(data / TOKENIZER), directory.manifest)
+            notes = Notes.of_subwords(directory.vocabulary, files_of(data / TOKENIZER), directory.manifest)
+    if notes is None:
+        raise NbmlmError(
+            f"{checkpoint.path} does not carry its dictionary. Pass --data, with the directory that it was trained on."
+        )
+    return notes
 
 
-def _subwords(notes: Notes, stored: Vocabulary, name: str | None) -> Subwords | None:
+def _choose_tokenizer(notes: Notes, stored: Vocabulary, name: str | None) -> Subwords | None:
+    """Return the tokenizer that the user named, or else the checkpoint's own. Return None if there is neither."""
     if name:
         return load_subwords(name)
     if notes.tokenizer:
         with notes.tokenizer_folder() as folder:
             return load_subwords(str(folder))
-    if stored.numbered:
+    if stored.numbered:  # the official RoBERTa's dictionary spells its tokens as GPT-2's numbers
         return load_subwords("FacebookAI/roberta-base")
-    log.warning("No tokenizer is known, so the export splits at spaces, as fairseq-preprocess did. See --tokenizer")
+    log.warning(
+        "No tokenizer is known, so the exported one splits at spaces, as fairseq-preprocess did. "
+        "To export another, name it in --tokenizer"
+    )
     return None
 
 
-def _roberta(checkpoint: Checkpoint, stored: Vocabulary, wanted: Vocabulary, classes: list[str]) -> Any:
-    """``stored`` gives the checkpoint's ids, and ``wanted`` those of the exported tokenizer."""
-    from transformers import RobertaConfig
-
-    weights, options = roberta.current_names(checkpoint.weights), checkpoint.model_options
-    if not roberta.is_standard(weights, options):
-        raise NbmlmError(
-            f"{checkpoint.path} is not a standard RoBERTa (post-norm, GELU, learned positions), so Transformers "
-            "has no model for it. Use it through fairseq."
-        )
-    heads = roberta.heads(weights)
-    if len(heads) > 1 or (heads and options.get("pooler_activation_fn", "tanh") != "tanh"):
-        raise NbmlmError(
-            f"Transformers' RoBERTa has one head, with tanh, and {checkpoint.path} differs. Use it through fairseq."
-        )
-    shape = roberta.shape(weights, options, stored.specials.pad)
-    tied = torch.equal(weights[roberta.TOKENS], weights[roberta.OUTPUT])
-    specials = wanted.specials
-    if wanted.hash != stored.hash:
-        rows = renumbering(wanted, stored)
-        for name in (roberta.TOKENS, roberta.OUTPUT, roberta.OUTPUT_BIAS):
-            weights[name] = weights[name][rows]
-        weights[roberta.OUTPUT_BIAS][np.flatnonzero((rows == stored.specials.unk) & ~wanted.is_special)] = _NEVER
-        positions = weights[roberta.POSITIONS][stored.specials.pad :]  # both libraries count from the padding id
-        weights[roberta.POSITIONS] = torch.nn.functional.pad(positions, (0, 0, specials.pad, 0))
-    config = RobertaConfig(
-        vocab_size=len(wanted),
-        hidden_size=shape["encoder_embed_dim"],
-        num_hidden_layers=shape["encoder_layers"],
-        num_attention_heads=shape["encoder_attention_heads"],
-        intermediate_size=shape["encoder_ffn_embed_dim"],
-        max_position_embeddings=len(weights[roberta.POSITIONS]),
-        type_vocab_size=1,
-        layer_norm_eps=1e-5,
-        tie_word_embeddings=tied,
-        bos_token_id=specials.bos,
-        pad_token_id=specials.pad,
-        eos_token_id=specials.eos,
-    )
-    if heads:
-        size = len(weights[f"classification_heads.{heads[0]}.out_proj.bias"])
-        if classes and len(classes) != size:
-            raise NbmlmError(f"{checkpoint.path} has {size} classes, and the data has {len(classes)}. Check --data.")
-        pretrained.set_classes(config, classes or list(map(str, range(size))))
-    model = pretrained.new_model(config, bool(heads))
-    model.load_state_dict(roberta.to_transformers(weights, shape["encoder_layers"], *heads))
+def _export_hf_encoder(checkpoint: Checkpoint, saved_config: dict[str, Any], is_classifier: bool) -> Any:
+    model = pretrained.new_model(pretrained.config_from_dict(saved_config), is_classifier)
+    model.load_state_dict({name.removeprefix("model."): tensor for name, tensor in checkpoint.weights.items()})
     return model

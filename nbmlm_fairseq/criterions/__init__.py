@@ -1,1 +1,1 @@
-"""The criterions that fairseq registers."""
+"""The criterions of our tasks. A checkpoint records its criterion's class name, so those names must not change."""

@@ -1,4 +1,4 @@
-"""``--criterion dv_ngrams_cosine``. The kernel computes the loss as it trains, so this only logs it."""
+"""``--criterion dv_ngrams_cosine``. The trainer of vectors computes the loss as it steps, so this only logs it."""
 
 from typing import Any
 
@@ -11,7 +11,11 @@ from fairseq.logging import metrics
 class DvNgramsCriterion(FairseqCriterion):
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
-        """In training, ``loss`` is equation 2 for each positive. In validation it is the probe's log loss. In nats."""
+        """Log the mean loss in nats, and the accuracy if there is one.
+
+        In training, the loss is the paper's equation 2, averaged over positive pairs. In validation, it is the log
+        loss of the probe.
+        """
         size = sum(output["sample_size"] for output in logging_outputs)
         for name in ("loss", "accuracy"):
             if name in logging_outputs[0]:

@@ -1,16 +1,21 @@
-"""``--criterion masked_lm`` for models that compute the loss themselves, without holding the logits."""
+"""``--criterion masked_lm`` for models that compute the loss themselves, and so never hold all the logits."""
 
 from typing import Any
 
-import torch
 from fairseq.criterions import masked_lm
 
 
 class MaskedLmLoss(masked_lm.MaskedLmLoss):
-    """A checkpoint names its criterion's class, so the name stays."""
+    """It keeps the stock class's name, because fairseq resumes only with a criterion of the name that it saved."""
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Any, Any, dict[str, Any]]:
-        loss: torch.Tensor = model(**sample["net_input"], targets=sample["target"])[0]
-        size = sample["target"].ne(self.padding_idx).sum()
-        counts = {"ntokens": sample["ntokens"], "nsentences": sample["nsentences"], "sample_size": size}
-        return loss, size, {"loss": loss.data, **counts}
+        """Return the summed loss, the number of targets, and what to log."""
+        loss, _ = model(**sample["net_input"], targets=sample["target"])
+        target_count = sample["target"].ne(self.padding_idx).sum()
+        logged = {
+            "loss": loss.data,
+            "ntokens": sample["ntokens"],
+            "nsentences": sample["nsentences"],
+            "sample_size": target_count,
+        }
+        return loss, target_count, logged

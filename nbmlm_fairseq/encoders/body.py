@@ -1,24 +1,30 @@
 """One forward pass for BERT and its kin, over the modules of fairseq's model or of Transformers'.
 
-It computes what theirs do, with less work: none on padding, and in the last layer only at the positions whose states
-are wanted. It owns no weights, so state dicts stay as those libraries have them.
+It computes what their passes do, with less work. It spends none on padding, and runs the last layer only at the
+positions whose states are wanted. It owns no weights, so state dicts stay as those libraries have them.
+
+The letters after a name give its shape: B documents, padded to T tokens each.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
 from torch import nn
 from torch.nn.functional import embedding
 
-from nbmlm_fairseq.encoders.attention import Layout, attend
+from nbmlm_fairseq.encoders.attention import attend
 from nbmlm_fairseq.encoders.dropout import add_dropped, dropout
+from nbmlm_fairseq.encoders.packing import Packing, true_places
 
 
 class Layer(NamedTuple):
+    """The modules of one post-norm transformer layer, in the order in which they run."""
+
     query: nn.Module
     key: nn.Module
     value: nn.Module
@@ -28,19 +34,33 @@ class Layer(NamedTuple):
     contract: nn.Module
     final_norm: nn.Module
 
+    @classmethod
+    def of(cls, layer: nn.Module, names: Sequence[str]) -> Layer:
+        """Pick the modules out of a library's layer, by their dotted names in the order of the fields."""
+        return cls(*attrgetter(*names)(layer))
+
 
 class Dropouts(NamedTuple):
-    hidden: float = 0.0
-    attention: float = 0.0
-    after_attention: float = 0.0
-    activation: float = 0.0
+    hidden: float = 0.0  # on the embeddings, and on the output of each feed-forward network
+    attention: float = 0.0  # on the attention probabilities
+    after_attention: float = 0.0  # on the output of attention
+    activation: float = 0.0  # inside each feed-forward network
+
+
+class _Packed(NamedTuple):
+    """Hidden states, one a row, and the documents to which the rows belong."""
+
+    states: torch.Tensor
+    packing: Packing
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
+    """The embeddings and the layers of a model, without its head."""
+
     tokens: nn.Embedding
     positions: nn.Embedding
-    first_position: int
+    first_position: int  # the row of ``positions`` for a document's first token
     token_types: nn.Embedding | None
     norm: nn.Module
     layers: Sequence[Layer]
@@ -56,37 +76,50 @@ class Body:
         training: bool,
         projection: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """The last hidden states at the wanted positions, one a row. ``projection`` is the weight that will take them.
+        """Return the last hidden states at the wanted positions, one a row. ``real_BT`` is false at padding.
 
-        If that is the embedding table, it gets a dense gradient there, to which a sparse one is quicker to add.
+        ``projection`` is the weight that will take those states to the vocabulary, if any. Where that is the table of
+        embeddings itself, the table gets a dense gradient from it anyway. The look-up then gives a sparse gradient,
+        which is quicker to add.
         """
         rates = self.dropouts if training else Dropouts()
-        places = real_BT.flatten().nonzero()[:, 0]
-        positions = real_BT.cumsum(1).take(places) + (self.first_position - 1)
-        table = (
-            self.positions.weight if self.token_types is None else self.positions.weight + self.token_types.weight[0]
-        )
-        sparse = projection is self.tokens.weight and ids_BT.is_cpu
-        x = embedding(ids_BT.take(places), self.tokens.weight, sparse=sparse) + embedding(positions, table)
+        real_places = true_places(real_BT)
+        sparse_gradient = projection is self.tokens.weight and ids_BT.is_cpu
+        x = self._embed(ids_BT, real_BT, real_places, sparse_gradient)
         x = dropout(self.norm(x), rates.hidden)
 
-        keys = Layout(real_BT.sum(1))
+        packing = Packing(real_BT.sum(1))
         for layer in self.layers[:-1]:
-            x = self._layer(layer, x, keys, x, keys, rates)
-        wanted = x.index_select(0, wanted_BT.take(places).nonzero()[:, 0])
-        return self._layer(self.layers[-1], wanted, Layout(wanted_BT.sum(1)), x, keys, rates)
+            x = self._run_layer(layer, queries=_Packed(x, packing), context=_Packed(x, packing), rates=rates)
 
-    def _layer(
-        self, layer: Layer, x: torch.Tensor, queries: Layout, context: torch.Tensor, keys: Layout, rates: Dropouts
+        wanted_rows = true_places(wanted_BT.take(real_places))
+        wanted = _Packed(x.index_select(0, wanted_rows), Packing(wanted_BT.sum(1)))
+        return self._run_layer(self.layers[-1], queries=wanted, context=_Packed(x, packing), rates=rates)
+
+    def _embed(
+        self, ids_BT: torch.Tensor, real_BT: torch.Tensor, real_places: torch.Tensor, sparse_gradient: bool
     ) -> torch.Tensor:
-        q = queries.pad(layer.query(x), self.heads)
-        k, v = keys.pad(layer.key(context), self.heads), keys.pad(layer.value(context), self.heads)
-        attended = layer.output(queries.unpad(attend(q, k, v, keys.real_BK, rates.attention)))
-        x = layer.attention_norm(add_dropped(x, attended, rates.after_attention))
+        """Return the summed embeddings of the real tokens, one a row."""
+        position_ids = real_BT.cumsum(1).take(real_places) + (self.first_position - 1)
+        position_table: torch.Tensor = self.positions.weight
+        if self.token_types is not None:  # every token has the first type, so its row can join the positions
+            position_table = position_table + self.token_types.weight[0]
+        token_vectors = embedding(ids_BT.take(real_places), self.tokens.weight, sparse=sparse_gradient)
+        return token_vectors + embedding(position_ids, position_table)
+
+    def _run_layer(self, layer: Layer, queries: _Packed, context: _Packed, rates: Dropouts) -> torch.Tensor:
+        """Return the layer's output for the rows of ``queries``, which attend to those of ``context``."""
+        q = queries.packing.pad(layer.query(queries.states), self.heads)
+        k = context.packing.pad(layer.key(context.states), self.heads)
+        v = context.packing.pad(layer.value(context.states), self.heads)
+        attended = attend(q, k, v, context.packing.real_BT, rates.attention)
+        attended = layer.output(queries.packing.unpad(attended))
+        x = layer.attention_norm(add_dropped(queries.states, attended, rates.after_attention))
         inner = dropout(self.activation(layer.expand(x)), rates.activation)
         return layer.final_norm(add_dropped(x, layer.contract(inner), rates.hidden))
 
 
 def first_positions(ids_BT: torch.Tensor) -> torch.Tensor:
-    """What a classifier wants."""
-    return (torch.arange(ids_BT.shape[1], device=ids_BT.device) == 0).expand_as(ids_BT)
+    """Return a mask of each document's first position, whose state is the one that a classifier wants."""
+    is_first_T = torch.arange(ids_BT.shape[1], device=ids_BT.device) == 0
+    return is_first_T.expand_as(ids_BT)

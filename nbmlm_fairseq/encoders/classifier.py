@@ -17,22 +17,26 @@ from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords
 from nbmlm_fairseq.tokens.windows import first_window, padded
 
-_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}  # on a CPU, malloc keeps tensors of that size between batches
+# On a CPU, a batch is so small that malloc keeps its tensors' memory for the next one.
+_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}
 
 
 class Output(NamedTuple):
+    """What the classifier gives, with one row for each document."""
+
     logits: np.ndarray
-    features: np.ndarray  # what the last layer takes: the classification head's hidden layer
-    blank: np.ndarray
+    features: np.ndarray  # the hidden layer of the classification head, from which the logits are computed
+    blank: np.ndarray  # true for a document that has special tokens alone
 
 
 class EncoderClassifier:
     def __init__(self, folder: Path) -> None:
         config = pretrained.load_config(str(folder))
-        if not any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
+        architectures = config.architectures or ()
+        if not any(name.endswith("ForSequenceClassification") for name in architectures):
             raise NbmlmError(f"{folder} is not a classifier. Fine-tune it first, with `nbmlm fit` or nb_classify.")
         self.classes = [config.id2label[index] for index in range(config.num_labels)]
-        self.cleaning = getattr(config, "nbmlm_cleaning", {})  # what preprocess did to its texts
+        self.cleaning = getattr(config, "nbmlm_cleaning", {})  # what preprocess did to the texts that it learnt from
         self._model = pretrained.load_model(str(folder), config, classifier=True).eval()
         self._model.to("cuda" if torch.cuda.is_available() else "cpu")
         self._subwords = load_subwords(str(folder))
@@ -40,34 +44,44 @@ class EncoderClassifier:
         self._window = min(self._subwords.for_transformers().model_max_length, pretrained.max_positions(config))
 
     def __call__(self, texts: Sequence[str]) -> Output:
+        """Classify texts."""
         return self.run(self._subwords.encode(list(texts)))
 
     @torch.inference_mode()
     def run(self, items: Ragged) -> Output:
-        specials, model = self._subwords.vocabulary.specials, self._model
-        samples = [first_window(item, specials, self._window) for item in items]
-        last = [module for module in model.modules() if isinstance(module, torch.nn.Linear)][-1]
-        logits, features = (
-            np.empty((len(samples), size), np.float32) for size in (last.out_features, last.in_features)
-        )
-        taken: list[torch.Tensor] = []
-        hook = last.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0]))
+        """Classify documents that are already tokenized. A long one is cut to its first window."""
+        vocabulary = self._subwords.vocabulary
+        device = self._model.device
+        samples = [first_window(item, vocabulary.specials, self._window) for item in items]
+        sizes = np.array([len(sample) for sample in samples])
+
+        *_, last_linear = (module for module in self._model.modules() if isinstance(module, torch.nn.Linear))
+        logits = np.empty((len(samples), last_linear.out_features), np.float32)
+        features = np.empty((len(samples), last_linear.in_features), np.float32)
+        # The features are that layer's input, which no model returns, so a hook catches them.
+        caught: list[torch.Tensor] = []
+        hook = last_linear.register_forward_pre_hook(lambda _, inputs: caught.extend(inputs))
         with hook, progress("Running the transformer", "documents", len(samples)) as bar:
-            for rows in _batches(np.array(list(map(len, samples))), _TOKENS_AT_ONCE[model.device.type]):
-                tokens = torch.from_numpy(padded([samples[row] for row in rows], specials.pad)).to(model.device)
-                logits[rows], features[rows] = self._encoder.classify(tokens).cpu().numpy(), taken.pop().cpu().numpy()
+            for rows in _batches(sizes, _TOKENS_AT_ONCE[device.type]):
+                tokens = padded([samples[row] for row in rows], vocabulary.specials.pad)
+                logits[rows] = self._encoder.classify(torch.from_numpy(tokens).to(device)).cpu().numpy()
+                features[rows] = caught.pop().cpu().numpy()
                 bar.update(len(rows))
-        is_text = ~self._subwords.vocabulary.is_special
-        return Output(logits, features, np.array([not is_text[item].any() for item in items], bool))
+
+        is_special = vocabulary.is_special
+        blank = np.array([is_special[item].all() for item in items], bool)
+        return Output(logits, features, blank)
 
     def save(self, folder: Path) -> None:
         self._model.save_pretrained(folder)
         self._subwords.save(folder)
 
 
-def _batches(sizes: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
-    """Rows of like length, the longest first."""
-    order = np.argsort(-sizes, kind="stable")
-    while len(order):
-        rows, order = np.split(order, [max(1, tokens // sizes[order[0]])])
-        yield rows
+def _batches(sizes: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
+    """Yield the rows of each batch. A batch holds documents of similar length, and the longest come first."""
+    remaining = np.argsort(-sizes, kind="stable")
+    while len(remaining):
+        longest = sizes[remaining[0]]
+        count = max(1, most_tokens // longest)
+        yield remaining[:count]
+        remaining = remaining[count:]

@@ -1,4 +1,4 @@
-"""What the workflows, which do not import torch, ask of this process's GPUs and threads."""
+"""This process's GPUs and threads, for the code above this layer, which does not import torch itself."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ def gpu_count() -> int:
 
 
 def release_gpu() -> None:
+    """Give back the GPU memory that torch holds but no longer uses, so that another process can have it."""
     torch.cuda.empty_cache()
 
 

@@ -1,4 +1,4 @@
-"""Where each family of Transformers' models keeps its modules, and their fast forward passes."""
+"""Where each family of Transformers' models keeps its modules, so that our forward pass can run them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import torch
 
 from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer, first_positions
 
-BERT_LAYER = (
+# The names of a layer's modules, in the order of the fields of body.Layer.
+BERT_LAYER_MODULES = (
     "attention.self.query",
     "attention.self.key",
     "attention.self.value",
@@ -21,100 +22,146 @@ BERT_LAYER = (
     "output.dense",
     "output.LayerNorm",
 )
-_DISTILBERT_LAYER = (
-    *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
-    *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
+_DISTILBERT_LAYER_MODULES = (
+    "attention.q_lin",
+    "attention.k_lin",
+    "attention.v_lin",
+    "attention.out_lin",
+    "sa_layer_norm",
+    "ffn.lin1",
+    "ffn.lin2",
+    "output_layer_norm",
 )
+_GELU = "gelu"  # stands among a head's modules where the model calls that function, and has no module for it
 
 
 @dataclass(frozen=True)
 class Family:
-    head: tuple[str, ...]  # the modules that take hidden states to logits, in order; the last is the projection
-    classify: Callable[[Any, torch.Tensor], torch.Tensor] | None = None  # from the first position's state
-    layers: str | None = "encoder.layer"  # None where `Body` cannot stand in for the model's own pass
-    layer: tuple[str, ...] = BERT_LAYER
-    activation: str = "intermediate.intermediate_act_fn"
-    dropout: str = "hidden_dropout_prob"
-    attention_dropout: str = "attention_probs_dropout_prob"
+    """The dotted names of one family's modules and settings. The defaults are BERT's."""
+
+    head_modules: tuple[str, ...]  # in the masked language model: they transform the hidden states, in this order
+    projection: str  # the module that then takes the states to the vocabulary
+    classify: Callable[[Any, torch.Tensor], torch.Tensor] | None = None  # from the model and the first token's state
+    layers: str | None = "encoder.layer"  # None if Body cannot stand in for the model's own pass
+    layer_modules: tuple[str, ...] = BERT_LAYER_MODULES
+    activation: str = "intermediate.intermediate_act_fn"  # in a layer
+    dropout_key: str = "hidden_dropout_prob"  # in the config
+    attention_dropout_key: str = "attention_probs_dropout_prob"
     drops_after_attention: bool = True
-    positions_follow_padding: bool = False
+    positions_follow_padding: bool = False  # RoBERTa numbers positions from the padding id plus one
 
     def first_position(self, config: Any) -> int:
         return config.pad_token_id + 1 if self.positions_follow_padding else 0
 
 
+def _classify_as_bert(model: Any, first_states: torch.Tensor) -> torch.Tensor:
+    pooled = model.bert.pooler(first_states[:, None])  # it expects whole sequences, and takes their first position
+    return model.classifier(model.dropout(pooled))
+
+
+def _classify_as_roberta(model: Any, first_states: torch.Tensor) -> torch.Tensor:
+    return model.classifier(first_states[:, None])  # it expects whole sequences, and takes their first position
+
+
+def _classify_as_distilbert(model: Any, first_states: torch.Tensor) -> torch.Tensor:
+    hidden = model.pre_classifier(first_states).relu()
+    return model.classifier(model.dropout(hidden))
+
+
 _ROBERTA = Family(
-    ("lm_head.dense", "gelu", "lm_head.layer_norm", "lm_head.decoder"),
-    lambda model, x: model.classifier(x[:, None]),
+    head_modules=("lm_head.dense", _GELU, "lm_head.layer_norm"),
+    projection="lm_head.decoder",
+    classify=_classify_as_roberta,
     positions_follow_padding=True,
 )
 ROBERTA_TYPES = ("roberta", "xlm-roberta", "camembert")
+
+# The keys are the values of model_type in Transformers' configs.
 FAMILIES = {
     "bert": Family(
-        ("cls.predictions.transform", "cls.predictions.decoder"),
-        lambda model, x: model.classifier(model.dropout(model.bert.pooler(x[:, None]))),
+        head_modules=("cls.predictions.transform",),
+        projection="cls.predictions.decoder",
+        classify=_classify_as_bert,
     ),
     **dict.fromkeys(ROBERTA_TYPES, _ROBERTA),
     "distilbert": Family(
-        ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector"),
-        lambda model, x: model.classifier(model.dropout(model.pre_classifier(x).relu())),
-        "transformer.layer",
-        _DISTILBERT_LAYER,
-        "ffn.activation",
-        "dropout",
-        "attention_dropout",
+        head_modules=("vocab_transform", "activation", "vocab_layer_norm"),
+        projection="vocab_projector",
+        classify=_classify_as_distilbert,
+        layers="transformer.layer",
+        layer_modules=_DISTILBERT_LAYER_MODULES,
+        activation="ffn.activation",
+        dropout_key="dropout",
+        attention_dropout_key="attention_dropout",
         drops_after_attention=False,
     ),
     "modernbert": Family(
-        ("head", "decoder"), layers=None, dropout="mlp_dropout", attention_dropout="attention_dropout"
+        head_modules=("head",),
+        projection="decoder",
+        layers=None,
+        dropout_key="mlp_dropout",
+        attention_dropout_key="attention_dropout",
     ),
 }
 
 
 class Encoder:
-    """Runs a masked language model or a classifier from Transformers."""
+    """Runs a masked language model or a classifier from Transformers, on our forward pass wherever that can serve."""
 
     def __init__(self, model: Any, pad: int) -> None:
-        self.model, self._pad, self._family = model, pad, FAMILIES[model.config.model_type]
-        self._body = _body(model, self._family)
-
-    def masked_states(self, ids_BT: torch.Tensor, wanted_BT: torch.Tensor) -> torch.Tensor:
-        """What the projection to the vocabulary takes, at the wanted positions."""
-        real_BT = ids_BT.ne(self._pad)
-        if self._body:
-            x = self._body(ids_BT, real_BT, wanted_BT, self.model.training, self.projection.weight)
-        else:
-            x = self.model.base_model(input_ids=ids_BT, attention_mask=real_BT.long())[0][wanted_BT]
-        for name in self._family.head[:-1]:
-            x = torch.nn.functional.gelu(x) if name == "gelu" else attrgetter(name)(self.model)(x)
-        return x
+        self.model = model
+        self._pad = pad
+        self._family = FAMILIES[model.config.model_type]
+        self._body = _body_of(model, self._family)
 
     @property
     def projection(self) -> Any:
-        return attrgetter(self._family.head[-1])(self.model)
+        """The linear layer that takes a masked language model's states to the vocabulary."""
+        return attrgetter(self._family.projection)(self.model)
+
+    def masked_states(self, ids_BT: torch.Tensor, wanted_BT: torch.Tensor) -> torch.Tensor:
+        """Return the input of ``projection`` at the wanted positions, one a row."""
+        real_BT = ids_BT.ne(self._pad)
+        if self._body is None:
+            output = self.model.base_model(input_ids=ids_BT, attention_mask=real_BT.long(), return_dict=True)
+            states = output.last_hidden_state[wanted_BT]
+        else:
+            states = self._body(ids_BT, real_BT, wanted_BT, self.model.training, projection=self.projection.weight)
+        for name in self._family.head_modules:
+            transform = torch.nn.functional.gelu if name == _GELU else attrgetter(name)(self.model)
+            states = transform(states)
+        return states
 
     def classify(self, ids_BT: torch.Tensor) -> torch.Tensor:
+        """Return a classifier's logits, with one row for each document."""
         real_BT = ids_BT.ne(self._pad)
-        if not (self._body and self._family.classify):
+        if self._body is None or self._family.classify is None:
             return self.model(input_ids=ids_BT, attention_mask=real_BT.long()).logits
-        states = self._body(ids_BT, real_BT, first_positions(ids_BT), self.model.training)
-        return self._family.classify(self.model, states)
+        first_states = self._body(ids_BT, real_BT, first_positions(ids_BT), self.model.training)
+        return self._family.classify(self.model, first_states)
 
 
-def _body(model: Any, family: Family) -> Body | None:
-    config, base = model.config, model.base_model
-    relative = getattr(config, "position_embedding_type", "absolute") != "absolute"
-    if family.layers is None or relative or getattr(config, "is_decoder", False):
+def _body_of(model: Any, family: Family) -> Body | None:
+    """Return our pass over the model's modules, or None if the model computes something that our pass does not."""
+    config = model.config
+    has_relative_positions = getattr(config, "position_embedding_type", "absolute") != "absolute"
+    if family.layers is None or has_relative_positions or getattr(config, "is_decoder", False):
         return None
-    layers, embeddings, rate = attrgetter(family.layers)(base), base.embeddings, getattr(config, family.dropout)
+    layers = attrgetter(family.layers)(model.base_model)
+    embeddings = model.base_model.embeddings
+    hidden_rate = getattr(config, family.dropout_key)
     return Body(
-        embeddings.word_embeddings,
-        embeddings.position_embeddings,
-        family.first_position(config),
-        getattr(embeddings, "token_type_embeddings", None),
-        embeddings.LayerNorm,
-        [Layer(*attrgetter(*family.layer)(layer)) for layer in layers],
-        config.num_attention_heads,
-        attrgetter(family.activation)(layers[0]),
-        Dropouts(rate, getattr(config, family.attention_dropout), rate * family.drops_after_attention),
+        tokens=embeddings.word_embeddings,
+        positions=embeddings.position_embeddings,
+        first_position=family.first_position(config),
+        token_types=getattr(embeddings, "token_type_embeddings", None),
+        norm=embeddings.LayerNorm,
+        layers=[Layer.of(layer, family.layer_modules) for layer in layers],
+        heads=config.num_attention_heads,
+        activation=attrgetter(family.activation)(layers[0]),
+        dropouts=Dropouts(
+            hidden=hidden_rate,
+            attention=getattr(config, family.attention_dropout_key),
+            after_attention=hidden_rate if family.drops_after_attention else 0.0,
+        ),
     )

@@ -11,7 +11,9 @@ from nbmlm_fairseq.corpus.reader import source_digest
 def encoder_identity(encoder: str) -> str:
     """Return a digest of a local model's files. A hub name stands for itself."""
     path = Path(encoder)
-    files = [file for file in (path, *sorted(path.glob("*"))) if file.is_file()]
+    candidates = [path, *sorted(path.glob("*"))]  # a checkpoint is one file, and a Transformers folder holds several
+    files = [candidate for candidate in candidates if candidate.is_file()]
     if not files:
         return encoder
-    return hashlib.blake2b(" ".join(map(source_digest, files)).encode(), digest_size=8).hexdigest()
+    digests = " ".join(source_digest(file) for file in files)
+    return hashlib.blake2b(digests.encode(), digest_size=8).hexdigest()

@@ -10,11 +10,17 @@ import ctypes
 import os
 import platform
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+# The numbers of two of mallopt's parameters, from malloc.h, and the highest value that it takes.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+_HIGHEST = 2**31 - 1
 
 
 def reuse_memory() -> None:
-    """For the rest of the process. It does nothing on other C libraries, or if the user has set that threshold."""
+    """Have glibc keep freed memory for the rest of the process.
+
+    This does nothing with another C library, or if the user has set MALLOC_MMAP_THRESHOLD_.
+    """
     if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
         for parameter in (_TRIM_THRESHOLD, _MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(parameter, 2**31 - 1)
+            ctypes.CDLL(None).mallopt(parameter, _HIGHEST)

@@ -12,8 +12,11 @@ from nbmlm_fairseq.tokens.hub import from_pretrained
 
 log = logging.getLogger(__name__)
 
+_MISSING_WEIGHTS_SHOWN = 8
+
 
 def load_config(name: str) -> Any:
+    """Return the config of a model on the hub or in a folder. A type that we cannot train is refused."""
     config = from_pretrained("AutoConfig", name, "model")
     if config.model_type not in FAMILIES:
         raise NbmlmError(f"{name} is a {config.model_type} model. Choose one of the types {', '.join(FAMILIES)}.")
@@ -21,20 +24,24 @@ def load_config(name: str) -> Any:
 
 
 def config_from_dict(fields: dict[str, Any]) -> Any:
+    """Return the config that a checkpoint's notes hold as plain data."""
     import transformers
 
     return transformers.CONFIG_MAPPING[fields["model_type"]].from_dict(dict(fields))
 
 
 def set_dropout(config: Any, dropout: float | None, attention_dropout: float | None) -> None:
+    """Set the two rates under the family's own keys. None keeps the model's rate."""
     family = FAMILIES[config.model_type]
-    for key, rate in ((family.dropout, dropout), (family.attention_dropout, attention_dropout)):
-        if rate is not None:
-            setattr(config, key, rate)
+    if dropout is not None:
+        setattr(config, family.dropout_key, dropout)
+    if attention_dropout is not None:
+        setattr(config, family.attention_dropout_key, attention_dropout)
 
 
 def set_classes(config: Any, classes: Sequence[str]) -> None:
-    config.id2label, config.label2id = dict(enumerate(classes)), {name: i for i, name in enumerate(classes)}
+    config.id2label = dict(enumerate(classes))
+    config.label2id = {name: index for index, name in enumerate(classes)}
     config.problem_type = "single_label_classification"
 
 
@@ -43,24 +50,30 @@ def _auto_class(classifier: bool) -> str:
 
 
 def load_model(name: str, config: Any, classifier: bool = False) -> Any:
+    """Load pretrained weights in float32, and warn of any that are missing."""
     options = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": classifier}
     model, report = from_pretrained(_auto_class(classifier), name, "model", **options)
-    if missing := sorted(key for key in report["missing_keys"] if not (classifier and is_head(model, key))):
-        log.warning("%s has no weights for %s; they start at random", name, ", ".join(missing[:8]))
+    missing = sorted(report["missing_keys"])
+    if classifier:  # its head is expected to be new
+        missing = [key for key in missing if not is_head(model, key)]
+    if missing:
+        shown = ", ".join(missing[:_MISSING_WEIGHTS_SHOWN])
+        log.warning("%s has no weights for %s, so those start at random", name, shown)
     return model.float()
 
 
 def new_model(config: Any, classifier: bool = False) -> Any:
-    """With random weights, for a checkpoint to fill."""
+    """Return a model with random weights, for a checkpoint to fill."""
     import transformers
 
     return getattr(transformers, _auto_class(classifier)).from_config(config).float()
 
 
 def is_head(model: Any, name: str) -> bool:
-    """Whether a weight belongs to one task, so that a model for another task lacks it."""
+    """Return whether a weight belongs to one task, so that a model for another task lacks it."""
     return not name.startswith(f"{model.base_model_prefix}.") or ".pooler." in name
 
 
 def max_positions(config: Any) -> int:
+    """Return the most tokens that the model takes in one sample."""
     return config.max_position_embeddings - FAMILIES[config.model_type].first_position(config)

@@ -8,90 +8,126 @@ from typing import Any
 
 import torch
 
-from nbmlm_fairseq.encoders.families import BERT_LAYER
+from nbmlm_fairseq.encoders.families import BERT_LAYER_MODULES
 
 Weights = Mapping[str, torch.Tensor]
 
+# These names are fairseq's.
 _BODY = "encoder.sentence_encoder."
-TOKENS, POSITIONS = f"{_BODY}embed_tokens.weight", f"{_BODY}embed_positions.weight"
-OUTPUT, OUTPUT_BIAS = "encoder.lm_head.weight", "encoder.lm_head.bias"
-UNUSED_COPIES = tuple(f"{part}_{kind}" for part in ("in_proj", "out_proj", "fc1", "fc2") for kind in ("weight", "bias"))
-_TYPES = "roberta.embeddings.token_type_embeddings.weight"
-LAYER = (  # in the order of BERT_LAYER
-    *(f"self_attn.{name}_proj" for name in ("q", "k", "v", "out")),
-    *("self_attn_layer_norm", "fc1", "fc2", "final_layer_norm"),
+TOKENS = f"{_BODY}embed_tokens.weight"
+POSITIONS = f"{_BODY}embed_positions.weight"
+OUTPUT = "encoder.lm_head.weight"
+OUTPUT_BIAS = "encoder.lm_head.bias"
+WITH_A_ROW_PER_TOKEN = (TOKENS, OUTPUT, OUTPUT_BIAS)
+# A layer's modules, in the order of the fields of body.Layer.
+LAYER_MODULES = (
+    "self_attn.q_proj",
+    "self_attn.k_proj",
+    "self_attn.v_proj",
+    "self_attn.out_proj",
+    "self_attn_layer_norm",
+    "fc1",
+    "fc2",
+    "final_layer_norm",
+)
+# Each stock layer also holds these copies of its weights, which training never uses.
+UNUSED_COPIES = (
+    "in_proj_weight",
+    "in_proj_bias",
+    "out_proj_weight",
+    "out_proj_bias",
+    "fc1_weight",
+    "fc1_bias",
+    "fc2_weight",
+    "fc2_bias",
 )
 
+_TOKEN_TYPES = "roberta.embeddings.token_type_embeddings.weight"  # only Transformers has this table
+_USUAL_HEAD_WIDTH = 64
 
-def _names(layers: int) -> Iterator[tuple[str, str]]:
-    """Pairs of fairseq's name and Transformers'."""
+
+def _name_pairs(layers: int) -> Iterator[tuple[str, str]]:
+    """Yield fairseq's name and Transformers' name for each weight of the masked language model."""
     yield TOKENS, "roberta.embeddings.word_embeddings.weight"
     yield POSITIONS, "roberta.embeddings.position_embeddings.weight"
     yield OUTPUT, "lm_head.decoder.weight"
     yield OUTPUT_BIAS, "lm_head.decoder.bias"
     yield OUTPUT_BIAS, "lm_head.bias"
-    modules = {f"{_BODY}layernorm_embedding": "roberta.embeddings.LayerNorm"}
-    modules |= {f"encoder.lm_head.{name}": f"lm_head.{name}" for name in ("dense", "layer_norm")}
-    for i in range(layers):
-        for ours, theirs in zip(LAYER, BERT_LAYER, strict=True):
-            modules[f"{_BODY}layers.{i}.{ours}"] = f"roberta.encoder.layer.{i}.{theirs}"
-    for ours, theirs in modules.items():
-        for kind in ("weight", "bias"):
-            yield f"{ours}.{kind}", f"{theirs}.{kind}"
+    modules = {
+        f"{_BODY}layernorm_embedding": "roberta.embeddings.LayerNorm",
+        "encoder.lm_head.dense": "lm_head.dense",
+        "encoder.lm_head.layer_norm": "lm_head.layer_norm",
+    }
+    for layer in range(layers):
+        for in_fairseq, in_transformers in zip(LAYER_MODULES, BERT_LAYER_MODULES, strict=True):
+            modules[f"{_BODY}layers.{layer}.{in_fairseq}"] = f"roberta.encoder.layer.{layer}.{in_transformers}"
+    for in_fairseq, in_transformers in modules.items():
+        yield f"{in_fairseq}.weight", f"{in_transformers}.weight"
+        yield f"{in_fairseq}.bias", f"{in_transformers}.bias"
 
 
 def current_names(weights: Weights) -> dict[str, torch.Tensor]:
-    """A fairseq checkpoint's weights as fairseq 0.12 names them, whichever release saved them."""
+    """Return a fairseq checkpoint's weights as fairseq 0.12 names them, whichever release saved them."""
     renamed: dict[str, torch.Tensor] = {}
-    for name, tensor in weights.items():
-        name = re.sub(r"^decoder\.", "encoder.", name).replace(".emb_layer_norm.", ".layernorm_embedding.")
-        if fused := re.fullmatch(r"(.*\.self_attn\.)in_proj_(weight|bias)", name):
-            renamed |= {f"{fused[1]}{x}_proj.{fused[2]}": part for x, part in zip("qkv", tensor.chunk(3), strict=True)}
+    for saved_name, tensor in weights.items():
+        name = re.sub(r"^decoder\.", "encoder.", saved_name)
+        name = name.replace(".emb_layer_norm.", ".layernorm_embedding.")
+        # Early releases kept the projections of queries, keys and values in one tensor.
+        fused = re.fullmatch(r"(?P<attention>.*\.self_attn)\.in_proj_(?P<kind>weight|bias)", name)
+        if fused:
+            for projection, third in zip(("q_proj", "k_proj", "v_proj"), tensor.chunk(3), strict=True):
+                renamed[f"{fused['attention']}.{projection}.{fused['kind']}"] = third
         else:
             renamed[name] = tensor
     return renamed
 
 
 def is_standard(weights: Weights, options: Mapping[str, Any]) -> bool:
-    """Whether Transformers' RoBERTa computes the same function."""
-    return (
-        all(name in weights for name, _ in _names(1))
-        and f"{_BODY}layer_norm.weight" not in weights
-        and options.get("activation_fn", "gelu") == "gelu"
-        and options.get("no_scale_embedding", True)
-    )
+    """Return whether Transformers' RoBERTa computes the same function as fairseq's with these weights and options."""
+    has_usual_weights = all(name in weights for name, _ in _name_pairs(layers=1))
+    is_pre_norm = f"{_BODY}layer_norm.weight" in weights
+    uses_gelu = options.get("activation_fn", "gelu") == "gelu"
+    scales_embeddings = not options.get("no_scale_embedding", True)
+    return has_usual_weights and uses_gelu and not is_pre_norm and not scales_embeddings
 
 
-def shape(weights: Weights, options: Mapping[str, Any], pad: int) -> dict[str, int]:
-    """The fairseq options that fix a checkpoint's shape."""
+def shape_options(weights: Weights, options: Mapping[str, Any], pad: int) -> dict[str, int]:
+    """Return the fairseq options that fix a checkpoint's shape. All but the number of heads show in its weights."""
     width = weights[TOKENS].shape[1]
-    found = {
-        "encoder_layers": sum(bool(re.fullmatch(rf"{_BODY}layers\.\d+\.fc1\.weight", name)) for name in weights),
+    one_per_layer = [name for name in weights if re.fullmatch(rf"{_BODY}layers\.\d+\.fc1\.weight", name)]
+    shape = {
+        "encoder_layers": len(one_per_layer),
         "encoder_embed_dim": width,
         "encoder_ffn_embed_dim": len(weights[f"{_BODY}layers.0.fc1.weight"]),
-        "encoder_attention_heads": options.get("encoder_attention_heads") or width // 64,
+        "encoder_attention_heads": options.get("encoder_attention_heads") or width // _USUAL_HEAD_WIDTH,
     }
-    return found | ({"max_positions": len(weights[POSITIONS]) - pad - 1} if POSITIONS in weights else {})
+    if POSITIONS in weights:  # sinusoidal positions have no table
+        shape["max_positions"] = len(weights[POSITIONS]) - pad - 1  # the first position is the padding id plus one
+    return shape
+
+
+def classification_heads(weights: Weights) -> list[str]:
+    """Return the names of a fairseq checkpoint's classification heads."""
+    matches = [re.fullmatch(r"classification_heads\.(?P<head>.*)\.out_proj\.bias", name) for name in weights]
+    return [match["head"] for match in matches if match]
 
 
 def to_fairseq(weights: Weights, layers: int) -> dict[str, torch.Tensor]:
-    converted = {ours: weights[theirs] for ours, theirs in _names(layers)}
-    # fairseq has no token types. Every token is of the first, so that row joins the positions.
-    converted[POSITIONS] = converted[POSITIONS] + weights[_TYPES][0]
+    """Return the weights of Transformers' masked language model under fairseq's names."""
+    converted = {in_fairseq: weights[in_transformers] for in_fairseq, in_transformers in _name_pairs(layers)}
+    # fairseq has no token types. Every token has the first type, so that row joins the positions.
+    converted[POSITIONS] = converted[POSITIONS] + weights[_TOKEN_TYPES][0]
     return converted
 
 
-def heads(weights: Weights) -> list[str]:
-    """The names of the classification heads."""
-    return [
-        found[1] for name in weights if (found := re.fullmatch(r"classification_heads\.(.*)\.out_proj\.bias", name))
-    ]
-
-
 def to_transformers(weights: Weights, layers: int, head: str | None = None) -> dict[str, torch.Tensor]:
-    """For the masked language model, or for the classifier with that head."""
-    converted = {theirs: weights[ours] for ours, theirs in _names(layers) if not (head and "lm_head" in theirs)}
+    """Return fairseq's weights under Transformers' names: for the masked model, or for the classifier with ``head``."""
+    converted = {in_transformers: weights[in_fairseq] for in_fairseq, in_transformers in _name_pairs(layers)}
     if head:
+        converted = {name: tensor for name, tensor in converted.items() if not name.startswith("lm_head.")}
         prefix = f"classification_heads.{head}."
-        converted |= {name.replace(prefix, "classifier."): w for name, w in weights.items() if name.startswith(prefix)}
-    return converted | {_TYPES: torch.zeros(1, weights[TOKENS].shape[1])}
+        for name, tensor in weights.items():
+            if name.startswith(prefix):
+                converted[name.replace(prefix, "classifier.")] = tensor
+    converted[_TOKEN_TYPES] = torch.zeros(1, weights[TOKENS].shape[1])
+    return converted

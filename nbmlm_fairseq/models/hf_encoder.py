@@ -1,6 +1,6 @@
 """``--arch hf_encoder``: a masked language model or a classifier from Transformers."""
 
-import logging
+import json
 from dataclasses import dataclass, field
 from typing import Any, Optional
 
@@ -8,6 +8,7 @@ import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
 
+from nbmlm_fairseq.compat.exits import plain_errors
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss
@@ -15,44 +16,56 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.subwords import load_subwords
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 
-log = logging.getLogger(__name__)
+HF_ENCODER = "hf_encoder"
 
 
 @dataclass
 class HfEncoderConfig(FairseqDataclass):
-    hf_model: Optional[str] = field(default=None, metadata={"help": "a hub name or a Transformers folder"})
-    dropout: Optional[float] = field(default=None, metadata={"help": "default: the model's own"})
-    attention_dropout: Optional[float] = field(default=None, metadata={"help": "default: the model's own"})
-    max_positions: Optional[int] = field(default=None, metadata={"help": "default: the model's own"})
+    hf_model: Optional[str] = field(
+        default=None, metadata={"help": "the model to start from: a name on the hub, or a Transformers folder"}
+    )
+    dropout: Optional[float] = field(
+        default=None, metadata={"help": "the dropout rate of the hidden states (default: the model's own)"}
+    )
+    attention_dropout: Optional[float] = field(
+        default=None, metadata={"help": "the dropout rate of the attention weights (default: the model's own)"}
+    )
+    max_positions: Optional[int] = field(
+        default=None, metadata={"help": "the most tokens that the model takes (default: the model's own limit)"}
+    )
 
 
-@register_model("hf_encoder", dataclass=HfEncoderConfig)
+@dataclass(frozen=True)
+class HfEncoderInputs:
+    """What the task prepares for the model."""
+
+    vocabulary: Vocabulary  # the data's, which the model's own must match
+    classes: Optional[list[str]]  # None for a masked language model
+    saved_config: Optional[dict[str, Any]]  # Transformers' config, if a checkpoint is about to supply the weights
+
+
+@register_model(HF_ENCODER, dataclass=HfEncoderConfig)
 class HfEncoder(BaseFairseqModel):
     def __init__(self, model: Any, pad: int, max_positions: Optional[int]) -> None:
         super().__init__()
-        self.model, self.pad, self._encoder = model, pad, Encoder(model, pad)
-        self._max_positions = min(filter(None, (max_positions, pretrained.max_positions(model.config))))
+        self.model = model
+        self.pad = pad
+        self._encoder = Encoder(model, pad)
+        own_limit = pretrained.max_positions(model.config)
+        self._max_positions = min(max_positions, own_limit) if max_positions else own_limit
 
     @classmethod
-    def build_model(cls, cfg: HfEncoderConfig, task: Any) -> "HfEncoder":
-        if not hasattr(task, "inherited"):
-            raise SystemExit("nbmlm: error: --arch hf_encoder needs --task nb_masked_lm or nb_classify.")
-        saved = task.inherited and task.inherited.encoder_config
-        if saved:  # a checkpoint is about to be loaded, so nothing need be downloaded
-            config = pretrained.config_from_dict(saved)
-        elif cfg.hf_model:
-            config = pretrained.load_config(cfg.hf_model)
-            _check_dictionary(cfg.hf_model, config.vocab_size, task.vocabulary)
-        else:
-            raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
-        pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
-        if classifier := bool(task.head_classes):
-            pretrained.set_classes(config, task.head_classes)
-        if saved:
+    @plain_errors()
+    def build_model(cls, cfg: HfEncoderConfig, inputs: Any) -> "HfEncoder":
+        if not isinstance(inputs, HfEncoderInputs):
+            raise NbmlmError("--arch hf_encoder needs --task nb_masked_lm or nb_classify.")
+        config = _transformers_config(cfg, inputs)
+        classifier = bool(inputs.classes)
+        if inputs.saved_config:  # nothing need be downloaded
             model = pretrained.new_model(config, classifier)
         else:
             model = pretrained.load_model(str(cfg.hf_model), config, classifier)
-        return cls(model, task.vocabulary.specials.pad, cfg.max_positions)
+        return cls(model, inputs.vocabulary.specials.pad, cfg.max_positions)
 
     def forward(
         self,
@@ -62,7 +75,11 @@ class HfEncoder(BaseFairseqModel):
         targets: Optional[torch.Tensor] = None,
         **_: Any,
     ) -> tuple[torch.Tensor, dict[str, Any]]:
-        """Logits, or with ``targets`` the summed loss."""
+        """Return a result, with the empty dict of extras that fairseq expects beside it.
+
+        With ``classification_head_name``, the result is the classes' logits. With ``targets``, it is the summed loss.
+        Otherwise it is the tokens' logits: at ``masked_tokens`` if that is given, and else at every position.
+        """
         if classification_head_name:
             return self._encoder.classify(src_tokens), {}
         projection = self._encoder.projection
@@ -71,13 +88,16 @@ class HfEncoder(BaseFairseqModel):
             states = self._encoder.masked_states(src_tokens, wanted)
             return token_loss(states, projection.weight, projection.bias, targets[wanted]), {}
         if masked_tokens is not None:
-            return projection(self._encoder.masked_states(src_tokens, masked_tokens.expand_as(src_tokens))), {}
+            states = self._encoder.masked_states(src_tokens, masked_tokens.expand_as(src_tokens))
+            return projection(states), {}
         return self.model(input_ids=src_tokens, attention_mask=src_tokens.ne(self.pad).long()).logits, {}
 
     def upgrade_state_dict_named(self, state_dict: dict[str, torch.Tensor], name: str) -> None:
-        """Lets a classifier start from a masked model: another task's head is dropped, and ours starts fresh."""
+        """Let a classifier start from a masked model: drop the other task's head, and keep our own fresh one."""
         own = self.state_dict()
-        for key in [key for key in {*own, *state_dict} if pretrained.is_head(self.model, key.removeprefix("model."))]:
+        for key in {*own, *state_dict}:
+            if not pretrained.is_head(self.model, key.removeprefix("model.")):
+                continue
             if key not in own:
                 del state_dict[key]
             elif key not in state_dict or state_dict[key].shape != own[key].shape:
@@ -86,14 +106,35 @@ class HfEncoder(BaseFairseqModel):
     def max_positions(self) -> int:
         return self._max_positions
 
+    def transformers_config(self) -> dict[str, Any]:
+        """Return the whole config as plain data, from which the model can be built again without the hub."""
+        return json.loads(self.model.config.to_json_string(use_diff=False))
 
-def _check_dictionary(name: str, rows: int, vocabulary: Vocabulary) -> None:
+
+def _transformers_config(cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:
+    if inputs.saved_config:
+        config = pretrained.config_from_dict(inputs.saved_config)
+    elif cfg.hf_model:
+        config = pretrained.load_config(cfg.hf_model)
+        _check_dictionary(cfg.hf_model, config.vocab_size, inputs.vocabulary)
+    else:
+        raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
+    pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
+    if inputs.classes:
+        pretrained.set_classes(config, inputs.classes)
+    return config
+
+
+def _check_dictionary(name: str, embeddings: int, vocabulary: Vocabulary) -> None:
+    """Refuse a model whose tokens are not those of the data."""
     what = f"The model {name}"
     try:
         own = load_subwords(name).vocabulary
-    except NbmlmError:  # a folder with weights alone
-        vocabulary.check(what, None, rows)
+    except NbmlmError:  # the folder has weights but no tokenizer, so only the sizes can be compared
+        vocabulary.check(what, None, embeddings)
     else:
         vocabulary.check(what, own.hash, len(own))
-    if rows < len(vocabulary):
-        raise NbmlmError(f"{what} has {rows:,} embeddings for {len(vocabulary):,} tokens. Resize them, and save it.")
+    if embeddings < len(vocabulary):
+        raise NbmlmError(
+            f"{what} has {embeddings:,} embeddings for {len(vocabulary):,} tokens. Resize them, and save it again."
+        )

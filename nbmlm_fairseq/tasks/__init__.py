@@ -1,7 +1,10 @@
-"""The tasks that fairseq registers. Importing this applies the repairs and registers everything else too."""
+"""The tasks that fairseq registers. Importing this package also patches fairseq and registers our models.
 
-from nbmlm_fairseq.bridge import repairs
-from nbmlm_fairseq.models import hf_encoder  # noqa: F401
+Each module here is one task. The sub-packages hold what the tasks are made of: ``transformer`` serves ``nb_masked_lm``
+and ``nb_classify``, ``vector`` serves ``dv_ngrams_cosine``, and ``run`` serves all three.
+"""
+
+from nbmlm_fairseq.compat.startup import apply_patches
 from nbmlm_fairseq.tasks import dv_ngrams_cosine, nb_classify, nb_masked_lm  # noqa: F401
 
-repairs.apply()
+apply_patches()

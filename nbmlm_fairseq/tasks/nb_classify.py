@@ -11,26 +11,34 @@ from fairseq.dataclass import ChoiceEnum
 from fairseq.tasks import register_task
 from fairseq.tasks.sentence_prediction import SentencePredictionConfig, SentencePredictionTask
 
-from nbmlm_fairseq.bridge.datasets import LabelledDataset
-from nbmlm_fairseq.bridge.encoder_task import EncoderTask
 from nbmlm_fairseq.corpus.labels import balancing_weights
 from nbmlm_fairseq.criterions.nb_classify import ClassifyCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.tasks.options import EncoderOptions
+from nbmlm_fairseq.models.hf_encoder import HfEncoder
+from nbmlm_fairseq.tasks.transformer.base import EncoderTask
+from nbmlm_fairseq.tasks.transformer.datasets import LabelledDataset
+from nbmlm_fairseq.tasks.transformer.options import EncoderOptions
 
 log = logging.getLogger(__name__)
+
+_SHORTEST_WINDOW = 3  # one token between <s> and </s>
+_NOT_GIVEN = -1  # fairseq's default for --num-classes
 
 
 @dataclass
 class NbClassifyConfig(EncoderOptions, SentencePredictionConfig):
     class_weights: ChoiceEnum(["none", "balanced"]) = field(  # type: ignore[valid-type]
-        default="none", metadata={"help": "balanced makes every class weigh the same in the loss"}
+        default="none", metadata={"help": "with balanced, every class weighs the same in the loss, whatever its size"}
     )
-    # The stock task takes these from its criterion.
-    regression_target: bool = field(default=False, metadata={"help": "not supported"})
-    classification_head_name: str = field(default="sentence_classification_head", metadata={"help": "in the weights"})
+    # The stock task takes these two from the config of its criterion, which we do not use.
+    regression_target: bool = field(
+        default=False, metadata={"help": "not supported: for regression, use --task sentence_prediction"}
+    )
+    classification_head_name: str = field(
+        default="sentence_classification_head", metadata={"help": "the name of RoBERTa's new head in the checkpoint"}
+    )
 
 
 @register_task("nb_classify", dataclass=NbClassifyConfig)
@@ -39,47 +47,61 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
     head_classes: list[str]
 
     def __init__(self, cfg: NbClassifyConfig) -> None:
-        path = Path(cfg.data)
-        data = DataDirectory(path.parent if path.name == "classify" and (path / "input0").is_dir() else path)
-        if data.require(SUBWORDS).manifest is None or cfg.regression_target:
+        super().__init__(cfg)
+        if self.data.manifest is None or cfg.regression_target:
             raise NbmlmError(
-                "nb_classify needs classes in a directory from `nbmlm preprocess`. Else use sentence_prediction."
+                "nb_classify needs classes, in a directory from `nbmlm preprocess`. For any other directory, or for "
+                "regression, use --task sentence_prediction."
             )
-        super().__init__(cfg, data)
-        assert data.manifest
-        self.head_classes = data.manifest.classes
-        if cfg.num_classes not in (-1, len(self.head_classes)):
-            found = len(self.head_classes)
-            raise NbmlmError(f"{path} has {found} classes, not {cfg.num_classes}. Leave out --num-classes.")
-        if cfg.max_positions < 3:
-            raise NbmlmError(f"--max-positions must be at least 3, not {cfg.max_positions}.")
+        self.head_classes = self.data.manifest.classes
+        class_count = len(self.head_classes)
+        if cfg.num_classes not in (_NOT_GIVEN, class_count):
+            raise NbmlmError(f"{cfg.data} has {class_count} classes, not {cfg.num_classes}. Leave out --num-classes.")
+        if cfg.max_positions < _SHORTEST_WINDOW:
+            raise NbmlmError(f"--max-positions must be at least {_SHORTEST_WINDOW}, not {cfg.max_positions}.")
         self.window = cfg.max_positions
-        if self.root is not None and self.root.checkpoint.best_checkpoint_metric in ("accuracy", "macro_f1"):
-            self.root.checkpoint.maximize_best_checkpoint_metric = True
+        if self.whole_config is not None:
+            options = self.whole_config.checkpoint
+            if options.best_checkpoint_metric in ("accuracy", "macro_f1"):
+                options.maximize_best_checkpoint_metric = True
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
         parser.set_defaults(best_checkpoint_metric="accuracy")
 
+    def open_data(self) -> DataDirectory:
+        """Open DIR, also if the user named DIR/classify, as the stock task requires."""
+        path = Path(self.cfg.data)
+        if path.name == "classify" and (path / "input0").is_dir():
+            path = path.parent
+        return DataDirectory(path).require(SUBWORDS)
+
     def fit_to_model(self, model: Any) -> None:
         self.window = min(self.window, model.max_positions(), self.data.window)
-        if self.encoder_config is None:
-            model.register_classification_head(self.cfg.classification_head_name, num_classes=len(self.head_classes))
-            for parameter in model.encoder.lm_head.parameters():  # pytorch_ddp fails on any without a gradient
-                parameter.requires_grad = parameter is model.encoder.sentence_encoder.embed_tokens.weight
+        if isinstance(model, HfEncoder):  # it was built with its head
+            return
+        model.register_classification_head(self.cfg.classification_head_name, num_classes=len(self.head_classes))
+        # The head that predicts tokens gets no gradient now, and pytorch_ddp fails on such parameters unless they are
+        # frozen. Its projection may be the table of embeddings, which must go on training.
+        embeddings = model.encoder.sentence_encoder.embed_tokens.weight
+        for parameter in model.encoder.lm_head.parameters():
+            parameter.requires_grad = parameter is embeddings
 
     def build_criterion(self, cfg: Any) -> ClassifyCriterion:
-        balanced = str(self.cfg.class_weights) == "balanced"
-        weights = balancing_weights(self.data.labelled("train")[1]) if balanced else np.ones(len(self.head_classes))
-        return ClassifyCriterion(self, self.cfg.classification_head_name, weights)
+        if str(self.cfg.class_weights) == "balanced":
+            _, labels = self.data.labelled("train")
+            class_weights = balancing_weights(labels)
+        else:
+            class_weights = np.ones(len(self.head_classes))
+        return ClassifyCriterion(self, self.cfg.classification_head_name, class_weights)
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> LabelledDataset:
         items, labels = self.data.labelled(split)
         if not quiet:
-            cut = int((items.sizes >= self.window).sum())
+            cut = int((items.sizes >= self.window).sum())  # an item does not yet have its <s>
             log.info("%s: %s documents, %s cut to %d tokens", split, f"{len(items):,}", f"{cut:,}", self.window)
-        return LabelledDataset(items, labels, self.vocabulary.specials, self.window, self.cfg.seed)
+        return LabelledDataset(items, labels, self.vocabulary.specials, window=self.window, seed=self.cfg.seed)
 
     def max_positions(self) -> int:
         return self.window

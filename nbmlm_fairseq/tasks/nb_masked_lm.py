@@ -4,7 +4,6 @@ import logging
 import re
 from dataclasses import dataclass, field, make_dataclass
 from functools import cached_property
-from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Optional
 
@@ -16,10 +15,8 @@ from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES
 from fairseq.tasks.masked_lm import MaskedLMConfig, MaskedLMTask
 from omegaconf import open_dict
 
-from nbmlm_fairseq.bridge import run
-from nbmlm_fairseq.bridge.datasets import MaskedDataset, spans_of
-from nbmlm_fairseq.bridge.encoder_task import EncoderTask
-from nbmlm_fairseq.bridge.roberta import FastRoberta
+from nbmlm_fairseq.compat.configs import registered_name
+from nbmlm_fairseq.compat.exits import plain_errors
 from nbmlm_fairseq.criterions.masked_lm import MaskedLmLoss
 from nbmlm_fairseq.datadir import binarized
 from nbmlm_fairseq.datadir.dictionary import read_dictionary
@@ -30,20 +27,25 @@ from nbmlm_fairseq.masking.logits import UNIFORM_LOGITS, PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
 from nbmlm_fairseq.masking.schemes import (
     SCHEMES,
+    UNIFORM,
     Option,
     all_options,
     find_scheme,
     listed_temperature,
     own_temperatures,
 )
+from nbmlm_fairseq.models.fast_roberta import FastRoberta
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
-from nbmlm_fairseq.tasks.options import EncoderOptions
+from nbmlm_fairseq.tasks.transformer.base import EncoderTask
+from nbmlm_fairseq.tasks.transformer.datasets import MaskedDataset, sample_spans
+from nbmlm_fairseq.tasks.transformer.options import EncoderOptions
 from nbmlm_fairseq.tokens.spelling import Spelling
 from nbmlm_fairseq.tokens.windows import LONG_DOCUMENTS, WINDOW, Windows
 
 log = logging.getLogger(__name__)
 
 VALIDATION_SEED = 0  # not --seed, so that every run is scored on the same masks
+_TINY_SAMPLE_SIZE = 1e-9
 
 
 def _config_field(option: Option) -> tuple[str, Any, Any]:
@@ -60,114 +62,181 @@ SchemeOptions: Any = make_dataclass("SchemeOptions", map(_config_field, all_opti
 
 @dataclass
 class NbMaskedLMConfig(SchemeOptions, EncoderOptions, MaskedLMConfig):
-    masking: str = field(default="nb", metadata={"help": f"how targets are drawn: one of {', '.join(SCHEMES)}"})
+    masking: str = field(
+        default="nb", metadata={"help": f"the scheme that scores positions for masking: one of {', '.join(SCHEMES)}"}
+    )
     nb_temperature: Optional[float] = field(
-        default=None, metadata={"help": f"T in exp(score / T); default: the scheme's own ({own_temperatures()})"}
+        default=None,
+        metadata={
+            "help": "the temperature T: positions are masked in proportion to exp(score / T) "
+            f"(default: the scheme's own, which is {own_temperatures()})"
+        },
     )
-    default_temperatures: str = field(default="", metadata={"help": "other defaults, as in nb=0.1,frequency=2.5"})
-    snapshots: str = field(default="", metadata={"help": "updates after which to keep the weights, as in 100,200"})
+    default_temperatures: str = field(
+        default="",
+        metadata={"help": "temperatures that replace the schemes' own defaults, written as nb=0.1,frequency=2.5"},
+    )
+    snapshots: str = field(
+        default="",
+        metadata={"help": "the updates after which the weights are kept as snapshot_N.pt, written as 100,200"},
+    )
     long_documents: ChoiceEnum(LONG_DOCUMENTS) = field(  # type: ignore[valid-type]
-        default="first", metadata={"help": "of a long document, take the first window, a fresh random one, or all"}
+        default="first",
+        metadata={"help": "which windows of a long document to train on: the first, a random one each epoch, or all"},
     )
-    # Stock options, with the paper's defaults.
+    # These are stock options, with the paper's defaults.
     sample_break_mode: SAMPLE_BREAK_MODE_CHOICES = field(
-        default="eos", metadata={"help": "eos: one document a sample; none, complete, complete_doc: as in masked_lm"}
+        default="eos", metadata={"help": "eos makes each document one sample; the other modes are as in masked_lm"}
     )
-    tokens_per_sample: int = field(default=WINDOW, metadata={"help": "the window, with both end tokens"})
-    mask_whole_words: bool = field(default=False, metadata={"help": "draw whole words, each by its highest score"})
+    tokens_per_sample: int = field(
+        default=WINDOW, metadata={"help": "the window: the most tokens in a sample, counting <s> and </s>"}
+    )
+    mask_whole_words: bool = field(
+        default=False, metadata={"help": "mask whole words; a word has the highest score among its tokens"}
+    )
 
 
 @register_task("nb_masked_lm", dataclass=NbMaskedLMConfig)
 class NbMaskedLMTask(EncoderTask, MaskedLMTask):
     cfg: NbMaskedLMConfig
-    _model_takes_targets = False
+    _model_computes_loss = False
 
     def __init__(self, cfg: NbMaskedLMConfig) -> None:
+        super().__init__(cfg)
         if cfg.mask_multiple_length != 1 or cfg.mask_stdev:
-            raise NbmlmError("nb_masked_lm draws no spans. Leave out --mask-multiple-length and --mask-stdev.")
-        self.paths = [Path(cfg.data)] if Path(cfg.data).is_dir() else list(map(Path, utils.split_paths(cfg.data)))
-        super().__init__(cfg, DataDirectory(self.paths[0]).require(SUBWORDS))
-        if len(self.paths) == 1 and self.data.manifest:
-            self.paths = [self.data.path / shard for shard in self.data.manifest.shards]
-        if len(self.paths) > 1:
-            log.info("Training on %d shards in turn. fairseq counts each as an epoch", len(self.paths))
-        if cfg.nb_temperature is None:
-            cfg.nb_temperature = listed_temperature(cfg.masking, cfg.default_temperatures)
-            if self.root is not None:  # so that the checkpoint records it
-                with open_dict(self.root.task):
-                    self.root.task.nb_temperature = cfg.nb_temperature
-        log.info("Masking: %s", cfg.masking + f", at T = {cfg.nb_temperature:g}" * (cfg.masking != "uniform"))
-        if not re.fullmatch(r"[\d, ]*", str(cfg.snapshots)):
-            raise NbmlmError(f"--snapshots takes numbers of updates, as in 100,200, not {cfg.snapshots!r}.")
-        self.snapshots = set(map(int, re.findall(r"\d+", str(cfg.snapshots))))
-        for shard in self.paths[1:]:
-            if (shard / DICTIONARY).exists():
-                other = DataDirectory(shard).vocabulary
-                self.vocabulary.check(f"The shard {shard}", other.hash, len(other))
-        self.shards, self.mask_idx = len(self.paths), self.vocabulary.specials.mask
+            raise NbmlmError("nb_masked_lm masks no spans. Leave out --mask-multiple-length and --mask-stdev.")
+        self.shard_paths = self._find_shards()
+        self.shard_count = len(self.shard_paths)
+        self.temperature = self._settle_temperature()
+        self.snapshots = _parse_snapshots(str(cfg.snapshots))
+        self.mask_idx = self.vocabulary.specials.mask  # the stock task's name for it
         self.rates = MaskRates(cfg.mask_prob, cfg.random_token_prob, cfg.leave_unmasked_prob)
 
-    def fit_to_model(self, model: Any) -> None:
-        self._model_takes_targets = isinstance(model, FastRoberta | HfEncoder)
-        if self.cfg.tokens_per_sample > (model.max_positions() or np.inf):
-            raise NbmlmError(f"The model takes {model.max_positions()} tokens. Lower --tokens-per-sample to that.")
+    def open_data(self) -> DataDirectory:
+        """Open the first of the directories that the user named. It has the dictionary and the weights."""
+        return DataDirectory(_named_directories(self.cfg.data)[0]).require(SUBWORDS)
 
-    @run.plain_errors()
+    def _find_shards(self) -> list[Path]:
+        """Return the directories to train on in turn: those that the user named, or those that the manifest lists."""
+        paths = _named_directories(self.cfg.data)
+        if len(paths) == 1 and self.data.manifest:
+            paths = [self.data.path / shard for shard in self.data.manifest.shards]
+        if len(paths) > 1:
+            log.info("Training on %d shards in turn. fairseq counts each as an epoch", len(paths))
+        for path in paths[1:]:
+            if (path / DICTIONARY).exists():
+                other = DataDirectory(path).vocabulary
+                self.vocabulary.check(f"The shard {path}", other.hash, len(other))
+        return paths
+
+    def _settle_temperature(self) -> float:
+        """Return the temperature. A default is written into the config, so that checkpoints record it."""
+        cfg = self.cfg
+        if cfg.nb_temperature is None:
+            cfg.nb_temperature = listed_temperature(cfg.masking, cfg.default_temperatures)
+            if self.whole_config is not None:  # the task's own config is a copy
+                with open_dict(self.whole_config.task):
+                    self.whole_config.task.nb_temperature = cfg.nb_temperature
+        if cfg.masking == UNIFORM:
+            log.info("Masking: %s", cfg.masking)
+        else:
+            log.info("Masking: %s, at T = %g", cfg.masking, cfg.nb_temperature)
+        return cfg.nb_temperature
+
+    def fit_to_model(self, model: Any) -> None:
+        self._model_computes_loss = isinstance(model, FastRoberta | HfEncoder)
+        positions = model.max_positions()
+        if positions and self.cfg.tokens_per_sample > positions:
+            raise NbmlmError(f"The model takes {positions} tokens at most. Lower --tokens-per-sample to that.")
+
+    @plain_errors()
     def build_criterion(self, cfg: Any) -> Any:
-        if getattr(cfg, "_name", None) == "cross_entropy":  # fairseq's default
+        name = registered_name(cfg)
+        if name == "cross_entropy":  # fairseq's default, so the user gave none
             raise NbmlmError("nb_masked_lm needs --criterion masked_lm.")
-        if getattr(cfg, "_name", None) == "masked_lm" and self._model_takes_targets and not cfg.tpu:
+        if name == "masked_lm" and self._model_computes_loss and not cfg.tpu:
             return MaskedLmLoss(cfg, self)
         return super().build_criterion(cfg)
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> MaskedDataset:
-        cfg, specials, training = self.cfg, self.vocabulary.specials, self.is_training(split)
-        first = self.paths[(epoch - 1) % self.shards] / split
-        more = takewhile(binarized.exists, (Path(f"{first}{number}") for number in count(1))) if combine else ()
-        long_documents = "random" if str(cfg.shorten_method) == "random_crop" else str(cfg.long_documents)
-        parts = []
-        for prefix in (first, *more):
-            items = binarized.read_items(prefix)
-            if self.data.manifest is None and not quiet:
-                self.data.check_ids(items, Path(f"{prefix}.bin"))
-            spans = spans_of(items, str(cfg.sample_break_mode), cfg.tokens_per_sample)
-            parts.append(
-                Windows(items.ids, spans, specials, cfg.tokens_per_sample, long_documents if training else "first")
-            )
-            log.log(logging.DEBUG if quiet else logging.INFO, "%s: %s", prefix, parts[-1].report())
-        if not any(map(len, parts)):
-            advice = "Preprocess again" + ("." if training else " with --holdout, or pass --disable-validation.")
-            raise NbmlmError(f"{first}.bin holds no text. {advice}")
+        training = self.is_training_split(split)
+        first_prefix = self.shard_paths[(epoch - 1) % self.shard_count] / split
+        prefixes = _with_numbered_files(first_prefix) if combine else [first_prefix]
+        files = [self._read_windows(prefix, training, quiet) for prefix in prefixes]
+        if all(len(windows) == 0 for windows in files):
+            advice = "Preprocess again" if training else "Preprocess again with --holdout, or pass --disable-validation"
+            raise NbmlmError(f"{first_prefix}.bin holds no text. {advice}.")
+
+        pad = self.vocabulary.specials.pad
         if training:
-            return MaskedDataset(parts, self._logits, self._masker, specials.pad, cfg.seed)
-        return MaskedDataset(
-            parts, UNIFORM_LOGITS, Masker(self.vocabulary, self.rates), specials.pad, VALIDATION_SEED, True
-        )
+            return MaskedDataset(files, self._logits, self._masker, pad=pad, seed=self.cfg.seed)
+        # Validation masks are uniform and by token under any options, so that losses compare across runs.
+        plain_masker = Masker(self.vocabulary, self.rates)
+        return MaskedDataset(files, UNIFORM_LOGITS, plain_masker, pad=pad, seed=VALIDATION_SEED, same_every_epoch=True)
+
+    def _read_windows(self, prefix: Path, training: bool, quiet: bool) -> Windows:
+        """Return the samples of PREFIX.bin, before masking."""
+        cfg = self.cfg
+        items = binarized.read_items(prefix)
+        if self.data.manifest is None and not quiet:  # we did not write this file, so its ids may not fit
+            self.data.check_ids(items, Path(f"{prefix}.bin"))
+        if not training:
+            long_documents = "first"
+        elif str(cfg.shorten_method) == "random_crop":  # the stock task's way to ask for it
+            long_documents = "random"
+        else:
+            long_documents = str(cfg.long_documents)
+        spans = sample_spans(items, str(cfg.sample_break_mode), cfg.tokens_per_sample)
+        windows = Windows(items.ids, spans, self.vocabulary.specials, cfg.tokens_per_sample, long_documents)
+        log.log(logging.DEBUG if quiet else logging.INFO, "%s: %s", prefix, windows.report())
+        return windows
 
     @cached_property
     def _logits(self) -> PositionLogits:
-        cfg = self.cfg
-        assert cfg.nb_temperature is not None
-        options = {option.name: getattr(cfg, option.name) for option in all_options()}
-        return PositionLogits(find_scheme(cfg.masking).build(self.data, options), cfg.nb_temperature)
+        options = {option.name: getattr(self.cfg, option.name) for option in all_options()}
+        scores = find_scheme(self.cfg.masking).build(self.data, options)
+        return PositionLogits(scores, self.temperature)
 
     @cached_property
     def _masker(self) -> Masker:
-        words = Spelling.of(self.vocabulary) if self.cfg.mask_whole_words else None
+        spelling = Spelling.of(self.vocabulary) if self.cfg.mask_whole_words else None
         frequencies = None
         if self.cfg.freq_weighted_replacement:
-            counts = read_dictionary(self.data.path / DICTIONARY)[1]
-            frequencies = np.pad(counts, (0, len(self.vocabulary) - len(counts)))
-        return Masker(self.vocabulary, self.rates, words, frequencies)
+            _, counts = read_dictionary(self.data.path / DICTIONARY)
+            frequencies = np.pad(counts, (0, len(self.vocabulary) - len(counts)))  # <mask> may not be in the file
+        return Masker(self.vocabulary, self.rates, spelling, frequencies)
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         # A batch of unknown tokens alone has no target, and the stock criterion would divide by zero.
         if not sum(output.get("sample_size", 0) for output in logging_outputs):
-            logging_outputs = [*logging_outputs, {"sample_size": 1e-9}]
+            logging_outputs = [*logging_outputs, {"sample_size": _TINY_SAMPLE_SIZE}]
         super().reduce_metrics(logging_outputs, criterion)
 
     def has_sharded_data(self, split: str) -> bool:
-        return self.shards > 1
+        return self.shard_count > 1
 
     def max_positions(self) -> int:
         return self.cfg.tokens_per_sample
+
+
+def _named_directories(data: str) -> list[Path]:
+    """Split fairseq's ``dir1:dir2``, unless the colon belongs to the name of one directory."""
+    if Path(data).is_dir():
+        return [Path(data)]
+    return [Path(path) for path in utils.split_paths(data)]
+
+
+def _with_numbered_files(prefix: Path) -> list[Path]:
+    """Return the prefix, such as DIR/train, and then DIR/train1, DIR/train2 and so on for as long as they exist."""
+    prefixes = [prefix]
+    while True:
+        numbered = Path(f"{prefix}{len(prefixes)}")
+        if not binarized.exists(numbered):
+            return prefixes
+        prefixes.append(numbered)
+
+
+def _parse_snapshots(listed: str) -> set[int]:
+    if not re.fullmatch(r"[\d, ]*", listed):
+        raise NbmlmError(f"--snapshots takes numbers of updates, as in 100,200, not {listed!r}.")
+    return {int(number) for number in re.findall(r"\d+", listed)}

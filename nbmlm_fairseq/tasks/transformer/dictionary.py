@@ -8,13 +8,16 @@ from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 
 
 class VocabularyDictionary(Dictionary):
-    """The stock one fixes bos, pad, eos and unk at 0 to 3, and criterions take their padding from it."""
+    """A dictionary whose special tokens keep the tokenizer's ids.
+
+    The stock one fixes bos, pad, eos and unk at 0 to 3, and criterions take their padding id from it.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.symbols = list(vocabulary.symbols)
         self.count = [1] * len(vocabulary)
-        self.indices = {symbol: i for i, symbol in enumerate(self.symbols)}
+        self.indices = {symbol: index for index, symbol in enumerate(self.symbols)}
         for role in ("bos", "pad", "eos", "unk"):
             index = getattr(vocabulary.specials, role)
             setattr(self, f"{role}_index", index)

@@ -1,1 +1,0 @@
-"""Between fairseq and the rest: repairs, datasets, checkpoints, conversion."""

@@ -1,0 +1,55 @@
+"""Every patch to fairseq, and every use of its private names.
+
+fairseq is archived, so we patch its last release in memory and leave it unmodified on disk. Importing any module of
+this package first passes the one check of fairseq's version, below. A patch whose target is missing says so: with an
+error if we cannot work correctly without it, and with a warning if the run only loses speed or a safeguard.
+
+Before fairseq is imported, the top-level module ``_nbmlm_fairseq_hook`` makes that import possible on today's Python
+and torch. It cannot live here, because ``fairseq-train`` imports fairseq before it reads ``--user-dir``.
+
+When the user directory is loaded, ``startup.apply_patches`` applies these:
+
+``saving``
+    - torch's ``weights_only`` refuses the ``Namespace`` and the old meters in checkpoints, so they are allowed.
+    - A kill during ``PathManager.copy`` corrupts checkpoint_last.pt, so the copy is renamed into place.
+    - ``verify_checkpoint_directory`` ends in a traceback, so it gives one message instead.
+``distributed``
+    - ``_broadcast_object_slow`` fails under ``weights_only`` when a run resumes, so torch's own broadcast replaces it.
+    - ``distributed_init`` asks for NCCL even without a GPU, so it takes gloo there.
+``arguments``
+    - ``parse_args_and_arch`` takes ``--bf16`` to mean a TPU, so that is undone unless ``torch_xla`` is installed.
+``libraries``
+    - fairseq uses ``np.compat.long``, which NumPy 2 removed, so it is put back.
+    - Hydra and torch warn at length about how fairseq calls them, so those warnings are silenced.
+
+Our tasks use these as they set a run up:
+
+``configs``
+    - fairseq does not show a task the whole config, so we reach it through OmegaConf's private ``_parent``.
+    - Under Hydra 1.0 an open model config cannot be saved, so it is closed to unknown keys.
+    - The name under which a task, model or criterion is registered stands in its config's ``_name``.
+``layers``
+    - Each RoBERTa layer holds unused copies of its weights, which break ``pytorch_ddp``, so they are dropped.
+``adam``
+    - The stock Adam is slow, so one that uses torch's fused kernel takes its place in the registry.
+``loop``
+    - The training loop calls no task after an update, so ``validate_and_save`` is wrapped, to save on a signal.
+``samples``
+    - Our samples must be those of stock ``masked_lm``, so we cut them with its private ``_get_slice_indices_fast``.
+
+``checks`` and ``exits`` patch nothing. The first finds a patch's target, and the second ends a command with a message.
+"""
+
+import logging
+
+import fairseq
+
+from nbmlm_fairseq.compat.checks import INSTALL_ADVICE, SUPPORTED_VERSION
+
+if fairseq.__version__ != SUPPORTED_VERSION:
+    logging.getLogger(__name__).warning(
+        "This is fairseq %s, and nbmlm's patches were written and tested for %s alone. %s",
+        fairseq.__version__,
+        SUPPORTED_VERSION,
+        INSTALL_ADVICE,
+    )
