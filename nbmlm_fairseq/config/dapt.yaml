@@ -1,14 +1,15 @@
 # @package _global_
 # Domain adaptation: "DAPT" in Arefyev, Kharchev and Shelmanov (2021), one pass over Amazon reviews.
-# The short run is +length=dapt_short.
+# For the short run, add +length=dapt_short.
 
 hydra:
   run:
-    dir: .  # relative paths keep their meaning, and a requeued job finds its checkpoints
+    # Hydra would change to a new directory. Here, relative paths hold, and a requeued job finds its checkpoints.
+    dir: .
   output_subdir: null
 
 common:
-  fp16: true  # switched off where there is no GPU
+  fp16: true  # the task switches it off where there is no GPU
   log_format: simple
   log_interval: 10
 
@@ -30,12 +31,12 @@ optimization:
   max_epoch: 0
   max_update: 20000
 
-# Hydra lets you override only the fields that are listed below.
+# In the groups from here on, Hydra overrides only the fields that are listed. Add any other as +task.NAME=VALUE.
 task:
   _name: nb_masked_lm
   data: ???
   masking: nb
-  nb_temperature: null  # the scheme's own, from the next line
+  nb_temperature: null  # null takes the masking scheme's value from the next line
   default_temperatures: nb=0.1,frequency=2.5,pmi=0.1
   pmi_min_df: 10
   snapshots: ''
@@ -43,7 +44,7 @@ task:
   long_documents: first
   warmup_fraction: 0.0
   require_pretrained: true
-  shared_batch: 1024  # while batch_size times update_freq is this, several GPUs share it
+  shared_batch: 1024  # several GPUs divide an update among them, while batch_size times update_freq equals this
   sample_break_mode: eos
   tokens_per_sample: 512
   mask_prob: 0.15
@@ -54,8 +55,8 @@ task:
 
 model:
   _name: roberta_base
-  hf_model: null  # setting it, or starting from a checkpoint of one, makes this an hf_encoder
-  max_positions: null  # the checkpoint's
+  hf_model: null  # the model becomes an hf_encoder if this is set, or if the starting checkpoint holds one
+  max_positions: null  # null takes it from the checkpoint
   dropout: 0.1
   attention_dropout: 0.1
 
@@ -70,7 +71,7 @@ optimizer:
 
 lr_scheduler:
   _name: polynomial_decay
-  warmup_updates: 1500  # 0 leaves it to task.warmup_fraction
-  total_num_update: ${optimization.max_update}  # 0 follows optimization.max_epoch
+  warmup_updates: 1500  # if this is 0, task.warmup_fraction decides
+  total_num_update: ${optimization.max_update}  # if this is 0, the decay spans optimization.max_epoch
   end_learning_rate: 0.0
   power: 1.0

@@ -3,7 +3,8 @@
 
 hydra:
   run:
-    dir: .  # relative paths keep their meaning, and a requeued job finds its checkpoints
+    # Hydra would change to a new directory. Here, relative paths hold, and a requeued job finds its checkpoints.
+    dir: .
   output_subdir: null
 
 common:
@@ -19,10 +20,10 @@ distributed_training:
   distributed_world_size: 1
 
 dataset:
-  batch_size: 1  # fairseq asks for one; the kernel makes its own batches
+  batch_size: 1  # fairseq insists on a batch size, but the trainer of vectors makes its own batches
 
 optimization:
-  max_epoch: 0  # 0 follows the size of the corpus
+  max_epoch: 0  # 0 lets the size of the corpus decide
 
 task:
   _name: dv_ngrams_cosine

@@ -1,13 +1,14 @@
 # @package _global_
-# Fine-tuning on IMDB, as in Arefyev, Kharchev and Shelmanov (2021). Yelp takes +length=yelp_finetune.
+# Fine-tuning on IMDB, as in Arefyev, Kharchev and Shelmanov (2021). For Yelp, add +length=yelp_finetune.
 
 hydra:
   run:
-    dir: .  # relative paths keep their meaning, and a requeued job finds its checkpoints
+    # Hydra would change to a new directory. Here, relative paths hold, and a requeued job finds its checkpoints.
+    dir: .
   output_subdir: null
 
 common:
-  fp16: true  # switched off where there is no GPU
+  fp16: true  # the task switches it off where there is no GPU
   log_format: simple
   log_interval: 100
 
@@ -29,7 +30,7 @@ optimization:
   max_epoch: 4
   max_update: 0
 
-# Hydra lets you override only the fields that are listed below.
+# In the groups from here on, Hydra overrides only the fields that are listed. Add any other as +task.NAME=VALUE.
 task:
   _name: nb_classify
   data: ???
@@ -37,11 +38,11 @@ task:
   class_weights: none
   warmup_fraction: 0.06
   require_pretrained: true
-  shared_batch: 32  # while batch_size times update_freq is this, several GPUs share it
+  shared_batch: 32  # several GPUs divide an update among them, while batch_size times update_freq equals this
 
 model:
   _name: roberta_base
-  hf_model: null  # setting it, or starting from a checkpoint of one, makes this an hf_encoder
+  hf_model: null  # the model becomes an hf_encoder if this is set, or if the starting checkpoint holds one
   dropout: 0.1
   attention_dropout: 0.1
 
@@ -56,7 +57,7 @@ optimizer:
 
 lr_scheduler:
   _name: polynomial_decay
-  warmup_updates: 0  # 0 leaves it to task.warmup_fraction
-  total_num_update: ${optimization.max_update}  # 0 follows optimization.max_epoch
+  warmup_updates: 0  # if this is 0, task.warmup_fraction decides
+  total_num_update: ${optimization.max_update}  # if this is 0, the decay spans optimization.max_epoch
   end_learning_rate: 0.0
   power: 1.0

@@ -1,14 +1,15 @@
 # @package _global_
 # Task adaptation: "all-TAPT" on IMDB in Arefyev, Kharchev and Shelmanov (2021).
-# Other texts and lengths are in recipe/ and length/, as in +recipe=curated_tapt +length=imdb_short.
+# The folders recipe/ and length/ hold the paper's other settings. Add them as +recipe=curated_tapt +length=imdb_short.
 
 hydra:
   run:
-    dir: .  # relative paths keep their meaning, and a requeued job finds its checkpoints
+    # Hydra would change to a new directory. Here, relative paths hold, and a requeued job finds its checkpoints.
+    dir: .
   output_subdir: null
 
 common:
-  fp16: true  # switched off where there is no GPU
+  fp16: true  # the task switches it off where there is no GPU
   log_format: simple
   log_interval: 10
 
@@ -28,12 +29,12 @@ optimization:
   max_epoch: 100
   max_update: 0
 
-# Hydra lets you override only the fields that are listed below.
+# In the groups from here on, Hydra overrides only the fields that are listed. Add any other as +task.NAME=VALUE.
 task:
   _name: nb_masked_lm
   data: ???
   masking: nb
-  nb_temperature: null  # the scheme's own, from the next line
+  nb_temperature: null  # null takes the masking scheme's value from the next line
   default_temperatures: nb=0.4,frequency=3.5,pmi=0.1
   pmi_min_df: 10
   snapshots: ''
@@ -41,7 +42,7 @@ task:
   long_documents: first
   warmup_fraction: 0.06
   require_pretrained: true
-  shared_batch: 1024  # while batch_size times update_freq is this, several GPUs share it
+  shared_batch: 1024  # several GPUs divide an update among them, while batch_size times update_freq equals this
   sample_break_mode: eos
   tokens_per_sample: 512
   mask_prob: 0.15
@@ -52,8 +53,8 @@ task:
 
 model:
   _name: roberta_base
-  hf_model: null  # setting it, or starting from a checkpoint of one, makes this an hf_encoder
-  max_positions: null  # the checkpoint's
+  hf_model: null  # the model becomes an hf_encoder if this is set, or if the starting checkpoint holds one
+  max_positions: null  # null takes it from the checkpoint
   dropout: 0.1
   attention_dropout: 0.1
 
@@ -68,7 +69,7 @@ optimizer:
 
 lr_scheduler:
   _name: polynomial_decay
-  warmup_updates: 0  # 0 leaves it to task.warmup_fraction
-  total_num_update: ${optimization.max_update}  # 0 follows optimization.max_epoch
+  warmup_updates: 0  # if this is 0, task.warmup_fraction decides
+  total_num_update: ${optimization.max_update}  # if this is 0, the decay spans optimization.max_epoch
   end_learning_rate: 0.0
   power: 1.0

@@ -10,5 +10,6 @@
 set -euo pipefail
 . "$(nbmlm doctor --config-dir)/slurm.sh"
 
-requeue_when_warned torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node "${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}" \
+processes=${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}
+requeue_when_warned torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node "$processes" \
   --no-python "$@"

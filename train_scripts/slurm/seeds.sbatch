@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: sbatch --array=1-6 --gpus-per-node=N seeds.sbatch SCRIPT [ARGUMENT...]
-# One job a seed. Each saves to $SAVE_ROOT/seedK, by default under checkpoints/. {seed} in an argument becomes K.
+# Runs one job for each seed K of the array. It saves to $SAVE_ROOT/seedK, or else to checkpoints/seedK.
+# In any argument, {seed} is replaced by K.
 #SBATCH --job-name=nbmlm
 #SBATCH --nodes=1
 #SBATCH --array=1-6
@@ -12,5 +13,6 @@ set -euo pipefail
 . "$(nbmlm doctor --config-dir)/slurm.sh"
 
 seed=$SLURM_ARRAY_TASK_ID
-requeue_when_warned torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node "${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}" \
+processes=${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}
+requeue_when_warned torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node "$processes" \
   --no-python "${@//'{seed}'/$seed}" common.seed="$seed" "checkpoint.save_dir='${SAVE_ROOT:-checkpoints}/seed$seed'"

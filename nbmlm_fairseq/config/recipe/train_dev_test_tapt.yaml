@@ -1,5 +1,5 @@
 # @package _global_
-# TAPT on the train, dev and test texts (NB-MLM, Appendix C). It goes over the config tapt.
+# This variant of TAPT adapts on the train, dev and test texts (NB-MLM, Appendix C). Add it to the config tapt.
 
 task:
   default_temperatures: nb=0.4,frequency=3.5,pmi=0.1
