@@ -22,7 +22,7 @@ from helpers import (
 )
 from omegaconf import OmegaConf
 
-from nbmlm_fairseq.bridge.run import share_batch
+from nbmlm_fairseq.tasks.transformer.update_size import share_batch
 
 HAS_SLURM = shutil.which("sinfo") and os.path.exists(os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"))
 slurm = pytest.mark.skipif(

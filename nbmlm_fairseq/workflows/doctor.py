@@ -40,7 +40,7 @@ class Finding(NamedTuple):
     broken: bool = False  # something that is merely absent, such as a GPU, is not broken
 
 
-class _Trial(NamedTuple):
+class _Outcome(NamedTuple):
     worked: bool
     last_line: str
 
@@ -84,10 +84,10 @@ def _fairseq() -> Finding:
     if version is None:
         first = "" if shutil.which("c++") else "install a C++ compiler, then "
         return Finding("fairseq", "missing", f"bon and dv work without it. For the rest, {first}run: {INSTALL_FAIRSEQ}")
-    trial = _try(_TRY_FAIRSEQ)
-    if not trial.worked:
-        state = f"{version}, which fails to load: {trial.last_line[:200]}"
-        return Finding("fairseq", state, _fairseq_advice(trial.last_line), broken=True)
+    outcome = _try(_TRY_FAIRSEQ)
+    if not outcome.worked:
+        state = f"{version}, which fails to load: {outcome.last_line[:200]}"
+        return Finding("fairseq", state, _fairseq_advice(outcome.last_line), broken=True)
     if version != "0.12.2":
         return Finding("fairseq", version, f"Only 0.12.2 is tested. Run: {INSTALL_FAIRSEQ}")
     if not shutil.which("fairseq-train"):
@@ -104,20 +104,20 @@ def _fairseq_advice(error: str) -> str:
 
 
 def _kernel() -> Finding:
-    trial = _try(_TRY_KERNEL)
-    if not trial.worked:
-        return Finding("vector kernel", trial.last_line, "Run: pip install --upgrade numba", broken=True)
-    return Finding("vector kernel", trial.last_line)
+    outcome = _try(_TRY_KERNEL)
+    if not outcome.worked:
+        return Finding("vector kernel", outcome.last_line, "Run: pip install --upgrade numba", broken=True)
+    return Finding("vector kernel", outcome.last_line)
 
 
 def _gpus() -> Finding:
-    trial = _try(_LIST_GPUS)
-    if not trial.worked:
-        return Finding("GPUs", trial.last_line, "Install torch again.", broken=True)
-    if trial.last_line == "none" and shutil.which("nvidia-smi"):
+    outcome = _try(_LIST_GPUS)
+    if not outcome.worked:
+        return Finding("GPUs", outcome.last_line, "Install torch again.", broken=True)
+    if outcome.last_line == "none" and shutil.which("nvidia-smi"):
         advice = "There is an NVIDIA driver. Check CUDA_VISIBLE_DEVICES, or install a CUDA build of torch."
         return Finding("GPUs", "none", advice)
-    return Finding("GPUs", trial.last_line)
+    return Finding("GPUs", outcome.last_line)
 
 
 def _version(name: str) -> str | None:
@@ -127,10 +127,10 @@ def _version(name: str) -> str | None:
         return None
 
 
-def _try(code: str) -> _Trial:
+def _try(code: str) -> _Outcome:
     """Run code in a new Python. It starts in an empty folder, as it would import from the working directory first."""
     with tempfile.TemporaryDirectory() as empty:
         done = subprocess.run([sys.executable, "-c", code], cwd=empty, capture_output=True, text=True, errors="replace")
     worked = done.returncode == 0
     lines = (done.stdout if worked else done.stderr).strip().splitlines()
-    return _Trial(worked, lines[-1] if lines else f"exit status {done.returncode}")
+    return _Outcome(worked, lines[-1] if lines else f"exit status {done.returncode}")
