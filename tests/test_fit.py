@@ -141,7 +141,7 @@ def test_macro_f1_finds_small_classes_and_a_class_of_one_is_kept(caplog):
         classifier = TextClassifier("bon", metric=metric).fit(x, y)
         assert classifier.classes_.tolist() == [0, 1, 2, 7] and classifier.dev_scores_["bon"]["recall"][3] is None
         scores.append(f1_score(new_labels, classifier.predict(new), labels=[0, 1, 2], average="macro"))
-    assert scores[1] > scores[0] + 0.03 and "One example only" in caplog.text
+    assert scores[1] > scores[0] + 0.03 and "only one example of the class" in caplog.text
 
 
 @pytest.mark.parametrize("names", [(0, 1), (True, False), ("pos", "neg"), (2.0, 10.0)])

@@ -9,6 +9,7 @@ import pytest
 from helpers import SAMPLE, masked_lm_options, nbmlm, refusal, task_from, train_refusal
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.logits import PositionLogits
 from nbmlm_fairseq.masking.schemes import SCHEMES, pmi
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -16,6 +17,19 @@ from nbmlm_fairseq.tokens.ragged import Ragged
 
 def make_scheme(name, temperature, data):
     return PositionLogits(SCHEMES[name].build(data, {}), temperature)
+
+
+@pytest.mark.parametrize(
+    ("scores", "message"),
+    [
+        (lambda ids: np.ones(len(ids) - 2), "one score for each token"),
+        (lambda ids: np.full(len(ids), np.nan), "a number"),
+    ],
+)
+def test_wrong_scores_are_refused_by_the_name_of_their_scheme(monkeypatch, scores, message):
+    monkeypatch.setattr(pmi, "build", lambda data, pmi_min_df: scores)
+    with pytest.raises(NbmlmError, match=f"scheme pmi .*{message}"):
+        make_scheme("pmi", 1.0, None)(np.arange(5))
 
 
 def test_frequency_is_the_inverse_count_to_one_over_t(bert_data):

@@ -1,6 +1,7 @@
 """How an estimator pickles: as its arguments, and the files of its saved form.
 
-So a pickle names no class but the estimator's own, and it opens for as long as a saved folder does.
+The pickle thus depends on no internal class, which leaves us free to move those. Any release that can open the saved
+form can open the pickle.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from sklearn.base import BaseEstimator
 
 from nbmlm_fairseq.errors import check_format_version
 
-# Version 1 has no such key. It holds the fitted objects themselves; docs/architecture.md lists their classes.
+# A pickle of version 1 records no version. It holds the fitted objects, whose classes docs/architecture.md lists.
 FORMAT_VERSION = 2
 _VERSION_KEY = "format_version"
 

@@ -21,7 +21,7 @@ from scipy import sparse
 
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.linear import one_against_rest, scored_classes, widened
+from nbmlm_fairseq.classifiers.linear import narrowed, one_against_rest, scored_classes, widened
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -101,7 +101,7 @@ class BagPart:
         bag = self._fit(self._counts(self._examples.everything), self._weights, used)
         if joint_weights is None:
             return bag
-        return replace(bag, plain=(bag.plain + joint_weights).astype(np.float32))
+        return replace(bag, plain=(bag.plain + narrowed(joint_weights)).astype(np.float32))
 
     def _held_out_logits(self, block: str, fold: Fold) -> Iterator[np.ndarray]:
         counts = self._counts(fold)

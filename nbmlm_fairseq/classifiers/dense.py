@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nbmlm_fairseq.classifiers.examples import Fold
-from nbmlm_fairseq.classifiers.linear import C_GRID, heads, widened
+from nbmlm_fairseq.classifiers.linear import C_GRID, heads
 from nbmlm_fairseq.classifiers.part import Choice, FitContext
 
 _GRID = C_GRID[2:]  # from 0.1 up; dev sets do not ask for less
@@ -27,5 +27,5 @@ def final_head(
     head = next(heads(vectors, context.examples.labels, context.weights, [_GRID[choice.step]]))
     weights = choice.scale * head.weights.astype(np.float64)
     if joint_weights is not None:
-        weights += widened(joint_weights)
+        weights += joint_weights
     return weights, choice.scale * head.bias

@@ -15,6 +15,7 @@ import numpy as np
 
 from nbmlm_fairseq.classifiers.examples import Examples, Fold
 from nbmlm_fairseq.classifiers.joint import MOST_CLASSES, JointFit
+from nbmlm_fairseq.classifiers.linear import widened
 from nbmlm_fairseq.classifiers.part import FitContext, FittedPart, Part, Stages
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.saved import Classifier
@@ -56,7 +57,11 @@ def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, st
     }
     minutes = (time.monotonic() - started) / 60
     if settings.minutes and minutes > 1.2 * settings.minutes:
-        log.warning("That took %.1f minutes: start-up, reading and tuning cannot be cut to the budget", minutes)
+        log.warning(
+            "The fit took %.1f minutes, which is over the budget. Only training is shortened to meet a budget; "
+            "starting, reading and tuning take the time that they need",
+            minutes,
+        )
     return Classifier(examples.classes, fitted, bias, about=about)
 
 
@@ -94,6 +99,9 @@ def _build_parts(context: FitContext, started: float) -> dict[str, Part]:
             left_for_later = sum(PARTS[later].budget_share for later in order[place + 1 :])
             deadline = started + 60 * settings.minutes * (1 - left_for_later)
         parts[name] = PARTS[name].build(replace(context, deadline=deadline))
+    block_names = [block for part in parts.values() for block in part.blocks]
+    if len(set(block_names)) < len(block_names):
+        raise ValueError(f"Two parts have a block of the same name: {', '.join(block_names)}. Rename one.")
     return {name: parts[name] for name in settings.parts}
 
 
@@ -105,7 +113,7 @@ def _finish_parts(
     bias = tuned.bias
     if joint and tuned.joint_scale:
         by_part, joint_bias = joint.fit(tuned.joint_cs, everything)
-        joint_weights = {name: tuned.joint_scale * weights for name, weights in by_part.items()}
+        joint_weights = {name: widened(tuned.joint_scale * weights) for name, weights in by_part.items()}
         bias = bias + tuned.joint_scale * joint_bias
     return {name: part.finish(tuned.choices[name], joint_weights.get(name)) for name, part in parts.items()}, bias
 
@@ -121,12 +129,18 @@ def _warn_of_small_classes(examples: Examples, folds: Sequence[Fold]) -> None:
             not_held.append(quoted(name))
     if single:
         log.warning(
-            "One example only was given of the class %s. It stays in train, so the class is hardly learned and is "
-            "not tuned for",
-            " and ".join(single[:_CLASSES_NAMED]),
+            "There is only one example of %s. A single example cannot be held out, so such a class is hardly learned "
+            "and is missing from the dev scores",
+            _classes_in_words(single),
         )
     if not_held:
-        log.warning(
-            "No held-out document is of the class %s, so the dev scores say nothing of it",
-            " or ".join(not_held[:_CLASSES_NAMED]),
-        )
+        log.warning("The dev scores say nothing of %s: no such document was held out", _classes_in_words(not_held))
+
+
+def _classes_in_words(names: Sequence[str]) -> str:
+    if len(names) == 1:
+        return f"the class {names[0]}"
+    listed = ", ".join(names[:_CLASSES_NAMED])
+    if len(names) > _CLASSES_NAMED:
+        listed += f" and {len(names) - _CLASSES_NAMED:,} more"
+    return f"each of the classes {listed}"

@@ -88,6 +88,13 @@ def widened(scores: np.ndarray) -> np.ndarray:
     return np.concatenate([-scores / 2, scores / 2], axis=-1)
 
 
+def narrowed(scores: np.ndarray) -> np.ndarray:
+    """Turn a column for each class into a column for each scored class. This undoes ``widened``."""
+    if scores.shape[-1] > 2:
+        return scores
+    return np.diff(scores, axis=-1)
+
+
 def one_against_rest(
     x: sparse.csr_matrix, scaling: np.ndarray, members: np.ndarray, weights: np.ndarray, c: float, seed: int
 ) -> tuple[np.ndarray, float]:

@@ -53,7 +53,8 @@ class Features:
     """A part's features of every labelled document, for the joint fit."""
 
     raw: DocumentRows
-    scaling: Callable[[int], np.ndarray]  # given a class, the factors that bring centred rows to a mean length of 1
+    # Given a class, this returns a factor for each feature. With those, the centred rows have a mean length of 1.
+    scaling: Callable[[int], np.ndarray]
     centre: np.ndarray | None = None  # sparse features are not centred
 
     @classmethod
@@ -69,7 +70,8 @@ class Features:
 
 
 # A block is one model whose logits the tuning may scale and add to the others'. Given a fold, it learns from
-# ``fold.fit`` and yields the logits of ``fold.held``: once for each value of C, from the strongest regularisation up.
+# ``fold.fit`` and yields the logits of ``fold.held``: once for each value of C, from the strongest regularisation to
+# the weakest. C may stand for any one setting. The tuning stops asking as soon as the held-out loss fails to improve.
 Block = Callable[[Fold], Iterator[np.ndarray]]
 
 
@@ -94,15 +96,15 @@ class FittedPart(Protocol):
 class Part(Protocol):
     """A part while it is being tuned."""
 
-    blocks: Mapping[str, Block]  # by a name that no other part's block has
+    blocks: Mapping[str, Block]  # by a name that no other part gives to a block
     joint_c: float  # where the search for its C in the joint fit starts
 
     def features(self, fold: Fold) -> Features:
         """Return the features of all labelled documents, made without the labels of ``fold.held``."""
 
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> FittedPart:
-        """Fit on all labels, with each block's choice.
+        """Return the fitted part, with the C and the scale that were chosen for each block.
 
-        ``joint_weights`` comes from the joint fit, as features x scored classes. The fitted part must multiply its raw
-        features by it, and add the result to its logits.
+        ``joint_weights`` is this part's share of the joint fit, with a row for each feature and a column for each
+        class. Unless it is None, the fitted part must add ``raw_features @ joint_weights`` to its logits.
         """

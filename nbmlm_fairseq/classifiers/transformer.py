@@ -12,7 +12,6 @@ import numpy as np
 
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.linear import widened
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext, Stages
 
 if TYPE_CHECKING:
@@ -94,8 +93,7 @@ class TransformerPart:
         return Features.dense(self._hidden_layer, fold.fit)
 
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Transformer:
-        weights = None if joint_weights is None else widened(joint_weights)
-        return replace(self._fitted, scale=choices["nb-mlm"].scale, weights=weights)
+        return replace(self._fitted, scale=choices["nb-mlm"].scale, weights=joint_weights)
 
     def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
         yield self._fitted.encoder([self._labelled.texts[row] for row in fold.held]).logits

@@ -1,8 +1,10 @@
 """Chooses each block's C and scale on held-out documents.
 
-Each part is first fitted alone. Several parts are also fitted jointly, as in the second paper. But features that were
-made with labels look better on their own training rows than on new ones, and a joint fit can trust them too much. So it
-counts as one more block beside the parts' own, and the scales that mix all blocks are learned from held-out rows alone.
+The classifier's logits are a weighted sum of its blocks' logits, and a block's scale is its weight in that sum.
+
+Where there are several parts, one more block is added: the joint fit, a regression over all their features. It is not
+used alone. Features that were made with labels look better on their own training documents than on new ones, so the
+joint fit can trust them too much. The scales cannot make that mistake, as they are learned from held-out documents.
 """
 
 from __future__ import annotations
@@ -74,6 +76,7 @@ class Tuner:
         self._log_prior = np.log(np.bincount(examples.labels) / np.bincount(examples.labels, weights))
 
     def tune(self, parts: Mapping[str, Part], joint: JointFit | None = None) -> Tuned:
+        """Choose each block's C, then mix the blocks of each part alone, and last mix all blocks together."""
         best_of_block = {
             (part_name, block_name): self._choose_c(block_name, block)
             for part_name, part in parts.items()
@@ -85,7 +88,7 @@ class Tuner:
             logits.append(best_joint.logits)
         stacked = stack_logits(logits, self._ids)
 
-        mixes = {}
+        mixes = {}  # by the name of the part, or of the whole
         for name in parts:
             own_blocks = [number for number, (part_name, _) in enumerate(best_of_block) if part_name == name]
             mixes[name] = self._mix(stacked, own_blocks)
@@ -104,7 +107,7 @@ class Tuner:
         return Tuned(choices, best_joint.setting, float(whole.scales[-1]), whole.bias, scores)
 
     def _choose_c(self, name: str, block: Block) -> _Trial:
-        """Go through a block's values of C, in all folds at once, for as long as the loss falls."""
+        """Try a block's values of C in order, each on all folds. Return the last one before the loss stops falling."""
         with progress(f"Choosing C for {name}", "values") as bar:
 
             def trials() -> Iterator[_Trial]:
@@ -115,7 +118,10 @@ class Tuner:
             return until_worse(trials(), attrgetter("loss"))
 
     def _choose_joint_cs(self, joint: JointFit) -> _Trial:
-        """Raise one part's C at a time, up to twice, for as long as that helps. If it does not, lower it likewise."""
+        """Search for each part's C in turn. It is multiplied by 4, and then by 16, while the loss falls.
+
+        If the first of those steps does not help, it is divided by 4 and by 16 instead.
+        """
         with progress("Fitting the parts jointly", "trials") as bar:
 
             def trial(cs: dict[str, float]) -> _Trial:
@@ -135,6 +141,11 @@ class Tuner:
     def _trial(self, name: str, setting: Any, logits_by_fold: Iterable[np.ndarray]) -> _Trial:
         ids = [id_ for fold in self._folds for id_ in self._examples.held_ids(fold)]
         logits = DocumentRows(name, ids, np.concatenate(list(logits_by_fold)))
+        if logits.values.shape[1:] != (self._class_count,):
+            raise ValueError(
+                f"The block {name} gave logits of the shape {logits.values.shape}. They need a column for each of the "
+                f"{self._class_count} classes."
+            )
         _, loss = self._fit_mix(stack_logits([logits], self._ids))
         return _Trial(setting, logits, loss)
 

@@ -1,7 +1,7 @@
 """Every patch to fairseq, and every use of its private names.
 
 fairseq is archived, so we patch its last release in memory and leave it unmodified on disk. Importing any module of
-this package first passes the one check of fairseq's version, below. A patch whose target is missing says so: with an
+this package runs the check below, which warns of any other version. A patch whose target is missing says so: with an
 error if we cannot work correctly without it, and with a warning if the run only loses speed or a safeguard.
 
 Before fairseq is imported, the top-level module ``_nbmlm_fairseq_hook`` makes that import possible on today's Python
@@ -26,8 +26,8 @@ Our tasks use these as they set a run up:
 
 ``configs``
     - fairseq does not show a task the whole config, so we reach it through OmegaConf's private ``_parent``.
-    - Under Hydra 1.0 an open model config cannot be saved, so it is closed to unknown keys.
-    - The name under which a task, model or criterion is registered stands in its config's ``_name``.
+    - Under Hydra 1.0, a model config that accepts unknown keys cannot be saved, so we make it refuse them.
+    - A config says which task, model or criterion it is for only in its private ``_name``, so we read and set that.
 ``layers``
     - Each RoBERTa layer holds unused copies of its weights, which break ``pytorch_ddp``, so they are dropped.
 ``adam``

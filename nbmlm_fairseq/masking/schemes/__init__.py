@@ -56,7 +56,9 @@ class Scheme:
         for option in self.options:
             given = settings.get(option.name)
             values[option.name] = option.default if given is None else option.type(given)
-        return import_module(f"{__name__}.{self.module}").build(data, **values)
+        from nbmlm_fairseq.masking.checked import CheckedScores  # imports numpy
+
+        return CheckedScores(self.module, import_module(f"{__name__}.{self.module}").build(data, **values))
 
 
 NB_WEIGHTS = Option("nb_weights", Path, None, "the weight table (default: nb_weights.tsv in the data directory)")
