@@ -119,12 +119,11 @@ def test_twenty_updates_give_the_weights_of_stock_fairseq(roberta_data, roberta_
     from fairseq.models.roberta import RobertaModel
     from fairseq.trainer import Trainer
 
-    options = "--dropout 0 --attention-dropout 0 --clip-norm 0.5 --weight-decay 0.1 --adam-eps 1e-6"
+    options = "--dropout 0 --attention-dropout 0 --clip-norm 0.5 --weight-decay 0.1 --adam-eps 1e-6 --tokens-at-once 100"
     task, config = roberta_task(roberta_data, roberta_checkpoint, tmp_path, *options.split())
     model = task.build_model(config.model)
     task.load_dataset("train")
     dataset = task.dataset("train")
-    task._tokens_at_once = 100
     batches = [dataset.collater([dataset[i] for i in range(n, n + 8)]) for n in range(0, 160, 8)]
     start = copy.deepcopy(model.state_dict())
     stock_model = copy.deepcopy(model)
@@ -137,6 +136,7 @@ def test_twenty_updates_give_the_weights_of_stock_fairseq(roberta_data, roberta_
     found = losses(ours)
     assert all(type(used).__module__.startswith("nbmlm") for used in (model, ours.criterion, ours.optimizer))
     optim.OPTIMIZER_REGISTRY["adam"] = optim.adam.FairseqAdam
+    task.takes_whole_updates = False
     task.train_step = tasks.FairseqTask.train_step.__get__(task)
     assert found == pytest.approx(
         losses(Trainer(config, task, stock_model, MaskedLmLoss(config.criterion, task))), abs=2e-3

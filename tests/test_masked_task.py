@@ -187,8 +187,17 @@ def test_a_checkpoint_of_another_dictionary_is_refused_naming_both(bert_data, ro
     assert str(roberta_checkpoint) in message and str(bert_data) in message
 
 
+@pytest.fixture
+def spawning():
+    """Make spawning the default, as it is in the processes that fairseq starts for several GPUs."""
+    usual = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("spawn", force=True)
+    yield
+    multiprocessing.set_start_method(usual, force=True)
+
+
+@pytest.mark.usefixtures("spawning")
 def test_loader_workers_share_the_corpus_whatever_the_default(roberta_data, roberta_checkpoint, tmp_path):
-    multiprocessing.set_start_method("spawn", force=True)  # as in the processes that fairseq starts for several GPUs
     start = ["--finetune-from-model", roberta_checkpoint, "--save-dir", tmp_path]
     task, config = task_from(masked_lm_options(roberta_data, *ROBERTA, *start))
     task.build_model(config.model)

@@ -21,6 +21,9 @@ When the user directory is loaded, ``startup.apply_patches`` applies these:
 ``libraries``
     - fairseq uses ``np.compat.long``, which NumPy 2 removed, so it is put back.
     - Hydra and torch warn at length about how fairseq calls them, so those warnings are silenced.
+``updates``
+    - The trainer shows a task one batch at a time, so ours get the whole update, which they fit to the device.
+    - It drops an update that runs out of memory and goes on, so for our tasks that is an error.
 
 Our tasks use these as they set a run up:
 
@@ -32,6 +35,8 @@ Our tasks use these as they set a run up:
     - Each RoBERTa layer holds unused copies of its weights, which break ``pytorch_ddp``, so they are dropped.
 ``adam``
     - The stock Adam is slow, so one that uses torch's fused kernel takes its place in the registry.
+``iterator``
+    - The stock loader stalls at every epoch and holds too few batches ready, so ours takes its place.
 ``loop``
     - The training loop calls no task after an update, so ``validate_and_save`` is wrapped, to save on a signal.
 ``samples``

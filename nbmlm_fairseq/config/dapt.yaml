@@ -9,7 +9,8 @@ hydra:
   output_subdir: null
 
 common:
-  fp16: true  # the task switches it off where there is no GPU
+  fp16: true  # the task takes bf16 instead on a card that has it, and fp32 where there is no GPU
+  fp16_init_scale: 4  # the loss is a sum over an update, so at fairseq's 128 the first updates overflow
   log_format: simple
   log_interval: 10
 
@@ -44,6 +45,8 @@ task:
   long_documents: first
   warmup_fraction: 0.0
   require_pretrained: true
+  prefer_bf16: true
+  tokens_at_once: 0  # 0 fits each pass through the model to the device's memory
   shared_batch: 1024  # several GPUs divide an update among them, while batch_size times update_freq equals this
   sample_break_mode: eos
   tokens_per_sample: 512
@@ -57,8 +60,8 @@ model:
   _name: roberta_base
   hf_model: null  # the model becomes an hf_encoder if this is set, or if the starting checkpoint holds one
   max_positions: null  # null takes it from the checkpoint
-  dropout: 0.1
-  attention_dropout: 0.1
+  dropout: null  # the model's own, which for RoBERTa is the paper's 0.1
+  attention_dropout: null
 
 criterion:
   _name: masked_lm

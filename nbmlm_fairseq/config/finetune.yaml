@@ -8,7 +8,8 @@ hydra:
   output_subdir: null
 
 common:
-  fp16: true  # the task switches it off where there is no GPU
+  fp16: true  # the task takes bf16 instead on a card that has it, and fp32 where there is no GPU
+  fp16_init_scale: 4  # the loss is a sum over an update, so at fairseq's 128 the first updates overflow
   log_format: simple
   log_interval: 100
 
@@ -38,13 +39,15 @@ task:
   class_weights: none
   warmup_fraction: 0.06
   require_pretrained: true
+  prefer_bf16: true
+  tokens_at_once: 0  # 0 fits each pass through the model to the device's memory
   shared_batch: 32  # several GPUs divide an update among them, while batch_size times update_freq equals this
 
 model:
   _name: roberta_base
   hf_model: null  # the model becomes an hf_encoder if this is set, or if the starting checkpoint holds one
-  dropout: 0.1
-  attention_dropout: 0.1
+  dropout: null  # the model's own, which for RoBERTa is the paper's 0.1
+  attention_dropout: null
 
 criterion:
   _name: sentence_prediction

@@ -10,7 +10,7 @@ class MaskedLmLoss(masked_lm.MaskedLmLoss):
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Any, Any, dict[str, Any]]:
         """Return the summed loss, the number of targets, and what to log."""
-        loss, _ = model(**sample["net_input"], targets=sample["target"])
+        loss, _ = model(**sample["net_input"], targets=sample["target"], places=sample.get("places"))
         target_count = sample["target"].ne(self.padding_idx).sum()
         logged = {
             "loss": loss.data,

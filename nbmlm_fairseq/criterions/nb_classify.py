@@ -22,10 +22,16 @@ class ClassifyCriterion(FairseqCriterion):
 
     def forward(self, model: Any, sample: dict[str, Any]) -> tuple[torch.Tensor, int, dict[str, Any]]:
         """Return the summed loss, the number of documents, and what to log."""
-        logits, _ = model(**sample["net_input"], features_only=True, classification_head_name=self.head_name)
+        logits, _ = model(
+            **sample["net_input"],
+            features_only=True,
+            classification_head_name=self.head_name,
+            places=sample.get("places"),
+        )
         targets = sample["target"]
         predicted = logits.argmax(dim=1)
-        loss = cross_entropy(logits.float(), targets, self.class_weights.to(targets.device), reduction="sum")
+        self.class_weights = self.class_weights.to(targets.device)  # they stay there, as a copy makes the host wait
+        loss = cross_entropy(logits.float(), targets, self.class_weights, reduction="sum")
         logged = {
             "loss": loss.data,
             "ncorrect": (predicted == targets).sum(),

@@ -5,9 +5,11 @@ The letters after a name give its shape: B documents, Q queries and K keys a doc
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from nbmlm_fairseq.encoders.dropout import mask_like
@@ -24,7 +26,13 @@ def attend(
     fused_kernel_serves = not rate or not q_BHQE.is_cpu  # on a CPU, torch's fused kernel has no dropout
     if not fused_kernel_serves and torch_has("_softmax_backward_data", "training uses torch's slower attention"):
         return _AttentionWithDropout.apply(q_BHQE, k_BHKE, v_BHKE, real_B11K, rate)
-    return scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=real_B11K, dropout_p=rate)
+    with kernels_for_any_shape():
+        return scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=real_B11K, dropout_p=rate)
+
+
+def kernels_for_any_shape() -> AbstractContextManager[Any]:
+    """Keep torch's attention from choosing cuDNN, which builds a plan for each new shape. An epoch has thousands."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 class _AttentionWithDropout(torch.autograd.Function):

@@ -11,15 +11,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, linear
 
 from nbmlm_fairseq.encoders.attention import attend
 from nbmlm_fairseq.encoders.dropout import add_dropped, dropout
-from nbmlm_fairseq.encoders.packing import Packing, true_places
+from nbmlm_fairseq.encoders.packing import Packing, Places
 
 
 class Layer(NamedTuple):
@@ -69,57 +69,52 @@ class Body:
     dropouts: Dropouts
 
     def __call__(
-        self,
-        ids_BT: torch.Tensor,
-        real_BT: torch.Tensor,
-        wanted_BT: torch.Tensor,
-        training: bool,
-        projection: torch.Tensor | None = None,
+        self, ids_BT: torch.Tensor, places: Places, training: bool, projection: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """Return the last hidden states at the wanted positions, one a row. ``real_BT`` is false at padding.
+        """Return the last hidden states at the wanted places, one a row. Nothing here makes the host wait for a GPU.
 
         ``projection`` is the weight that will take those states to the vocabulary, if any. Where that is the table of
-        embeddings itself, the table gets a dense gradient from it anyway. The look-up then gives a sparse gradient,
-        which is quicker to add.
+        embeddings itself, the table gets a dense gradient from it anyway. On a CPU the look-up then gives a sparse
+        gradient, which is quicker to add.
         """
         rates = self.dropouts if training else Dropouts()
-        real_places = true_places(real_BT)
         sparse_gradient = projection is self.tokens.weight and ids_BT.is_cpu
-        x = self._embed(ids_BT, real_BT, real_places, sparse_gradient)
-        x = dropout(self.norm(x), rates.hidden)
-
-        packing = Packing(real_BT.sum(1))
+        x = dropout(self.norm(self._embed(ids_BT, places, sparse_gradient)), rates.hidden)
         for layer in self.layers[:-1]:
-            x = self._run_layer(layer, queries=_Packed(x, packing), context=_Packed(x, packing), rates=rates)
+            everything = _Packed(x, places.packing)
+            x = self._run_layer(layer, queries=everything, context=everything, rates=rates)
+        wanted = _Packed(x.index_select(0, places.wanted_rows_W), places.wanted_packing)
+        return self._run_layer(self.layers[-1], queries=wanted, context=_Packed(x, places.packing), rates=rates)
 
-        wanted_rows = true_places(wanted_BT.take(real_places))
-        wanted = _Packed(x.index_select(0, wanted_rows), Packing(wanted_BT.sum(1)))
-        return self._run_layer(self.layers[-1], queries=wanted, context=_Packed(x, packing), rates=rates)
-
-    def _embed(
-        self, ids_BT: torch.Tensor, real_BT: torch.Tensor, real_places: torch.Tensor, sparse_gradient: bool
-    ) -> torch.Tensor:
+    def _embed(self, ids_BT: torch.Tensor, places: Places, sparse_gradient: bool) -> torch.Tensor:
         """Return the summed embeddings of the real tokens, one a row."""
-        position_ids = real_BT.cumsum(1).take(real_places) + (self.first_position - 1)
         position_table: torch.Tensor = self.positions.weight
         if self.token_types is not None:  # every token has the first type, so its row can join the positions
             position_table = position_table + self.token_types.weight[0]
-        token_vectors = embedding(ids_BT.take(real_places), self.tokens.weight, sparse=sparse_gradient)
-        return token_vectors + embedding(position_ids, position_table)
+        token_vectors = embedding(ids_BT.take(places.real_N), self.tokens.weight, sparse=sparse_gradient)
+        return token_vectors + embedding(places.positions_N + self.first_position, position_table)
 
     def _run_layer(self, layer: Layer, queries: _Packed, context: _Packed, rates: Dropouts) -> torch.Tensor:
         """Return the layer's output for the rows of ``queries``, which attend to those of ``context``."""
-        q = queries.packing.pad(layer.query(queries.states), self.heads)
-        k = context.packing.pad(layer.key(context.states), self.heads)
-        v = context.packing.pad(layer.value(context.states), self.heads)
+        if queries is context:
+            q, k, v = self._project(context, [layer.query, layer.key, layer.value])
+        else:
+            (q,) = self._project(queries, [layer.query])
+            k, v = self._project(context, [layer.key, layer.value])
         attended = attend(q, k, v, context.packing.real_BT, rates.attention)
         attended = layer.output(queries.packing.unpad(attended))
         x = layer.attention_norm(add_dropped(queries.states, attended, rates.after_attention))
         inner = dropout(self.activation(layer.expand(x)), rates.activation)
         return layer.final_norm(add_dropped(x, layer.contract(inner), rates.hidden))
 
+    def _project(self, rows: _Packed, projections: Sequence[Any]) -> Sequence[torch.Tensor]:
+        """Apply each linear layer to the rows, and return the results padded and split into heads.
 
-def first_positions(ids_BT: torch.Tensor) -> torch.Tensor:
-    """Return a mask of each document's first position, whose state is the one that a classifier wants."""
-    is_first_T = torch.arange(ids_BT.shape[1], device=ids_BT.device) == 0
-    return is_first_T.expand_as(ids_BT)
+        On a GPU one product serves them all, which spares kernel launches and reads the rows once.
+        """
+        if rows.states.is_cpu or len(projections) == 1:
+            return [rows.packing.pad(projection(rows.states), self.heads) for projection in projections]
+        weight = torch.cat([projection.weight for projection in projections])
+        bias = torch.cat([projection.bias for projection in projections])
+        together = rows.packing.pad(linear(rows.states, weight, bias), len(projections) * self.heads)
+        return together.split(self.heads, dim=1)

@@ -16,3 +16,7 @@ def release_gpu() -> None:
 
 def use_threads(count: int) -> None:
     torch.set_num_threads(count)
+
+
+def has_bf16() -> bool:
+    return torch.cuda.get_device_capability()[0] >= 8

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
-from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer, first_positions
+from nbmlm_fairseq.encoders.attention import kernels_for_any_shape
+from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer
+from nbmlm_fairseq.encoders.packing import Places, first_positions
 
 # The names of a layer's modules, in the order of the fields of body.Layer.
 BERT_LAYER_MODULES = (
@@ -119,26 +121,29 @@ class Encoder:
         """The linear layer that takes a masked language model's states to the vocabulary."""
         return attrgetter(self._family.projection)(self.model)
 
-    def masked_states(self, ids_BT: torch.Tensor, wanted_BT: torch.Tensor) -> torch.Tensor:
-        """Return the input of ``projection`` at the wanted positions, one a row."""
+    def masked_states(self, ids_BT: torch.Tensor, wanted: torch.Tensor | Places) -> torch.Tensor:
+        """Return the input of ``projection`` at the wanted positions, one a row. They are a mask, or their places."""
         real_BT = ids_BT.ne(self._pad)
+        places = wanted if isinstance(wanted, Places) else Places.of(real_BT, wanted)
         if self._body is None:
-            output = self.model.base_model(input_ids=ids_BT, attention_mask=real_BT.long(), return_dict=True)
-            states = output.last_hidden_state[wanted_BT]
+            with kernels_for_any_shape():
+                output = self.model.base_model(input_ids=ids_BT, attention_mask=real_BT.long(), return_dict=True)
+            states = output.last_hidden_state.flatten(0, 1).index_select(0, places.wanted_W)
         else:
-            states = self._body(ids_BT, real_BT, wanted_BT, self.model.training, projection=self.projection.weight)
+            states = self._body(ids_BT, places, self.model.training, projection=self.projection.weight)
         for name in self._family.head_modules:
             transform = torch.nn.functional.gelu if name == _GELU else attrgetter(name)(self.model)
             states = transform(states)
         return states
 
-    def classify(self, ids_BT: torch.Tensor) -> torch.Tensor:
+    def classify(self, ids_BT: torch.Tensor, places: Places | None = None) -> torch.Tensor:
         """Return a classifier's logits, with one row for each document."""
         real_BT = ids_BT.ne(self._pad)
         if self._body is None or self._family.classify is None:
-            return self.model(input_ids=ids_BT, attention_mask=real_BT.long()).logits
-        first_states = self._body(ids_BT, real_BT, first_positions(ids_BT), self.model.training)
-        return self._family.classify(self.model, first_states)
+            with kernels_for_any_shape():
+                return self.model(input_ids=ids_BT, attention_mask=real_BT.long()).logits
+        places = places or Places.of(real_BT, first_positions(ids_BT))
+        return self._family.classify(self.model, self._body(ids_BT, places, self.model.training))
 
 
 def _body_of(model: Any, family: Family) -> Body | None:

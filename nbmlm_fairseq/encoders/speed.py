@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from nbmlm_fairseq.encoders import pretrained
-from nbmlm_fairseq.encoders.body import first_positions
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss
+from nbmlm_fairseq.encoders.packing import first_positions
 from nbmlm_fairseq.errors import NbmlmError
 
 _LONGEST_WINDOW = 512

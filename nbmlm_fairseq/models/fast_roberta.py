@@ -8,8 +8,9 @@ import torch
 from fairseq.models.roberta import RobertaModel
 
 from nbmlm_fairseq.encoders import roberta
-from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer, first_positions
+from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer
 from nbmlm_fairseq.encoders.loss import token_loss
+from nbmlm_fairseq.encoders.packing import Places, first_positions
 
 # With any of these options, the stock pass does something that ours does not.
 _STOCK_ONLY_OPTIONS = (
@@ -33,21 +34,24 @@ class FastRoberta(RobertaModel):
         *args: Any,
         targets: torch.Tensor | None = None,
         classification_head_name: str | None = None,
+        places: Places | None = None,
         **kwargs: Any,
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         """Return the summed loss of ``targets``, or the logits of a classification head, with fairseq's extras.
 
-        Any other call wants the state of every position, and goes to the stock pass.
+        Any other call wants the state of every position, and goes to the stock pass. ``places`` are worked out here
+        unless the batch brings them.
         """
         pad = self.encoder.dictionary.pad()
         if targets is not None:
             head = self.encoder.lm_head
-            wanted = targets.ne(pad)
-            states = self.body(src_tokens, src_tokens.ne(pad), wanted, self.training, projection=head.weight)
+            places = places or Places.of(src_tokens.ne(pad), targets.ne(pad))
+            states = self.body(src_tokens, places, self.training, projection=head.weight)
             states = head.layer_norm(head.activation_fn(head.dense(states)))
-            return token_loss(states, head.weight, head.bias, targets[wanted]), {}
+            return token_loss(states, head.weight, head.bias, targets.take(places.wanted_W)), {}
         if classification_head_name:
-            states = self.body(src_tokens, src_tokens.ne(pad), first_positions(src_tokens), self.training)
+            places = places or Places.of(src_tokens.ne(pad), first_positions(src_tokens))
+            states = self.body(src_tokens, places, self.training)
             return self.classification_heads[classification_head_name](states[:, None]), {}
         return super().forward(src_tokens, *args, **kwargs)
 

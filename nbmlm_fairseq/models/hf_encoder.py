@@ -12,6 +12,7 @@ from nbmlm_fairseq.compat.exits import plain_errors
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss
+from nbmlm_fairseq.encoders.packing import Places
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.subwords import load_subwords
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
@@ -73,20 +74,22 @@ class HfEncoder(BaseFairseqModel):
         masked_tokens: Optional[torch.Tensor] = None,
         classification_head_name: Optional[str] = None,
         targets: Optional[torch.Tensor] = None,
+        places: Optional[Places] = None,
         **_: Any,
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         """Return a result, with the empty dict of extras that fairseq expects beside it.
 
         With ``classification_head_name``, the result is the classes' logits. With ``targets``, it is the summed loss.
         Otherwise it is the tokens' logits: at ``masked_tokens`` if that is given, and else at every position.
+        ``places`` are worked out here unless the batch brings them.
         """
         if classification_head_name:
-            return self._encoder.classify(src_tokens), {}
+            return self._encoder.classify(src_tokens, places), {}
         projection = self._encoder.projection
         if targets is not None:
-            wanted = targets.ne(self.pad)
-            states = self._encoder.masked_states(src_tokens, wanted)
-            return token_loss(states, projection.weight, projection.bias, targets[wanted]), {}
+            places = places or Places.of(src_tokens.ne(self.pad), targets.ne(self.pad))
+            states = self._encoder.masked_states(src_tokens, places)
+            return token_loss(states, projection.weight, projection.bias, targets.take(places.wanted_W)), {}
         if masked_tokens is not None:
             states = self._encoder.masked_states(src_tokens, masked_tokens.expand_as(src_tokens))
             return projection(states), {}

@@ -38,7 +38,7 @@ def training_command(
         "common.seed": seed,
         "checkpoint.save_dir": save_dir,
     }
-    in_order = ["dataset.num_workers=0", *overrides, *as_overrides(fixed)]
+    in_order = [*overrides, *as_overrides(fixed)]
     by_key = {key_of(override): override for override in in_order}
     command = ["fairseq-hydra-train", "--config-dir", str(CONFIG_DIR), "--config-name", config, *by_key.values()]
     if gpus > 1:

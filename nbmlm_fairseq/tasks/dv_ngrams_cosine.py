@@ -79,6 +79,7 @@ class DvNgramsCosineTask(FairseqTask):
     """fairseq keeps the loop, the log and the checkpoints, and ``vectors.training.Trainer`` takes the steps."""
 
     cfg: DvNgramsCosineConfig
+    out_of_memory_advice = "Lower --dimensions, or train on the CPU with --backend kernel."  # for compat/updates.py
 
     def __init__(self, cfg: DvNgramsCosineConfig) -> None:
         self.whole_config = whole_config_of(cfg)

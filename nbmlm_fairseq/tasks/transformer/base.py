@@ -5,37 +5,38 @@ from __future__ import annotations
 import logging
 from argparse import ArgumentParser
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from fairseq import models
+from fairseq import models, utils
 from fairseq.tasks import FairseqTask
-from torch.nn import Embedding
 
 from nbmlm_fairseq.checkpoints.notes import Notes, files_of
 from nbmlm_fairseq.compat.adam import use_fused_adam
 from nbmlm_fairseq.compat.configs import close_config, registered_name, whole_config_of
 from nbmlm_fairseq.compat.exits import plain_errors
+from nbmlm_fairseq.compat.iterator import EpochIterator
 from nbmlm_fairseq.compat.layers import drop_unused_copies
+from nbmlm_fairseq.compat.updates import UPDATE
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.encoders.memory import reuse_memory
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.fast_roberta import speed_up
 from nbmlm_fairseq.models.hf_encoder import HF_ENCODER, HfEncoderInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
-from nbmlm_fairseq.tasks.run.starting import find_start
+from nbmlm_fairseq.tasks.run.starting import Start, find_start
 from nbmlm_fairseq.tasks.transformer import start_checks
-from nbmlm_fairseq.tasks.transformer.batches import Batch, in_slices
+from nbmlm_fairseq.tasks.transformer.batches import Batch
 from nbmlm_fairseq.tasks.transformer.datasets import LengthOrderedDataset
 from nbmlm_fairseq.tasks.transformer.dictionary import VocabularyDictionary
 from nbmlm_fairseq.tasks.transformer.learning_rate import fit_schedule
-from nbmlm_fairseq.tasks.transformer.machine import fit_to_device, fork_loader_workers
-from nbmlm_fairseq.tasks.transformer.update_size import log_update_size, share_batch
+from nbmlm_fairseq.tasks.transformer.loader import Workers, load_here
+from nbmlm_fairseq.tasks.transformer.machine import describe_device, fit_to_device, keeps_batches_as_they_are
+from nbmlm_fairseq.tasks.transformer.passes import Passes
+from nbmlm_fairseq.tasks.transformer.update_size import describe_update, share_batch
 
 log = logging.getLogger(__name__)
-
-_STATES_AT_ONCE = 1 << 20  # in one slice of a batch on a CPU: its tokens times the model's width
 
 
 class EncoderTask(FairseqTask):
@@ -47,17 +48,27 @@ class EncoderTask(FairseqTask):
 
     shard_count = 1  # fairseq trains on one shard in each epoch
     head_classes: list[str] | None = None  # the names of the classes, if the task trains a classifier
+    # compat/updates.py reads these two.
+    takes_whole_updates = True
+    out_of_memory_advice = (
+        "Lower --tokens-at-once (task.tokens_at_once) or --batch-size, choose a smaller model, or stop other programs "
+        "on that card."
+    )
 
     def __init__(self, cfg: Any) -> None:
         self.whole_config = whole_config_of(cfg)
         FairseqTask.__init__(self, cfg)  # not the stock task's, which would add <mask> to BERT's dictionary
         if not 0 <= cfg.warmup_fraction <= 1:
             raise NbmlmError(f"--warmup-fraction must be from 0 to 1, not {cfg.warmup_fraction}.")
+        if cfg.tokens_at_once < 0:
+            raise NbmlmError(f"--tokens-at-once must be 0 or more, not {cfg.tokens_at_once}.")
         self.data = self.open_data()
         self.vocabulary = self.data.vocabulary
         self.dictionary = VocabularyDictionary(self.vocabulary)
         self.starting_notes: Notes | None = None  # from the checkpoint that the model's weights come from
         self.encoder_config: dict[str, Any] | None = None  # Transformers' config, once an hf_encoder is built
+        self._passes = Passes(self.vocabulary.specials.pad, cfg.tokens_at_once)
+        self._workers: Workers | None = None
         self._training_has_begun = False
 
     def open_data(self) -> DataDirectory:
@@ -96,12 +107,12 @@ class EncoderTask(FairseqTask):
                     "fairseq-hydra-train. To load a checkpoint, pass from_checkpoint=True to build_model"
                 )
                 return self._new_model(cfg, from_checkpoint)
-            self._check_start(cfg)
+            start = self._check_start(cfg)
             model = self._new_model(cfg, from_checkpoint)
-            self._complete_config()
+            self._complete_config(start)
             return model
 
-    def _check_start(self, model_config: Any) -> None:
+    def _check_start(self, model_config: Any) -> Start | None:
         if self.whole_config.optimizer is None:
             raise NbmlmError("No optimiser was given. Add --optimizer adam, and a rate such as --lr 1e-4.")
         start = find_start(self.whole_config)
@@ -111,6 +122,7 @@ class EncoderTask(FairseqTask):
         else:
             start_checks.check_start(start, model_config, self.vocabulary, trains_classifier=bool(self.head_classes))
             self.starting_notes = start.checkpoint.notes
+        return start
 
     def _new_model(self, model_config: Any, from_checkpoint: bool) -> Any:
         if registered_name(model_config) == HF_ENCODER:
@@ -124,11 +136,9 @@ class EncoderTask(FairseqTask):
             speed_up(model)
         close_config(model_config)
         self.fit_to_model(model)
-        embedding = next(module for module in model.modules() if isinstance(module, Embedding))
-        self._tokens_at_once = _STATES_AT_ONCE // embedding.embedding_dim
         return model
 
-    def _complete_config(self) -> None:
+    def _complete_config(self, start: Start | None) -> None:
         """Fill in the settings that depend on the machine and the data, before fairseq's trainer reads them."""
         config = self.whole_config
         batches_in_shard = cache(self._count_batches)
@@ -136,12 +146,22 @@ class EncoderTask(FairseqTask):
         def batches_in_epoch(epoch: int) -> int:
             return batches_in_shard((epoch - 1) % self.shard_count)
 
-        fit_to_device(config)
-        fork_loader_workers()
+        fit_to_device(config, self.cfg.prefer_bf16, start)
+        self.takes_whole_updates = not keeps_batches_as_they_are(config)
+        if self._has_unused_parameters():
+            config.distributed_training.find_unused_parameters = True
         share_batch(config, self.cfg.shared_batch)
         use_fused_adam(config)
         fit_schedule(config, batches_in_epoch, self.cfg.warmup_fraction)
-        log_update_size(config)
+        log.info("Training on %s. %s", describe_device(config), describe_update(config))
+
+    def _has_unused_parameters(self) -> bool:
+        """Tell whether DDP must expect a parameter without a gradient.
+
+        With untied embeddings, Transformers' masked models keep a second bias for the vocabulary, and never use it.
+        """
+        is_untied = self.encoder_config is not None and not self.encoder_config.get("tie_word_embeddings", True)
+        return is_untied and not self.head_classes
 
     def _count_batches(self, shard: int) -> int:
         options = self.whole_config.dataset
@@ -185,18 +205,34 @@ class EncoderTask(FairseqTask):
         guard_the_run(self.whole_config)
         reuse_memory()  # not earlier, or the memory that loading a checkpoint takes would be kept too
 
-    def train_step(self, sample: Batch, model: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any, Any]:
-        """Accumulate a batch's gradient, and return its loss, its sample size and what to log.
+    def get_batch_iterator(self, dataset: LengthOrderedDataset, *args: Any, **kwargs: Any) -> EpochIterator:
+        """Return fairseq's iterator, with our loader. Only training needs workers, and they serve all its epochs."""
+        stock = FairseqTask.get_batch_iterator(self, dataset, *args, **kwargs)
+        is_for_training = any(self.is_training_split(split) and own is dataset for split, own in self.datasets.items())
+        if not (stock.num_workers and is_for_training):
+            return EpochIterator(stock, partial(load_here, dataset))
+        if self._workers is None or self._workers.dataset is not dataset:  # each shard is a new dataset
+            batches_an_update = max(self.whole_config.optimization.update_freq) if self.whole_config else 1
+            self._workers = Workers(dataset, stock.num_workers, batches_an_update)
+        return EpochIterator(stock, self._workers.load)
 
-        On a CPU the batch goes in slices. They are no slower than the whole, take less memory and stay in the cache.
-        """
-        slices = in_slices(sample, self._tokens_at_once) if sample["target"].is_cpu else [sample]
-        results = [FairseqTask.train_step(self, batch, model, *args, **kwargs) for batch in slices]
-        losses, sample_sizes, logged = zip(*results, strict=True)
-        totals = {}
-        for key in logged[0]:
-            totals[key] = sum(figures[key] for figures in logged)
-        return sum(losses), sum(sample_sizes), totals
+    @plain_errors()
+    def train_step(
+        self, sample: Batch, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
+    ) -> tuple[Any, Any, Any]:
+        """Accumulate the gradient of an update or of one batch. Return its loss, its sample size and what to log."""
+        if UPDATE not in sample:
+            return FairseqTask.train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad)
+        model.train()
+        model.set_num_updates(update_num)
+        return self._passes.train(sample[UPDATE].batches, model, criterion, optimizer)
+
+    @plain_errors()
+    def valid_step(self, sample: Batch, model: Any, criterion: Any) -> tuple[Any, Any, Any]:
+        if not self.takes_whole_updates:
+            return FairseqTask.valid_step(self, sample, model, criterion)
+        model.eval()
+        return self._passes.validate(utils.move_to_cpu(sample), model, criterion)  # passes are cut on the host
 
     def state_dict(self) -> dict[str, Any]:
         """Return the notes that fairseq stores in each checkpoint, so that it can be used without its data."""

@@ -1,13 +1,15 @@
-"""A batch in the form that fairseq's loop takes: how one is made, and how one is cut into slices."""
+"""A batch in the form that fairseq's loop takes, and how batches are cut and joined."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from nbmlm_fairseq.encoders.packing import Places, first_positions
 from nbmlm_fairseq.tokens.windows import padded
 
 Batch = dict[str, Any]
@@ -15,7 +17,7 @@ Batch = dict[str, Any]
 
 def make_batch(indices: list[int], inputs: list[np.ndarray], targets: np.ndarray, pad: int) -> Batch:
     """Return the batch of the samples with these indices in their dataset. ``targets`` has one row for each."""
-    return _batch(
+    return batch_of(
         indices=torch.tensor(indices),
         tokens=torch.from_numpy(padded(inputs, pad)),
         lengths=torch.tensor([len(ids) for ids in inputs]),
@@ -23,21 +25,63 @@ def make_batch(indices: list[int], inputs: list[np.ndarray], targets: np.ndarray
     )
 
 
-def in_slices(batch: Batch, most_tokens: int) -> list[Batch]:
-    """Cut a batch into slices of nearly equal numbers of rows, each of about ``most_tokens`` tokens or fewer."""
-    count = min(batch["nsentences"], math.ceil(batch["ntokens"] / most_tokens))
-    indices = batch["id"].tensor_split(count)
-    tokens = batch["net_input"]["src_tokens"].tensor_split(count)
-    lengths = batch["net_input"]["src_lengths"].tensor_split(count)
-    targets = batch["target"].tensor_split(count)
-    return [_batch(*tensors) for tensors in zip(indices, tokens, lengths, targets, strict=True)]
-
-
-def _batch(indices: torch.Tensor, tokens: torch.Tensor, lengths: torch.Tensor, targets: torch.Tensor) -> Batch:
+def batch_of(indices: torch.Tensor, tokens: torch.Tensor, lengths: torch.Tensor, targets: torch.Tensor) -> Batch:
+    """Return a batch. ``targets`` has a class for each sample, or an id or padding for each of its positions."""
     return {
         "id": indices,
         "net_input": {"src_tokens": tokens, "src_lengths": lengths},
         "target": targets,
         "nsentences": len(indices),
         "ntokens": int(lengths.sum()),
+    }
+
+
+def tensors_of(batch: Batch) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Return the arguments from which ``batch_of`` makes the batch."""
+    return batch["id"], batch["net_input"]["src_tokens"], batch["net_input"]["src_lengths"], batch["target"]
+
+
+def padded_length(batch: Batch) -> int:
+    return batch["net_input"]["src_tokens"].shape[1]
+
+
+def in_slices(batch: Batch, most_tokens: int) -> list[Batch]:
+    """Cut a batch into slices of nearly equal numbers of rows, each of about ``most_tokens`` tokens or fewer."""
+    count = min(batch["nsentences"], math.ceil(batch["ntokens"] / most_tokens))
+    if count == 1:
+        return [batch]
+    sliced = [tensor.tensor_split(count) for tensor in tensors_of(batch)]
+    return [batch_of(*tensors) for tensors in zip(*sliced, strict=True)]
+
+
+def joined(batches: Sequence[Batch], pad: int) -> Batch:
+    """Return one batch with the samples of all, padded to the longest."""
+    if len(batches) == 1:
+        return batches[0]
+    length = max(padded_length(batch) for batch in batches)
+
+    def lengthened(tensor: torch.Tensor) -> torch.Tensor:
+        has_positions = tensor.dim() == 2
+        return torch.nn.functional.pad(tensor, (0, length - tensor.shape[1]), value=pad) if has_positions else tensor
+
+    same_kinds = zip(*map(tensors_of, batches), strict=True)
+    return batch_of(*(torch.cat([lengthened(tensor) for tensor in tensors]) for tensors in same_kinds))
+
+
+def sent_with_places(batch: Batch, pad: int, device: torch.device) -> Batch:
+    """Copy a batch from the host to the device, with every index that our forward pass needs under ``places``."""
+
+    def send(tensor: torch.Tensor) -> torch.Tensor:
+        if device.type == "cuda":  # only from pinned memory does a copy let the host go on at once
+            tensor = tensor.pin_memory()
+        return tensor.to(device, non_blocking=True)
+
+    _, tokens, lengths, targets = tensors_of(batch)
+    is_masked = targets.dim() == 2
+    places = Places.of(tokens.ne(pad), targets.ne(pad) if is_masked else first_positions(tokens))
+    return {
+        **batch,
+        "net_input": {"src_tokens": send(tokens), "src_lengths": send(lengths)},
+        "target": send(targets),
+        "places": places.sent(send),
     }

@@ -19,6 +19,14 @@ class EncoderOptions(FairseqDataclass):
             "times --update-freq; otherwise each process takes that many, as in stock fairseq"
         },
     )
+    tokens_at_once: int = field(
+        default=0,
+        metadata={
+            "help": "the most tokens in one pass through the model. An update's batches are joined or cut to fit, "
+            "which leaves its gradient the same. 0 goes by the memory of the device"
+        },
+    )
+    prefer_bf16: bool = field(default=False, metadata={"help": "take bf16 in place of --fp16 on a card that has it"})
     reuse_dataloader: bool = field(
-        default=False, metadata={"help": "has no effect: each epoch gets new loader workers, so that its masks are new"}
+        default=False, metadata={"help": "has no effect, as these tasks have their own loader"}
     )

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any, NamedTuple
-
-log = logging.getLogger(__name__)
 
 
 class _ProcessShare(NamedTuple):
@@ -46,7 +43,7 @@ def _candidate_shares(samples: float, largest_batch: int) -> list[_ProcessShare]
     return [*shares, _ProcessShare(single_batch, accumulated=1)]
 
 
-def log_update_size(config: Any) -> None:
+def describe_update(config: Any) -> str:
     if config.dataset.batch_size:
         size, unit = config.dataset.batch_size, "samples"
     else:
@@ -54,4 +51,4 @@ def log_update_size(config: Any) -> None:
     accumulated = config.optimization.update_freq[0]
     processes = config.distributed_training.distributed_world_size
     factors = f"{size} a batch x {accumulated} accumulated x {processes} processes"
-    log.info("An update takes up to %s %s: %s", f"{size * accumulated * processes:,}", unit, factors)
+    return f"An update takes up to {size * accumulated * processes:,} {unit}: {factors}"
