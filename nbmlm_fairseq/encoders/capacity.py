@@ -10,7 +10,7 @@ from torch import nn
 _STATES_ON_A_CPU = 1 << 20  # tokens times the model's width; so few stay in the cache
 _BYTES_A_PARAMETER = 24  # the weights and the gradients in both precisions, Adam's two moments, and DDP's buffer
 _BYTES_FOR_THE_LOSS = 3 << 29  # one chunk of logits, with its probabilities and its gradient
-_MARGIN = 1.25  # for the backward pass's own tensors, and for fragmentation
+_MARGIN = 1.5  # for the estimate's error, the backward pass's own tensors, and fragmentation
 _LEAST_TOKENS = 512
 
 

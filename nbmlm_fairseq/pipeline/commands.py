@@ -30,6 +30,8 @@ def training_command(
 
     Of two ``overrides`` for one key, the later counts. With several ``gpus``, the command runs under torchrun.
     """
+    from nbmlm_fairseq.encoders.devices import gpu_count  # imports torch
+
     start_key = "checkpoint.finetune_from_model" if str(start).endswith(".pt") else "model.hf_model"
     fixed = {
         "common.user_dir": USER_DIR,
@@ -38,7 +40,9 @@ def training_command(
         "common.seed": seed,
         "checkpoint.save_dir": save_dir,
     }
-    in_order = [*overrides, *as_overrides(fixed)]
+    # A loader's worker keeps a GPU busy. On a CPU it would only take memory.
+    loader = [] if gpus or gpu_count() else ["dataset.num_workers=0"]
+    in_order = [*loader, *overrides, *as_overrides(fixed)]
     by_key = {key_of(override): override for override in in_order}
     command = ["fairseq-hydra-train", "--config-dir", str(CONFIG_DIR), "--config-name", config, *by_key.values()]
     if gpus > 1:

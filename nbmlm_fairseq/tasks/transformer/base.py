@@ -27,7 +27,7 @@ from nbmlm_fairseq.models.hf_encoder import HF_ENCODER, HfEncoderInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
 from nbmlm_fairseq.tasks.run.starting import Start, find_start
 from nbmlm_fairseq.tasks.transformer import start_checks
-from nbmlm_fairseq.tasks.transformer.batches import Batch
+from nbmlm_fairseq.tasks.transformer.batches import Batch, first_sample
 from nbmlm_fairseq.tasks.transformer.datasets import LengthOrderedDataset
 from nbmlm_fairseq.tasks.transformer.dictionary import VocabularyDictionary
 from nbmlm_fairseq.tasks.transformer.learning_rate import fit_schedule
@@ -221,6 +221,8 @@ class EncoderTask(FairseqTask):
         self, sample: Batch, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
     ) -> tuple[Any, Any, Any]:
         """Accumulate the gradient of an update or of one batch. Return its loss, its sample size and what to log."""
+        if ignore_grad and self.takes_whole_updates:  # fairseq's stand-in, a whole batch, might not fit the card
+            sample = first_sample(sample)
         if UPDATE not in sample:
             return FairseqTask.train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad)
         model.train()

@@ -45,6 +45,10 @@ def padded_length(batch: Batch) -> int:
     return batch["net_input"]["src_tokens"].shape[1]
 
 
+def first_sample(batch: Batch) -> Batch:
+    return batch_of(*(tensor[:1] for tensor in tensors_of(batch)))
+
+
 def in_slices(batch: Batch, most_tokens: int) -> list[Batch]:
     """Cut a batch into slices of nearly equal numbers of rows, each of about ``most_tokens`` tokens or fewer."""
     count = min(batch["nsentences"], math.ceil(batch["ntokens"] / most_tokens))

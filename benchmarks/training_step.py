@@ -1,0 +1,134 @@
+"""What surrounds the model in a training run on the CPU: the data loader, and the cost against an earlier commit.
+
+    epochs    five short epochs with one loader worker, and with none
+    waiting   how long an update of 1,024 reviews waits for its data, if the model takes 0.7 s, as on a fast card
+    earlier   adaptation's speed and peak memory, against the checkout that the variable NBMLM_EARLIER names
+
+With no name, it runs the first two, and the third too if that variable is set.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from itertools import pairwise
+
+from common import CACHE, ROOT, SMALL_MODEL, chosen_names, imdb, markdown, measure, note, read_review, write_records
+
+ROUNDS = int(os.environ.get("NBMLM_ROUNDS", 3))
+CARD_SECONDS = 0.7
+TIMED, SLEEPING = "--timed", "--sleeping"  # with one of these first, this script runs fairseq-train itself
+
+
+def reviews(count):
+    """Return a data directory of that many of IMDB's reviews, which is made on first use."""
+    data = f"step-{count}"
+    if not (CACHE / data).exists():
+        folders = [imdb() / "train" / label for label in ("neg", "pos")]
+        paths = [path for folder in folders for path in sorted(folder.glob("*.txt"))[: count // 2]]
+        write_records(f"{data}.jsonl", map(read_review, paths))
+        options = ["--adapt-on", "train,valid", "--holdout", 16, "--tokenizer", SMALL_MODEL, "--destdir", data]
+        measure("nbmlm", "preprocess", "--train", f"{data}.jsonl", *options)
+    return data
+
+
+def train(mode, data, flags, checkout=ROOT):
+    """Train the small model in a process of its own. Return what ``train_here`` reports, and the peak gigabytes."""
+    usual = (
+        f"--task nb_masked_lm --criterion masked_lm --arch hf_encoder --hf-model {SMALL_MODEL} --batch-size 16"
+        " --optimizer adam --lr 1e-4 --cpu --no-save --save-dir checkpoints/step --distributed-world-size 1"
+    )
+    user_dir = os.path.join(checkout, "nbmlm_fairseq")
+    command = [sys.executable, __file__, mode, data, "--user-dir", user_dir, *usual.split(), *flags.split()]
+    run = measure(*command, PYTHONPATH=str(checkout))
+    return json.loads(run.last_line), run.gigabytes
+
+
+def train_here(mode, arguments):
+    """Run fairseq-train, and print when each update began and ended, and the number of tokens."""
+    from fairseq.trainer import Trainer
+    from fairseq_cli.train import cli_main
+
+    import nbmlm_fairseq.tasks  # noqa: F401  (it patches the trainer, and the clock must lie outside that)
+
+    updates, token_counts = [], []
+    train_step = Trainer.train_step
+
+    def timed_step(trainer, samples):
+        start = time.perf_counter()
+        output = None
+        if mode == SLEEPING:
+            time.sleep(CARD_SECONDS)
+            trainer.set_num_updates(trainer.get_num_updates() + 1)
+        else:
+            output = train_step(trainer, samples)
+        updates.append((start, time.perf_counter()))
+        token_counts.extend(sample["ntokens"] for sample in samples)
+        return output
+
+    Trainer.train_step = timed_step
+    sys.argv = ["fairseq-train", *arguments]
+    cli_main()
+    print(json.dumps({"updates": updates, "tokens": sum(token_counts)}))
+
+
+def seconds_of(report):
+    """Return the time from the start of the first update to the end of the last."""
+    return report["updates"][-1][1] - report["updates"][0][0]
+
+
+def listed(figures, form):
+    return ", ".join(format(figure, form) for figure in figures)
+
+
+def epochs():
+    seconds = {0: [], 1: []}
+    for _ in range(ROUNDS):
+        for workers in seconds:
+            report, _ = train(TIMED, reviews(128), f"--max-epoch 5 --tokens-per-sample 128 --num-workers {workers}")
+            seconds[workers].append(seconds_of(report))
+    rows = [(workers, listed(figures, ".2f")) for workers, figures in seconds.items()]
+    return markdown(("loader workers", "seconds for five epochs of 128 reviews, each round"), rows)
+
+
+def waiting():
+    """The first update of an epoch is left out, as no batch can be ready for it."""
+    rows = []
+    for workers in (0, 1, 2):
+        flags = f"--update-freq 64 --max-update 12 --disable-validation --num-workers {workers}"
+        report, _ = train(SLEEPING, reviews(16_384), flags)
+        waits = [1000 * (start - end) for (_, end), (start, _) in pairwise(report["updates"])]
+        rows.append((workers, f"{statistics.median(waits):.1f}", f"{max(waits):.1f}"))
+    return markdown(("loader workers", "median milliseconds between two updates", "longest"), rows)
+
+
+def earlier():
+    if "NBMLM_EARLIER" not in os.environ:
+        sys.exit("Set NBMLM_EARLIER to a checkout of the commit to compare with.")
+    checkouts = {"earlier": os.path.abspath(os.environ["NBMLM_EARLIER"]), "this": ROOT}
+    rates = {name: [] for name in checkouts}
+    peaks = {name: [] for name in checkouts}
+    for _ in range(ROUNDS):
+        for name, checkout in checkouts.items():
+            flags = "--update-freq 4 --max-epoch 1 --disable-validation --num-workers 0"
+            report, gigabytes = train(TIMED, reviews(640), flags, checkout)
+            rates[name].append(report["tokens"] / seconds_of(report))
+            peaks[name].append(gigabytes)
+    rows = [(name, listed(rates[name], ",.0f"), listed(peaks[name], ".3f")) for name in checkouts]
+    return markdown(("checkout", "tokens a second, each round", "peak GB, each round"), rows)
+
+
+def main():
+    parts = {"epochs": epochs, "waiting": waiting, "earlier": earlier}
+    by_default = [name for name in parts if name != "earlier" or "NBMLM_EARLIER" in os.environ]
+    for name in chosen_names(parts, __doc__) or by_default:
+        note(f"Measuring: {name}")
+        print(f"{parts[name]()}\n", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] in ([TIMED], [SLEEPING]):
+        train_here(sys.argv[1], sys.argv[2:])
+    else:
+        main()
