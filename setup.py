@@ -36,6 +36,7 @@ setup(
     install_requires=[
         'backports.tarfile; python_full_version < "3.11.4"',  # for the data filter
         "filelock>=3.30",  # the first with lock_descriptor
+        "huggingface_hub",
         "jinja2>=3",
         "joblib",
         "matplotlib>=3.7",

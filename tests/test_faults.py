@@ -85,7 +85,7 @@ def test_no_network(tmp_path):
         _, port = closed.getsockname()
         offline = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "no_proxy": "*"}
         output = run("nbmlm", "convert", "someone/model", tmp_path / "a.pt", ok=False, **offline)
-    assert "Check the name and the network" in output and "Traceback" not in output
+    assert "the hub cannot be reached" in output and "Retrying" not in output and "Traceback" not in output
 
 
 @pytest.mark.parametrize("method", ["bon", "dv"])

@@ -163,6 +163,7 @@ def test_the_schedule_spans_the_epochs(roberta_data, roberta_checkpoint, tmp_pat
         ("--finetune-from-model {start} --arch hf_encoder", "Use --arch roberta_base"),
         ("--arch hf_encoder", "needs --hf-model"),
         ("--arch dv_ngrams", "needs --task dv_ngrams_cosine"),
+        ("--arch hf_encoder --hf-model {start}", "`nbmlm convert "),
         ("--arch hf_encoder --hf-model ./absent", "no such folder"),
         ("--arch hf_encoder --hf-model {bert}", "made for another dictionary"),
     ],

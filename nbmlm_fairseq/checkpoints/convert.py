@@ -118,7 +118,10 @@ def to_transformers(
 
 
 def as_transformers(encoder: str, folder: Path) -> str:
-    """Return a name by which Transformers loads the encoder. A checkpoint is first exported to ``folder``."""
+    """Return a name by which Transformers loads the encoder, from now on without a network.
+
+    A checkpoint is first exported to ``folder``, and a model on the hub is fetched into the cache.
+    """
     if encoder.endswith(".pt") or Path(encoder).is_file():
         if Checkpoint(encoder).notes is None:
             raise NbmlmError(
@@ -129,8 +132,10 @@ def as_transformers(encoder: str, folder: Path) -> str:
             to_transformers(Path(encoder), folder)
         encoder = str(folder)
     pretrained.load_config(encoder)  # this refuses a model that does not exist, or is of an unknown type
-    is_local = Path(encoder).exists()
-    return str(Path(encoder).resolve()) if is_local else encoder
+    if Path(encoder).exists():
+        return str(Path(encoder).resolve())
+    pretrained.fetch(encoder)
+    return encoder
 
 
 def _notes_of(checkpoint: Checkpoint, data: Path | None) -> Notes:

@@ -62,6 +62,12 @@ def load_model(name: str, config: Any, classifier: bool = False) -> Any:
     return model.float()
 
 
+def fetch(name: str) -> None:
+    """Bring all that training needs of a hub model into the cache. Transformers knows which files those are."""
+    from_pretrained("AutoTokenizer", name, "tokenizer")
+    from_pretrained(_auto_class(classifier=False), name, "model")
+
+
 def new_model(config: Any, classifier: bool = False) -> Any:
     """Return a model with random weights, for a checkpoint to fill."""
     import transformers

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.tokens.hub import from_pretrained
+from nbmlm_fairseq.tokens.hub import from_pretrained, has_vocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_MASK, FAIRSEQ_SPECIALS, Specials, Vocabulary, one_line
 
@@ -104,9 +104,7 @@ class Pretrained(Subwords):
     """A fast Transformers tokenizer. Messages call it ``name``."""
 
     def __init__(self, tokenizer: Any, name: str) -> None:
-        # From a folder that has no vocabulary, Transformers makes a tokenizer of little but special tokens.
-        usable = hasattr(tokenizer, "backend_tokenizer") and len(tokenizer) > len(tokenizer.all_special_ids) + 2
-        if not usable:
+        if not (hasattr(tokenizer, "backend_tokenizer") and has_vocabulary(tokenizer)):
             raise NbmlmError(f"{name} holds no usable tokenizer. Give a folder with tokenizer.json or a vocabulary.")
         self._tokenizer = tokenizer
         self.vocabulary = _pretrained_vocabulary(tokenizer, name)
