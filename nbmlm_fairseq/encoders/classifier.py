@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.devices import best_device, mixed_precision
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
@@ -22,7 +23,7 @@ _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}
 
 
 class Output(NamedTuple):
-    """What the classifier gives, with one row for each document."""
+    """What the classifier gives, in float32, with one row for each document."""
 
     logits: np.ndarray
     features: np.ndarray  # the hidden layer of the classification head, from which the logits are computed
@@ -38,7 +39,8 @@ class EncoderClassifier:
         self.classes = [config.id2label[index] for index in range(config.num_labels)]
         self.cleaning = getattr(config, "nbmlm_cleaning", {})  # what preprocess did to the texts that it learnt from
         self._model = pretrained.load_model(str(folder), config, classifier=True).eval()
-        self._model.to("cuda" if torch.cuda.is_available() else "cpu")
+        self._model.to(best_device())
+        *_, self._last_linear = (module for module in self._model.modules() if isinstance(module, torch.nn.Linear))
         self._subwords = load_subwords(str(folder))
         self._encoder = Encoder(self._model, self._subwords.vocabulary.specials.pad)
         self._window = min(self._subwords.for_transformers().model_max_length, pretrained.max_positions(config))
@@ -55,17 +57,17 @@ class EncoderClassifier:
         samples = [first_window(item, vocabulary.specials, self._window) for item in items]
         sizes = np.array([len(sample) for sample in samples])
 
-        *_, last_linear = (module for module in self._model.modules() if isinstance(module, torch.nn.Linear))
-        logits = np.empty((len(samples), last_linear.out_features), np.float32)
-        features = np.empty((len(samples), last_linear.in_features), np.float32)
-        # The features are that layer's input, which no model returns, so a hook catches them.
-        caught: list[torch.Tensor] = []
-        hook = last_linear.register_forward_pre_hook(lambda _, inputs: caught.extend(inputs))
-        with hook, progress("Running the transformer", "documents", len(samples)) as bar:
+        logits = np.empty((len(samples), self._last_linear.out_features), np.float32)
+        features = np.empty((len(samples), self._last_linear.in_features), np.float32)
+        with progress("Running the transformer", "documents", len(samples)) as bar:
             for rows in _batches(sizes, _TOKENS_AT_ONCE[device.type]):
-                tokens = padded([samples[row] for row in rows], vocabulary.specials.pad)
-                logits[rows] = self._encoder.classify(torch.from_numpy(tokens).to(device)).cpu().numpy()
-                features[rows] = caught.pop().cpu().numpy()
+                tokens = torch.from_numpy(padded([samples[row] for row in rows], vocabulary.specials.pad)).to(device)
+                with mixed_precision():
+                    hidden = self._hidden_layer(tokens)
+                if not hidden.isfinite().all():  # some models' activations come near the limit of fp16
+                    hidden = self._hidden_layer(tokens)
+                features[rows] = hidden.cpu().numpy()
+                logits[rows] = self._last_linear(hidden).cpu().numpy()  # in float32, as bf16 has only three digits
                 bar.update(len(rows))
 
         is_special = vocabulary.is_special
@@ -75,6 +77,13 @@ class EncoderClassifier:
     def save(self, folder: Path) -> None:
         self._model.save_pretrained(folder)
         self._subwords.save(folder)
+
+    def _hidden_layer(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Return the input of the last linear layer, in float32. No model returns it, so a hook catches it."""
+        caught: list[torch.Tensor] = []
+        with self._last_linear.register_forward_pre_hook(lambda _, inputs: caught.extend(inputs)):
+            self._encoder.classify(tokens)
+        return caught.pop().float()
 
 
 def _batches(sizes: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:

@@ -1,17 +1,39 @@
-"""This process's GPUs and threads, for the code above this layer, which does not import torch itself."""
+"""This process's GPUs and threads. The code above this layer, which does not import torch itself, asks here too."""
 
 from __future__ import annotations
 
 import torch
 
+_FIRST_CAPABILITY_WITH_BF16 = 8  # Ampere's
+
 
 def gpu_count() -> int:
+    """Return the number of visible GPUs. This makes no CUDA context, so it takes none of their memory."""
     return torch.cuda.device_count()
 
 
-def release_gpu() -> None:
-    """Give back the GPU memory that torch holds but no longer uses, so that another process can have it."""
-    torch.cuda.empty_cache()
+def has_bf16() -> bool:
+    """Return whether the current GPU computes in bf16. Torch's own answer is yes also where it only emulates that."""
+    return torch.cuda.get_device_capability()[0] >= _FIRST_CAPABILITY_WITH_BF16
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def mixed_precision() -> torch.autocast:
+    """Return a context in which a GPU computes in bf16 if it can, and else in fp16. Without a GPU it does nothing."""
+    if not torch.cuda.is_available():
+        return torch.autocast("cpu", enabled=False)
+    return torch.autocast("cuda", torch.bfloat16 if has_bf16() else torch.float16)
+
+
+def describe_device() -> str:
+    """Return, in words, where ``best_device`` computes under ``mixed_precision``."""
+    if not torch.cuda.is_available():
+        return "the CPU, in fp32"
+    precision = "bf16" if has_bf16() else "fp16"
+    return f"{torch.cuda.get_device_name()}, in {precision}"
 
 
 def use_threads(count: int) -> None:

@@ -1,8 +1,9 @@
-"""Measures, on a few batches, how fast this machine trains a model and how large a batch it holds."""
+"""Measures, on a few passes, how fast this machine trains a model."""
 
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ import torch
 
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.body import first_positions
+from nbmlm_fairseq.encoders.devices import best_device, describe_device, mixed_precision
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss
 from nbmlm_fairseq.errors import NbmlmError
@@ -20,7 +22,8 @@ _LOOP_OVERHEAD = 1.05  # training takes this much longer in fairseq's loop, whic
 _MASKED_SHARE = 0.15
 _FIRST_PLAIN_ID = 10  # random tokens start here, past the special ones
 
-_GPU_BATCH = 32  # halved until it fits
+_GPU_BATCH = 32  # a whole update of fine-tuning; the training step splits or merges batches to fit the card
+_GPU_PASS_TOKENS = 16_384  # enough to keep a large card busy
 _SMALL_MODEL_WIDTH = 256
 _CPU_BATCH_OF_SMALL_MODEL = 16
 _CPU_BATCH_OF_LARGE_MODEL = 4
@@ -44,26 +47,18 @@ def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     """Time a model from the hub or a folder, on made-up documents. ``sizes`` are the real ones' lengths in tokens."""
     config = pretrained.load_config(name)
     window = min(_LONGEST_WINDOW, pretrained.max_positions(config))
-    timer = _BatchTimer(pretrained.load_model(name, config))
-    if timer.on_gpu:
-        device = f"{torch.cuda.get_device_name()}, in fp16"
-        batch = _batch_that_fits_gpu(timer, window, name)
-    else:
-        device = "the CPU, in fp32"
-        is_small = config.hidden_size <= _SMALL_MODEL_WIDTH
-        batch = _CPU_BATCH_OF_SMALL_MODEL if is_small else _CPU_BATCH_OF_LARGE_MODEL
-
     lengths = _typical_lengths(sizes, window)
-
-    def seconds(work: _Work) -> float:
-        return float(np.mean([timer.seconds_per_document(work, batch, length) for length in lengths]))
-
-    timer.seconds_per_document("adapt", batch, lengths[0])  # the first batch is slow, so it is not counted
-    adapt = _LOOP_OVERHEAD * seconds("adapt")
-    finetune = _LOOP_OVERHEAD * seconds("finetune")
-    predict = seconds("predict")
-    timer.release_gpu()
-    return Speed(device, batch, config.hidden_size, window, adapt=adapt, finetune=finetune, predict=predict)
+    model = pretrained.load_model(name, config)
+    try:
+        timer = _GpuTimer(model) if torch.cuda.is_available() else _CpuTimer(model)
+        adapt = _LOOP_OVERHEAD * timer.mean_seconds("adapt", lengths)
+        finetune = _LOOP_OVERHEAD * timer.mean_seconds("finetune", lengths)
+        predict = timer.mean_seconds("predict", lengths)
+    except torch.OutOfMemoryError:
+        raise NbmlmError(
+            f"{name} does not fit in this GPU's memory, even with one document at a time. Choose a smaller --encoder."
+        ) from None
+    return Speed(describe_device(), timer.batch, config.hidden_size, window, adapt, finetune, predict)
 
 
 def _typical_lengths(sizes: np.ndarray, window: int) -> list[int]:
@@ -76,35 +71,32 @@ def _typical_lengths(sizes: np.ndarray, window: int) -> list[int]:
     return [round(third.mean()) for third in thirds]
 
 
-def _batch_that_fits_gpu(timer: _BatchTimer, window: int, name: str) -> int:
-    batch = _GPU_BATCH
-    while batch > 0:
-        try:
-            # A quarter more than the batch leaves room for fairseq's float32 copies of the weights.
-            timer.seconds_per_document("adapt", batch + batch // 4, window)
-            return batch
-        except torch.OutOfMemoryError:
-            timer.optimizer.zero_grad()
-            batch //= 2
-    raise NbmlmError(f"{name} does not fit in this GPU's memory. Choose a smaller --encoder.")
-
-
-class _BatchTimer:
+class _Timer(ABC):
     """Runs a masked language model on batches of random tokens, as training and prediction would."""
 
+    batch: int  # the documents in a batch, for the training commands
+
     def __init__(self, model: Any) -> None:
-        self.on_gpu = torch.cuda.is_available()
-        self.model = model.to("cuda" if self.on_gpu else "cpu")
+        self.model = model.to(best_device())
         self.encoder = Encoder(self.model, pad=-1)  # no token is padding
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=0.0, fused=True)
 
-    def seconds_per_document(self, work: _Work, batch: int, length: int) -> float:
+    def mean_seconds(self, work: _Work, lengths: list[int]) -> float:
+        """Return the seconds for one document, as a mean over documents of those lengths."""
+        return float(np.mean([self._seconds_per_document(work, length) for length in lengths]))
+
+    @abstractmethod
+    def _seconds_per_document(self, work: _Work, length: int) -> float:
+        """Choose the size of a pass, warm up, and time it."""
+
+    def _time_pass(self, work: _Work, batch: int, length: int) -> float:
+        """Run one pass, and return its seconds for each document."""
         shape = (batch, length)
         tokens = torch.randint(_FIRST_PLAIN_ID, self.model.config.vocab_size, shape, device=self.model.device)
         training = work != "predict"
         start = time.perf_counter()
         self.model.train(training)
-        with torch.autocast("cuda", torch.float16, enabled=self.on_gpu), torch.set_grad_enabled(training):
+        with mixed_precision(), torch.set_grad_enabled(training):
             loss = self._masked_loss(tokens) if work == "adapt" else self._classifier_loss(tokens)
         if training:
             loss.backward()
@@ -112,11 +104,6 @@ class _BatchTimer:
             self.optimizer.zero_grad()
         loss.item()  # this waits for the GPU
         return (time.perf_counter() - start) / batch
-
-    def release_gpu(self) -> None:
-        self.model.cpu()
-        self.optimizer.state.clear()
-        torch.cuda.empty_cache()
 
     def _masked_loss(self, tokens: torch.Tensor) -> torch.Tensor:
         length = tokens.shape[1]
@@ -129,3 +116,36 @@ class _BatchTimer:
         """Return a number that costs about what a classifier's loss does: it needs the first position alone."""
         states = self.encoder.masked_states(tokens, first_positions(tokens))
         return self.encoder.projection(states).float().square().mean()
+
+
+class _CpuTimer(_Timer):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        is_small = model.config.hidden_size <= _SMALL_MODEL_WIDTH
+        self.batch = _CPU_BATCH_OF_SMALL_MODEL if is_small else _CPU_BATCH_OF_LARGE_MODEL
+        self._is_warm = False
+
+    def _seconds_per_document(self, work: _Work, length: int) -> float:
+        if not self._is_warm:  # on a CPU, only the very first pass is slow
+            self._time_pass(work, self.batch, length)
+            self._is_warm = True
+        return self._time_pass(work, self.batch, length)
+
+
+class _GpuTimer(_Timer):
+    batch = _GPU_BATCH
+    _pass_tokens = _GPU_PASS_TOKENS  # lowered on a card that cannot hold so many
+
+    def _seconds_per_document(self, work: _Work, length: int) -> float:
+        while True:
+            documents = max(1, self._pass_tokens // length)
+            if work == "finetune":  # a pass holds one update at most, however short the documents are
+                documents = min(documents, self.batch)
+            try:
+                self._time_pass(work, documents, length)  # the first pass of each shape chooses its kernels
+                return self._time_pass(work, documents, length)
+            except torch.OutOfMemoryError:
+                if documents == 1:
+                    raise
+                self.optimizer.zero_grad()
+                self._pass_tokens = documents * length // 2

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.pipeline.budget import Workload
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
+from nbmlm_fairseq.pipeline.isolation import run_isolated
 from nbmlm_fairseq.pipeline.running import Allotment, require_fairseq, run_stage
 from nbmlm_fairseq.pipeline.schedule import Schedule
 from nbmlm_fairseq.pipeline.temperature import default_temperature
@@ -145,7 +147,8 @@ def _measure_workload(encoder: str, data: DataDirectory) -> Workload:
     train, _ = data.labelled("train")
     dev, _ = data.labelled("valid")
     log.info("Timing %s", encoder)
-    speed = measure_speed(encoder, np.concatenate([texts.sizes, train.sizes]))
+    sizes = np.concatenate([texts.sizes, train.sizes])
+    speed = run_isolated(f"Timing {encoder}", partial(measure_speed, encoder, sizes))
     return Workload(speed, len(texts), len(train), len(dev))
 
 

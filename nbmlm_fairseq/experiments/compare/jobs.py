@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from nbmlm_fairseq.classifiers.opening import open_transformer
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
 from nbmlm_fairseq.files import exclusive, new_file
+from nbmlm_fairseq.pipeline.isolation import run_isolated
 from nbmlm_fairseq.pipeline.running import WHOLE_MACHINE, Allotment, run_stage
 
 _LOADING = threading.Lock()  # Transformers cannot load models in several threads at once
@@ -61,7 +63,7 @@ class Job:
                 run_stage("adapt", self.adapt, folder, allotment)
             for point in self.unfinished:
                 run_stage(f"step{point.step}", point.finetune, folder, allotment)
-                self._predict(point.step)
+                run_isolated(f"Predicting in {folder}", partial(self._predict, point.step), allotment)
                 self.tidy()
 
     def tidy(self) -> None:
@@ -74,8 +76,6 @@ class Job:
         return self.predictions(point.step, "valid").exists()
 
     def _predict(self, step: int) -> None:
-        from nbmlm_fairseq.encoders.devices import release_gpu  # imports torch
-
         data = DataDirectory(self.data)
         assert data.manifest
         with _LOADING:
@@ -88,5 +88,3 @@ class Job:
             probabilities = softmax(encoder.run(items).logits.astype(float), axis=1)
             with new_file(self.predictions(step, split)) as path, open(path, "w", encoding="utf-8", newline="") as file:
                 PredictionWriter(file, encoder.classes).write(ids, probabilities)
-        del encoder
-        release_gpu()  # the next stage is another process, and needs the memory

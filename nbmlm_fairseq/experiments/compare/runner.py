@@ -82,14 +82,15 @@ class Runner:
         """Deal the cards out to the jobs that run at once, as environment variables. Too few cards are shared."""
         from nbmlm_fairseq.encoders.devices import gpu_count  # imports torch
 
-        if not self.gpus:
+        if not self.gpus and not gpu_count():
             return [{} for _ in range(self.at_once)]
         if self.gpus > gpu_count():
             raise NbmlmError(f"--gpus is {self.gpus}, and torch finds {gpu_count()}. Lower it, or leave it out.")
         all_cards = ",".join(map(str, range(gpu_count())))
         cards = os.environ.get("CUDA_VISIBLE_DEVICES", all_cards).split(",")
+        share = self.gpus or 1  # without --gpus a job still trains on a card, and all would take the first
         slots = []
         for slot in range(self.at_once):
-            own = [cards[(slot * self.gpus + number) % len(cards)] for number in range(self.gpus)]
+            own = [cards[(slot * share + number) % len(cards)] for number in range(share)]
             slots.append({"CUDA_VISIBLE_DEVICES": ",".join(own)})
         return slots
