@@ -26,7 +26,7 @@ from nbmlm_fairseq.models.dv_ngrams import DV_NGRAMS, DvNgrams, DvNgramsConfig, 
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
 from nbmlm_fairseq.tasks.run.starting import find_start
 from nbmlm_fairseq.tasks.vector.saving import SaveClock, announce_disk
-from nbmlm_fairseq.tasks.vector.setup import choose_backend, leave_steps_to_the_task
+from nbmlm_fairseq.tasks.vector.setup import choose_backend, leave_steps_to_the_task, log_device_and_update
 from nbmlm_fairseq.tasks.vector.steps import EpochSteps
 from nbmlm_fairseq.vectors.batched import BatchedTrainer
 from nbmlm_fairseq.vectors.inference import Embedder
@@ -97,6 +97,7 @@ class DvNgramsCosineTask(FairseqTask):
         leave_steps_to_the_task(self.whole_config)
         self.clock = SaveClock(self.whole_config, cfg.save_minutes)
         self.epoch = 0  # fairseq counts from 1, so this means that training has not begun
+        self.loaded_notes: Notes | None = None  # from a checkpoint that fairseq is loading
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -109,25 +110,33 @@ class DvNgramsCosineTask(FairseqTask):
     def setup_task(cls, cfg: DvNgramsCosineConfig, **_: Any) -> "DvNgramsCosineTask":
         return cls(cfg)
 
-    @plain_errors()
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> DvNgrams:
         """Prepare the trainer and the tables, and hand the tables to the model."""
-        if registered_name(cfg) != DV_NGRAMS:
+        # Not as a decorator: fairseq passes from_checkpoint only if it finds that name in this method's signature.
+        with plain_errors():
+            if from_checkpoint and self.loaded_notes:
+                notes = self.loaded_notes
+                self.data.vocabulary.check("The checkpoint", notes.dictionary_hash, notes.dictionary_size)
+            self._prepare_trainer(cfg)
+            dimensions = self.trainer.settings.dimensions
+            tables = Tables.zeros(self.trainer.documents, self.manifest.dictionary_size, dimensions)
+            if not from_checkpoint:
+                self._prepare_run(tables)
+            return models.build_model(cfg, DvNgramsInputs(tables, self.trainer.keep), from_checkpoint)
+
+    def _prepare_trainer(self, model_config: Any) -> None:
+        if registered_name(model_config) != DV_NGRAMS:
             raise NbmlmError("--task dv_ngrams_cosine needs --arch dv_ngrams.")
-        settings = self._settings(cfg)
-        items = self.data.items("train")
         self.trainer = prepare_trainer(
-            items,
+            self.data.items("train"),
             self.manifest.dictionary_size,
-            settings,
+            self._settings(model_config),
             scores=lambda: self.data.scores(self.cfg.nb_weights),
             epochs=self.whole_config.optimization.max_epoch,
             threads=self.cfg.threads,
             backend=Trainer if self.on_kernel else BatchedTrainer,
         )
         self.whole_config.optimization.max_epoch = self.trainer.epochs  # the trainer chooses, if the user has not
-        tables = self._new_tables(settings, documents=len(items))
-        return models.build_model(cfg, DvNgramsInputs(tables, self.trainer.keep), from_checkpoint)
 
     def _settings(self, model_config: Any) -> VectorSettings:
         """Join the task's options with the model's, which take their defaults as they do in fairseq's build_model."""
@@ -146,19 +155,19 @@ class DvNgramsCosineTask(FairseqTask):
             seed=self.cfg.seed,
         )
 
-    def _new_tables(self, settings: VectorSettings, documents: int) -> Tables:
-        """Return random tables, or empty ones if fairseq is about to fill them from a checkpoint."""
-        ngrams = self.manifest.dictionary_size
-        announce_disk(self.whole_config, Tables.bytes_needed(documents, ngrams, settings.dimensions))
+    def _prepare_run(self, tables: Tables) -> None:
+        """Say what training will take, and fill the tables at random unless fairseq is about to load a checkpoint."""
+        settings = self.trainer.settings
+        documents = self.trainer.documents
+        announce_disk(self.whole_config, Tables.bytes_needed(documents, len(tables.ngrams), settings.dimensions))
         log.info("%s", self.trainer.describe())
-        tables = Tables.zeros(documents, ngrams, settings.dimensions)
+        log_device_and_update(self.whole_config, self.trainer)
         start = find_start(self.whole_config)
         if start is None:
             tables.randomize(settings)
         else:
             start.checkpoint.check_dictionary(self.data.vocabulary)
             check_same_tables(start.checkpoint, settings, documents, self.trainer.keep)
-        return tables
 
     def build_criterion(self, cfg: Any) -> DvNgramsCriterion:
         return DvNgramsCriterion(self)
@@ -227,3 +236,6 @@ class DvNgramsCosineTask(FairseqTask):
             tokenizer=files_of(self.data.path / TOKENIZER),
         )
         return notes.to_task_state()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.loaded_notes = Notes.from_task_state(state_dict, "The checkpoint")

@@ -25,7 +25,7 @@ import without_fairseq
 
 ADDRESS_VARIABLE = "NBMLM_TEST_FORK_SERVER"
 
-_COMMANDS = {"nbmlm", "fairseq-train", "fairseq-hydra-train", "fairseq-preprocess"}
+_COMMANDS = {"nbmlm", "fairseq-train", "fairseq-hydra-train", "fairseq-preprocess", "fairseq-validate"}
 _LIBRARIES = [
     "torch._dynamo",  # which every optimizer imports
     "transformers.models.auto.modeling_auto",

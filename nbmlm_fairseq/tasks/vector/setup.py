@@ -9,6 +9,7 @@ import torch
 from omegaconf import open_dict
 
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.vectors.training import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,16 @@ def choose_backend(config: Any, asked: str, threads: int) -> str:
     if backend == "kernel":
         config.common.cpu = True
     return backend
+
+
+def log_device_and_update(config: Any, trainer: Trainer) -> None:
+    """Log where the run computes, in what precision, and how much one update takes over all processes."""
+    on_gpu = torch.cuda.is_available() and not config.common.cpu
+    log.info(
+        "Training on %s, in fp32, with the n-gram table stored in fp16. An update takes about %s positive pairs",
+        torch.cuda.get_device_name() if on_gpu else "the CPU",
+        f"{trainer.positives / trainer.steps_per_epoch:,.0f}",
+    )
 
 
 def leave_steps_to_the_task(config: Any) -> None:
