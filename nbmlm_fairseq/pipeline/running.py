@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 INSTALL_FAIRSEQ = "pip install --no-deps fairseq==0.12.2"
 
 _PROGRESS_LINE = re.compile(r"\[(?:train_inner|valid)\]\[INFO\] - (.*)")
-_SHOWN_FIGURES = re.compile(r"epoch \d+|valid on|(?:loss|accuracy|macro_f1|num_updates)[ =][\d.]+")
+_SHOWN_FIGURES = re.compile(r"epoch \d+|valid on|(?:best_)?(?:loss|accuracy|macro_f1|num_updates)[ =][\d.]+")
 _running: set[subprocess.Popen[str]] = set()
 _stopping = threading.Event()
 
