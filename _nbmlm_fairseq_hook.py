@@ -1,4 +1,4 @@
-"""Lets fairseq 0.12.2 be imported on Python 3.11 and later, and on today's torch.
+"""Lets fairseq 0.12.2 be imported on Python 3.11 and later, and on today's torch, and lets it start quietly.
 
 ``fairseq-train`` imports fairseq before it reads ``--user-dir``, so ``nbmlm_fairseq_hook.pth`` installs this finder
 whenever Python starts. It acts on the modules in ``REPAIRS`` alone. Set ``NBMLM_NO_HOOK=1`` to switch it off. The
@@ -76,13 +76,33 @@ def _torchscript(_: Any) -> Iterator[None]:
     yield from _lend(torch.jit, "script", script)
 
 
-REPAIRS = {
-    "fairseq.dataclass.configs": (_hashable_dataclasses, _missing_type),
-    "fairseq.dataclass.utils": (_missing_type, _optional_fields),
-    "fairseq.models.model_utils": (_torchscript,),
-    "fairseq.models.transformer.transformer_config": (_hashable_dataclasses,),
-    "hydra.conf": (_hashable_dataclasses,),
+def _no_advice(module: Any) -> Iterator[None]:
+    """Keep the task for speech synthesis from asking, at the start of every command, for tensorboardX."""
+    import logging
+
+    yield from _lend(logging.getLogger(module.__name__), "disabled", True)
+
+
+def _no_upgrade_warnings(_: Any) -> Iterator[None]:
+    """Silence Hydra's warnings that fairseq calls it as it was in 1.0. Each links to a guide for fairseq's authors."""
+    import warnings
+
+    warnings.filterwarnings("ignore", r"(?s).*https://hydra\.cc/docs/\S*upgrades/")
+    yield
+
+
+REPAIRS: dict[str, tuple[Any, ...]] = {
+    "fairseq.tasks.text_to_speech": (_no_advice,),
+    "fairseq_cli.hydra_train": (_no_upgrade_warnings,),
 }
+if sys.version_info >= (3, 11):
+    REPAIRS |= {
+        "fairseq.dataclass.configs": (_hashable_dataclasses, _missing_type),
+        "fairseq.dataclass.utils": (_missing_type, _optional_fields),
+        "fairseq.models.model_utils": (_torchscript,),
+        "fairseq.models.transformer.transformer_config": (_hashable_dataclasses,),
+        "hydra.conf": (_hashable_dataclasses,),
+    }
 
 
 def _run_repaired(run_module: Any, module: Any) -> None:
@@ -111,6 +131,5 @@ class Finder:
 
 
 def install() -> None:
-    is_wanted = sys.version_info >= (3, 11) and not os.environ.get("NBMLM_NO_HOOK")
-    if is_wanted and Finder not in sys.meta_path:
+    if not os.environ.get("NBMLM_NO_HOOK") and Finder not in sys.meta_path:
         sys.meta_path.insert(0, Finder)

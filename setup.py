@@ -70,6 +70,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "tensorboardX",
         ],
         "benchmarks": ["accelerate", "fasttext", "gensim"],
     },

@@ -5,7 +5,8 @@ this package runs the check below, which warns of any other version. A patch who
 error if we cannot work correctly without it, and with a warning if the run only loses speed or a safeguard.
 
 Before fairseq is imported, the top-level module ``_nbmlm_fairseq_hook`` makes that import possible on today's Python
-and torch. It cannot live here, because ``fairseq-train`` imports fairseq before it reads ``--user-dir``.
+and torch, and silences what fairseq and Hydra print that early. It cannot live here, because ``fairseq-train`` imports
+fairseq before it reads ``--user-dir``.
 
 When the user directory is loaded, ``startup.apply_patches`` applies these:
 
@@ -18,9 +19,12 @@ When the user directory is loaded, ``startup.apply_patches`` applies these:
     - ``distributed_init`` asks for NCCL even without a GPU, so it takes gloo there.
 ``arguments``
     - ``parse_args_and_arch`` takes ``--bf16`` to mean a TPU, so that is undone unless ``torch_xla`` is installed.
+    - ``fairseq-validate`` would inherit ``--disable-validation`` from the checkpoint's run, so that is switched off.
 ``libraries``
     - fairseq uses ``np.compat.long``, which NumPy 2 removed, so it is put back.
     - Hydra and torch warn at length about how fairseq calls them, so those warnings are silenced.
+``logs``
+    - The whole config and the model's layers bury a short run's output, so they are shown at the debug level alone.
 
 Our tasks use these as they set a run up:
 

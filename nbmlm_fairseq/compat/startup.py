@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbmlm_fairseq.compat import arguments, distributed, libraries, saving
+from nbmlm_fairseq.compat import arguments, distributed, libraries, logs, saving
 from nbmlm_fairseq.compat.exits import plain_errors
 
 
@@ -12,3 +12,4 @@ def apply_patches() -> None:
     distributed.patch()
     arguments.patch()
     libraries.patch()
+    logs.patch()

@@ -6,6 +6,10 @@ hydra:
     # Hydra would change to a new directory. Here, relative paths hold, and a requeued job finds its checkpoints.
     dir: .
   output_subdir: null
+  job_logging:
+    handlers:
+      file:
+        filename: /dev/null  # Hydra would copy the log to hydra_train.log in the working directory
 
 common:
   log_format: simple

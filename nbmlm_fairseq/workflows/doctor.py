@@ -26,6 +26,11 @@ _OPTIONAL = {"pyarrow": "Parquet files", "openpyxl": "xlsx files", "accelerate":
 
 _TRY_FAIRSEQ = "import fairseq.data.data_utils_fast, nbmlm_fairseq.tasks; print('loads')"
 _TRY_KERNEL = "import nbmlm_fairseq.vectors.kernel; print('loads')"
+# fairseq writes --tensorboard-logdir with the first of these packages that is installed.
+_TRY_TENSORBOARD = {
+    "tensorboard": "from torch.utils.tensorboard import SummaryWriter",
+    "tensorboardX": "from tensorboardX import SummaryWriter",
+}
 _LIST_GPUS = """
 import torch
 names = [torch.cuda.get_device_name(card) for card in range(torch.cuda.device_count())]
@@ -52,6 +57,7 @@ def examine() -> Iterator[Finding]:
     yield Finding("Python", f"{platform.python_version()} on {system}, {sys.executable}")
     yield from _libraries()
     yield _fairseq()
+    yield _tensorboard()
     yield _kernel()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     yield Finding("CPU cores", str(cores))
@@ -101,6 +107,19 @@ def _fairseq_advice(error: str) -> str:
     if "mutable default" in error or "_MISSING_TYPE" in error:
         return "The import hook is off. Unset NBMLM_NO_HOOK, or install this package again with pip."
     return f"Run: {INSTALL_FAIRSEQ} --force-reinstall"
+
+
+def _tensorboard() -> Finding:
+    for package, code in _TRY_TENSORBOARD.items():
+        version = _version(package)
+        if version is None:
+            continue
+        outcome = _try(code)
+        if not outcome.worked:
+            state = f"{package} {version}, which fails to load: {outcome.last_line[:200]}"
+            return Finding("TensorBoard", state, f"For --tensorboard-logdir, run: pip install --upgrade {package}")
+        return Finding("TensorBoard", f"--tensorboard-logdir works, with {package} {version}")
+    return Finding("TensorBoard", "missing", "For --tensorboard-logdir, run: pip install tensorboard")
 
 
 def _kernel() -> Finding:
