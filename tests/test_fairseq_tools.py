@@ -94,6 +94,10 @@ def test_a_stage_shows_the_best_score_as_the_best(tmp_path, caplog):
     assert caplog.messages[-1] == "  epoch 002, dev, loss 0.9, accuracy 61.5, best_accuracy 70.25"
 
 
+def test_doctor_misses_no_library_in_a_whole_installation():
+    assert [finding.name for finding in doctor._libraries() if finding.broken] == []
+
+
 def test_doctor_says_whether_tensorboard_works(monkeypatch):
     pytest.importorskip("tensorboardX")
     monkeypatch.delitem(doctor._TRY_TENSORBOARD, "tensorboard")

@@ -69,7 +69,7 @@ def examine() -> Iterator[Finding]:
 
 def _libraries() -> Iterator[Finding]:
     for requirement in metadata.requires("nbmlm-fairseq") or ():
-        if "extra ==" in requirement:
+        if ";" in requirement:  # it belongs to an extra, or to some versions of Python alone
             continue
         name = re.split(r"[^\w-]", requirement)[0]
         version = _version(name)
