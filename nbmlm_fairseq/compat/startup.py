@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbmlm_fairseq.compat import arguments, distributed, libraries, saving, updates
+from nbmlm_fairseq.compat import arguments, distributed, libraries, logs, saving, updates
 from nbmlm_fairseq.compat.exits import plain_errors
 
 
@@ -13,3 +13,4 @@ def apply_patches() -> None:
     arguments.patch()
     libraries.patch()
     updates.patch()
+    logs.patch()
