@@ -8,7 +8,7 @@ The letters after a name give its shape: B documents, padded to T tokens each.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -85,6 +85,15 @@ class Body:
             x = self._run_layer(layer, queries=everything, context=everything, rates=rates)
         wanted = _Packed(x.index_select(0, places.wanted_rows_W), places.wanted_packing)
         return self._run_layer(self.layers[-1], queries=wanted, context=_Packed(x, places.packing), rates=rates)
+
+    def states_by_layer(self, ids_BT: torch.Tensor, places: Places, training: bool) -> Iterator[torch.Tensor]:
+        """Yield each layer's output at every position, padded as ``ids_BT`` is. What stands at padding is arbitrary."""
+        rates = self.dropouts if training else Dropouts()
+        x = dropout(self.norm(self._embed(ids_BT, places, sparse_gradient=False)), rates.hidden)
+        for layer in self.layers:
+            everything = _Packed(x, places.packing)
+            x = self._run_layer(layer, queries=everything, context=everything, rates=rates)
+            yield places.packing.pad(x, heads=1).squeeze(1)
 
     def _embed(self, ids_BT: torch.Tensor, places: Places, sparse_gradient: bool) -> torch.Tensor:
         """Return the summed embeddings of the real tokens, one a row."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 _FIRST_CAPABILITY_WITH_BF16 = 8  # Ampere's
@@ -42,3 +45,20 @@ def use_threads(count: int) -> None:
 
 def has_bf16() -> bool:
     return torch.cuda.get_device_capability()[0] >= 8
+
+
+def cpu_has_bf16() -> bool:
+    """Return whether this CPU has instructions for bf16, with which a matrix product takes half the time."""
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(capabilities.get("avx512_bf16")) and torch.backends.mkldnn.is_available()
+
+
+@contextmanager
+def with_threads(count: int) -> Iterator[None]:
+    """Have torch compute with that many threads until the block ends. 0 leaves the number as it is."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -114,7 +114,7 @@ class Encoder:
         self.model = model
         self._pad = pad
         self._family = FAMILIES[model.config.model_type]
-        self._body = _body_of(model, self._family)
+        self._body = body_of(model)
 
     @property
     def projection(self) -> Any:
@@ -146,9 +146,12 @@ class Encoder:
         return self._family.classify(self.model, self._body(ids_BT, places, self.model.training))
 
 
-def _body_of(model: Any, family: Family) -> Body | None:
+def body_of(model: Any) -> Body | None:
     """Return our pass over the model's modules, or None if the model computes something that our pass does not."""
     config = model.config
+    family = FAMILIES.get(config.model_type)
+    if family is None:
+        return None
     has_relative_positions = getattr(config, "position_embedding_type", "absolute") != "absolute"
     if family.layers is None or has_relative_positions or getattr(config, "is_decoder", False):
         return None

@@ -46,6 +46,29 @@ def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> An
         raise NbmlmError(f"Cannot load the {what} {name}: {first_line(error)}. {advice}.") from None
 
 
+def folder_with(name: str, what: str, marker: str, patterns: list[str]) -> Path | None:
+    """Return the folder in which a model has the file ``marker``, or None if it has no such file.
+
+    For a model on the hub that is a folder of the cache, which then also holds the files that match ``patterns``.
+    """
+    if Path(name).exists():
+        return Path(name) if Path(name, marker).is_file() else None
+    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    cached = try_to_load_from_cache(name, marker)
+    if cached is not None:  # the cache also remembers that a model lacks a file
+        return Path(cached).parent if isinstance(cached, str) else None
+    _check_that_hub_answers(name, what)
+    try:
+        snapshot_download(name, allow_patterns=patterns)
+        return Path(hf_hub_download(name, marker)).parent  # last, so that it shows the others to be there
+    except Exception as error:  # the hub client has changed its HTTP library, and each has its own errors
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            return None
+        raise NbmlmError(f"Cannot fetch the {what} {name}: {first_line(error)}. Try again, or give a folder.") from None
+
+
 def has_vocabulary(tokenizer: Any) -> bool:
     """Return whether a tokenizer is a real one. Without its files, Transformers makes one of special tokens alone."""
     return len(tokenizer) > len(tokenizer.all_special_ids) + 2
