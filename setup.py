@@ -43,6 +43,7 @@ setup(
         "numba>=0.61",
         "numpy>=1.23",
         "protobuf",
+        "py3langid>=0.3",
         "scikit-learn>=1.3,<1.12",  # 1.12 drops liblinear
         "scipy>=1.10",
         "sentencepiece>=0.2",
@@ -70,6 +71,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "sentence-transformers",
             "tensorboardX",
         ],
         "benchmarks": ["accelerate", "fasttext", "gensim"],

@@ -34,15 +34,16 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     """Classifies texts. It tunes itself on held-out documents, then fits on all labels.
 
     Args:
-        method: "bon", "dv", "nb-mlm", or several of them joined by "+".
+        method: "auto", which picks the parts. Or "bon", "dv", "sentence", "nb-mlm", or several of them joined by "+".
         encoder: The model that "nb-mlm" adapts: a hub name, a folder or a fairseq checkpoint. None is RoBERTa-base.
         metric: What to tune for: "accuracy" or "macro-f1".
         class_weights: "none", "balanced", or "auto", which is balanced when the metric is macro-F1.
-        minutes: A budget of time, to which the training schedules are cut.
+        minutes: A budget of time. Training is cut to it, and "auto" fine-tunes its encoder if there is time to spare.
         threads: The threads to train with. 0 uses every core, except on a small corpus. With 1, a fit repeats exactly.
         random_state: The seed. None, or a ``numpy.random.RandomState``, draws a new one for each fit.
         epochs: The epochs of "dv". 0 chooses them by the size of the corpus.
         subsampling: Whether "dv" sub-samples n-grams by Naive Bayes: "nb" or "none".
+        sentence_encoder: The model of "auto" and "sentence": a hub name or a folder. None chooses by the language.
 
     Attributes:
         classes_: The labels, in the order of the columns of ``predict_proba``.
@@ -55,6 +56,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     """
 
     _fitted_attributes = ("_classifier", "_order", "classes_", "dev_scores_")
+    sentence_encoder: str | None = None  # for a pickle from before there was this argument
 
     def __init__(
         self,
@@ -68,6 +70,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         random_state: RandomState = FitSettings.seed,
         epochs: int = 0,
         subsampling: str = FitSettings.subsampling,
+        sentence_encoder: str | None = None,
     ) -> None:
         self.method = method
         self.encoder = encoder
@@ -78,6 +81,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.random_state = random_state
         self.epochs = epochs
         self.subsampling = subsampling
+        self.sentence_encoder = sentence_encoder
 
     def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
         """Fit the classifier, and return it.
@@ -85,7 +89,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         Args:
             X: The texts, as a list, an array or a pandas column.
             y: A label for each text, which is a string or a number.
-            unlabeled: More texts, on which "dv" and "nb-mlm" train without labels.
+            unlabeled: More texts, from which every part but "bon" learns without labels.
             valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
         """
         started = time.monotonic()
@@ -131,7 +135,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     def load(cls, path: str | Path) -> TextClassifier:
         """Return the fitted classifier in a folder from ``save`` or ``nbmlm fit``, or in a fine-tuned checkpoint."""
         classifier = open_classifier(Path(path))
-        arguments = dict(classifier.about.get("settings", {"method": "nb-mlm"}))
+        arguments = dict(classifier.about.get("settings", {"method": "+".join(classifier.parts)}))
         arguments["random_state"] = arguments.pop("seed", FitSettings.seed)
         estimator = cls(**arguments)
         estimator._adopt(classifier)
@@ -148,6 +152,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             seed=as_seed(self.random_state),
             epochs=self.epochs,
             subsampling=self.subsampling,
+            sentence_encoder=str(self.sentence_encoder) if self.sentence_encoder else None,
         )
 
     def _adopt(self, classifier: Classifier) -> None:

@@ -16,6 +16,7 @@ from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.encoders import pretrained, roberta
 from nbmlm_fairseq.encoders.families import ROBERTA_TYPES
+from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import check_outside, new_file, new_folder
 from nbmlm_fairseq.tokens.rebuilt import from_dictionary
@@ -172,6 +173,7 @@ def _choose_tokenizer(notes: Notes, stored: Vocabulary, name: str | None) -> Sub
 
 
 def _export_hf_encoder(checkpoint: Checkpoint, saved_config: dict[str, Any], is_classifier: bool) -> Any:
-    model = pretrained.new_model(pretrained.config_from_dict(saved_config), is_classifier)
+    config = pretrained.config_from_dict(saved_config)
+    model = PooledClassifier(config) if is_pooled(config) else pretrained.new_model(config, is_classifier)
     model.load_state_dict({name.removeprefix("model."): tensor for name, tensor in checkpoint.weights.items()})
     return model

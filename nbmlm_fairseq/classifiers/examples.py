@@ -104,6 +104,11 @@ class Examples:
         return self.indexer.encode(self.labelled.texts)
 
 
+def held_rows(folds: Sequence[Fold]) -> np.ndarray:
+    """Return, in rising order, the rows that some fold holds out."""
+    return np.sort(np.concatenate([fold.held for fold in folds]))
+
+
 def load_examples(
     inputs: Iterable[SplitInput], cleaning: Cleaning, adapt_on: Sequence[str] = USUAL_ADAPT_ON
 ) -> tuple[Examples, TestSplit]:

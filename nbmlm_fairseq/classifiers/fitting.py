@@ -13,12 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.examples import Examples, Fold
+from nbmlm_fairseq.classifiers.examples import Examples, Fold, held_rows
 from nbmlm_fairseq.classifiers.joint import MOST_CLASSES, JointFit
 from nbmlm_fairseq.classifiers.linear import widened
 from nbmlm_fairseq.classifiers.part import FitContext, FittedPart, Part, Stages
+from nbmlm_fairseq.classifiers.planning import make_plan
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifiers.sentence.fitting import fit_sentence_part
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.classifiers.tuning import Tuned, Tuner
 from nbmlm_fairseq.corpus.documents import quoted
@@ -33,36 +35,36 @@ _CLASSES_NAMED = 12  # in one warning
 def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, started: float) -> Classifier:
     """Return the fitted classifier. A budget counts from ``started``, on the clock of ``time.monotonic``."""
     folds = examples.folds(settings.seed, any(entry.needs_dev_split for entry in settings.entries))
+    plan = make_plan(examples, settings, stages, started)
     tuned_on = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else "the dev split"
     log.info("Tuning on %s, with %s documents", tuned_on, f"{sum(len(fold.held) for fold in folds):,}")
     _warn_of_small_classes(examples, folds)
     weights = examples.balanced_weights() if settings.balanced else np.ones(len(examples.labels))
-    parts = _build_parts(FitContext(examples, folds, weights, settings, stages), started)
+    context = FitContext(examples, folds, weights, plan.settings, stages, plan.deadline)
 
-    log.info("Choosing C and the blocks' scales")
-    joint = None
-    if len(parts) > 1 and len(examples.classes) <= MOST_CLASSES:
-        joint = JointFit(examples, parts, weights, settings.seed)
-    tuned = Tuner(examples, folds, weights, settings.metric).tune(parts, joint)
-
-    log.info("Fitting on all %s labels", f"{len(examples.labels):,}")
-    fitted, bias = _finish_parts(parts, joint, tuned, examples.everything)
-    about = {
+    about: dict[str, Any] = {
         "settings": asdict(settings),
         "tuned_on": tuned_on,
         "test_texts_seen": "test" in examples.adapt_on and settings.uses_unlabeled,
-        "scales": {block: choice.scale for choices in tuned.choices.values() for block, choice in choices.items()},
-        "joint": {"scale": tuned.joint_scale, "C": tuned.joint_cs},
-        "dev": {name: score_summary(scores) for name, scores in tuned.scores.items()},
     }
-    minutes = (time.monotonic() - started) / 60
-    if settings.minutes and minutes > 1.2 * settings.minutes:
-        log.warning(
-            "The fit took %.1f minutes, which is over the budget. Only training is shortened to meet a budget; "
-            "starting, reading and tuning take the time that they need",
-            minutes,
-        )
-    return Classifier(examples.classes, fitted, bias, about=about)
+    classifier = Classifier(examples.classes, {}, np.zeros(len(examples.classes)), about=about)
+    scores = {"majority class": _majority_scores(examples, folds)}
+    quick_logits = None
+    if parts := _build_quick_parts(replace(context, deadline=plan.quick_deadline), started):
+        classifier, tuned = _with_quick_parts(classifier, parts, context)
+        scores |= tuned.scores
+        quick_logits = tuned.held_out_logits
+    if plan.reading:
+        last = fit_sentence_part(context, plan.reading, quick_logits, plan.finetunes)
+        fitted = {**classifier.parts, "sentence": last.part}
+        in_users_order = {name: fitted[name] for name in plan.settings.parts}
+        classifier = replace(classifier, parts=in_users_order, referral=last.referral)
+        scores["sentence"] = last.own_scores
+        scores["+".join(classifier.parts)] = last.whole_scores
+        classifier.about["sentence"] = last.about
+    classifier.about["dev"] = {name: score_summary(own) for name, own in scores.items()}
+    _warn_of_poor_result(scores, settings, started)
+    return classifier
 
 
 def score_summary(scores: Scores) -> dict[str, Any]:
@@ -80,7 +82,7 @@ def fingerprint(examples: Examples, settings: FitSettings, more: object) -> str:
         examples.given_dev,
         examples.adapt_on,
         examples.labels.tolist(),
-        encoder_identity(settings.encoder) if settings.encoder else None,
+        [encoder_identity(encoder) for encoder in (settings.encoder, settings.sentence_encoder) if encoder],
     ]
     digest = hashlib.blake2b(json.dumps(facts).encode(), digest_size=16)
     for text in chain(examples.labelled.texts, examples.texts_without_labels):
@@ -88,21 +90,42 @@ def fingerprint(examples: Examples, settings: FitSettings, more: object) -> str:
     return digest.hexdigest()
 
 
-def _build_parts(context: FitContext, started: float) -> dict[str, Part]:
-    """Build the parts in the registry's order, and return them in the user's."""
+def _build_quick_parts(context: FitContext, started: float) -> dict[str, Part]:
+    """Build the parts that are not asked last, in the registry's order, and return them in the user's."""
     settings = context.settings
-    order = [name for name in PARTS if name in settings.parts]
+    order = [name for name, entry in PARTS.items() if name in settings.parts and not entry.asked_last]
     parts = {}
     for place, name in enumerate(order):
         deadline = None
-        if settings.minutes:
+        if context.deadline is not None:
             left_for_later = sum(PARTS[later].budget_share for later in order[place + 1 :])
-            deadline = started + 60 * settings.minutes * (1 - left_for_later)
+            deadline = started + (context.deadline - started) * (1 - left_for_later)
         parts[name] = PARTS[name].build(replace(context, deadline=deadline))
     block_names = [block for part in parts.values() for block in part.blocks]
     if len(set(block_names)) < len(block_names):
         raise ValueError(f"Two parts have a block of the same name: {', '.join(block_names)}. Rename one.")
-    return {name: parts[name] for name in settings.parts}
+    return {name: parts[name] for name in settings.parts if name in parts}
+
+
+def _with_quick_parts(
+    classifier: Classifier, parts: Mapping[str, Part], context: FitContext
+) -> tuple[Classifier, Tuned]:
+    """Tune the parts, and fit them on all labels."""
+    examples, settings = context.examples, context.settings
+    log.info("Choosing C and the blocks' scales")
+    joint = None
+    if len(parts) > 1 and len(examples.classes) <= MOST_CLASSES:
+        joint = JointFit(examples, parts, context.weights, settings.seed)
+    tuned = Tuner(examples, context.folds, context.weights, settings.metric).tune(parts, joint)
+
+    log.info("Fitting on all %s labels", f"{len(examples.labels):,}")
+    fitted, bias = _finish_parts(parts, joint, tuned, examples.everything)
+    about = {
+        **classifier.about,
+        "scales": {block: choice.scale for choices in tuned.choices.values() for block, choice in choices.items()},
+        "joint": {"scale": tuned.joint_scale, "C": tuned.joint_cs},
+    }
+    return replace(classifier, parts=fitted, bias=bias, about=about), tuned
 
 
 def _finish_parts(
@@ -118,9 +141,32 @@ def _finish_parts(
     return {name: part.finish(tuned.choices[name], joint_weights.get(name)) for name, part in parts.items()}, bias
 
 
+def _majority_scores(examples: Examples, folds: Sequence[Fold]) -> Scores:
+    labels = examples.labels[held_rows(folds)]
+    commonest = np.bincount(examples.labels).argmax()
+    return Scores.of(labels, np.full_like(labels, commonest), len(examples.classes))
+
+
+def _warn_of_poor_result(scores: Mapping[str, Scores], settings: FitSettings, started: float) -> None:
+    majority, *_, whole = scores.values()
+    lowest_plausible, _ = whole.accuracy_interval()
+    if settings.metric == "accuracy" and lowest_plausible <= majority.accuracy:
+        log.warning(
+            "On the held-out documents, the model is not clearly better than always answering with the commonest "
+            "class. It may need more labels, more time or another method"
+        )
+    minutes = (time.monotonic() - started) / 60
+    if settings.minutes and minutes > 1.2 * settings.minutes:
+        log.warning(
+            "The fit took %.1f minutes, which is over the budget. Only training is shortened to meet a budget; "
+            "starting, reading and tuning take the time that they need",
+            minutes,
+        )
+
+
 def _warn_of_small_classes(examples: Examples, folds: Sequence[Fold]) -> None:
     train_sizes = np.bincount(examples.labels[: len(examples.labels) - examples.given_dev])
-    held_labels = set(examples.labels[np.concatenate([fold.held for fold in folds])].tolist())
+    held_labels = set(examples.labels[held_rows(folds)].tolist())
     single, not_held = [], []
     for label, name in enumerate(examples.classes):
         if train_sizes[label] == 1:

@@ -33,6 +33,12 @@ class DocumentRows:
         rows = align(self.ids, f"The matrix of {self.name}", ids, "the list of documents")
         return DocumentRows(self.name, ids, self.values[rows], None if self.blank is None else self.blank[rows])
 
+    def only(self, ids: Sequence[str]) -> DocumentRows:
+        """Return the rows of some of the documents."""
+        row_of = {id_: row for row, id_ in enumerate(self.ids)}
+        rows = [row_of[id_] for id_ in ids]
+        return DocumentRows(self.name, ids, self.values[rows], None if self.blank is None else self.blank[rows])
+
 
 def stack_logits(matrices: Sequence[DocumentRows], ids: Sequence[str]) -> np.ndarray:
     """Return the logits as ``[matrix, document, class]``, with the documents in the order of ``ids``."""

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import tempfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from nbmlm_fairseq.classifiers import saved, transformer
 from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifiers.sentence import head
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.reader import locate
+from nbmlm_fairseq.encoders.head_file import HEAD_FILE
 from nbmlm_fairseq.errors import NbmlmError
 
 
@@ -20,20 +24,34 @@ def open_classifier(path: Path, data: Path | None = None) -> Classifier:
     is_transformers_folder = (path / "config.json").exists() and not (path / saved.NAME).exists()
     if not (path.is_file() or is_transformers_folder):
         return Classifier.load(path)
-    part = open_transformer(path, data)
+    with _as_folder(path, data) as folder:
+        if (folder / HEAD_FILE).exists():  # fine-tuned with --pooling own
+            sentences = head.load(folder, {})
+            classes = sentences.head.classes
+            cleaning = getattr(sentences.encoder.model.config, "nbmlm_cleaning", {})
+            return Classifier(classes, {"sentence": sentences}, np.zeros(len(classes)), Cleaning(**cleaning))
+        part = transformer.load(folder, {})
     classes = part.encoder.classes
     return Classifier(classes, {"nb-mlm": part}, np.zeros(len(classes)), Cleaning(**part.encoder.cleaning))
 
 
 def open_transformer(path: Path, data: Path | None = None) -> transformer.Transformer:
     """Open a fine-tuned checkpoint, or the Transformers folder that one was converted to."""
+    with _as_folder(path, data) as folder:
+        return transformer.load(folder, {})
+
+
+@contextmanager
+def _as_folder(path: Path, data: Path | None) -> Iterator[Path]:
+    """Yield a folder as it is, or a temporary one to which a checkpoint has been converted."""
     if not path.is_file():
-        return transformer.load(path, {})
+        yield path
+        return
     from nbmlm_fairseq.checkpoints.convert import to_transformers  # imports torch
 
     with tempfile.TemporaryDirectory() as scratch:
         to_transformers(path, Path(scratch), data, classifier_only=True)
-        return transformer.load(Path(scratch), {})
+        yield Path(scratch)
 
 
 def check_model_arguments(model: Path, source: str, out: Path | None) -> None:

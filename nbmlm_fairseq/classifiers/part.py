@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from nbmlm_fairseq.classifiers.linear import centre_and_length
 from nbmlm_fairseq.classifiers.settings import FitSettings
 
 HydraSettings = Mapping[str, Any]  # values by their Hydra keys, such as {"optimization.max_epoch": 4}
+Result = TypeVar("Result")
 
 
 class Stages(Protocol):
@@ -24,11 +25,18 @@ class Stages(Protocol):
     def folder(self) -> Path:
         """The place for work that should outlive an interruption. It is deleted once the model is saved."""
 
+    @property
+    def can_train(self) -> bool:
+        """Whether fairseq is installed."""
+
     def preprocess(self, name: str, fold: Fold, tokenizer: str) -> Path:
         """Make a data directory whose train and dev splits are the two sides of ``fold``, and return its path."""
 
     def train(self, name: str, config: str, data: Path, start: str | Path, settings: HydraSettings) -> Path:
         """Train from the model or checkpoint ``start`` with a shipped config, and return the checkpoints' folder."""
+
+    def apart(self, activity: str, work: Callable[[], Result]) -> Result:
+        """Return ``work()``. With a GPU it runs in a process of its own, which leaves the card free for the stages."""
 
     def plan_transformer(
         self, encoder: str, data: Path, deadline: float | None, adapt: bool

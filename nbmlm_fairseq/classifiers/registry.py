@@ -26,6 +26,7 @@ class PartEntry:
     uses_unlabeled: bool = False  # it trains on plain texts: those of --unlabeled, and test texts if --adapt-on says so
     needs_fairseq: bool = False
     takes_encoder: bool = False  # it uses --encoder
+    asked_last: bool = False  # it is fitted after the others, and reads only what they refer to it; see referral.py
     budget_share: float = 0.0  # the share of --minutes that the parts above it must leave for it
 
     def build(self, context: FitContext) -> Part:
@@ -42,4 +43,5 @@ PARTS = {
     ),
     "bon": PartEntry("bag"),
     "dv": PartEntry("vectors", uses_unlabeled=True, budget_share=0.3),
+    "sentence": PartEntry("sentence.head", uses_unlabeled=True, asked_last=True),
 }

@@ -15,6 +15,7 @@ from scipy.special import softmax
 from nbmlm_fairseq.classifiers.examples import Texts
 from nbmlm_fairseq.classifiers.join import stack_logits
 from nbmlm_fairseq.classifiers.part import FittedPart
+from nbmlm_fairseq.classifiers.referral import Referral
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.errors import NbmlmError, check_format_version, first_line
@@ -32,6 +33,7 @@ class Classifier:
     bias: np.ndarray
     cleaning: Cleaning = field(default_factory=Cleaning)
     about: dict[str, Any] = field(default_factory=dict)  # how it was fitted, and how it scored
+    referral: Referral | None = None  # where one of the parts is slow, and is asked after the others
 
     @property
     def text_columns(self) -> Sequence[str]:
@@ -44,20 +46,40 @@ class Classifier:
         blank_texts = 0
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             batch = [self.cleaning(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
-            ids = [str(row) for row in range(len(batch))]
-            by_part = [part(Texts(ids, batch)).in_order_of(ids) for part in self.parts.values()]
-            logits = stack_logits(by_part, ids).sum(axis=0) + self.bias
+            logits, blank = self._logits(batch)
             probabilities[start : start + len(batch)] = softmax(logits, axis=1)
-            if blanks := [rows.blank for rows in by_part if rows.blank is not None]:
-                blank_texts += int(np.all(blanks, axis=0).sum())
+            blank_texts += int(blank.sum())
         return probabilities, blank_texts
+
+    def _logits(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the logits of cleaned texts, and a mask of those in which no part knew a feature."""
+        referral = self.referral
+        quick_parts = [part for name, part in self.parts.items() if not (referral and name == referral.part)]
+        logits, blank = self._summed(quick_parts, texts)
+        logits += self.bias
+        if referral is None:
+            return logits, blank
+        rows = np.flatnonzero(referral.takes(logits))
+        slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
+        logits[rows] = referral.quick_scale * logits[rows] + slow_logits
+        blank[rows] = slow_blank & blank[rows] if quick_parts else slow_blank
+        return logits, blank
+
+    def _summed(self, parts: Sequence[FittedPart], texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        ids = [str(row) for row in range(len(texts))]
+        by_part = [part(Texts(ids, texts)).in_order_of(ids) for part in parts]
+        logits = stack_logits(by_part, ids).sum(axis=0) if parts else np.zeros((len(texts), len(self.classes)))
+        blanks = [rows.blank for rows in by_part if rows.blank is not None]
+        return logits, np.all(blanks, axis=0) if blanks else np.zeros(len(texts), bool)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Return the document vectors if there are any, and else those of the first part that has ``embed``."""
         for part in (self.parts.get("dv"), *self.parts.values()):
             if embed := getattr(part, "embed", None):
                 return embed([self.cleaning(text) for text in texts])
-        raise NbmlmError(f"A {'+'.join(self.parts)} model has no vectors. Fit one with --method dv or nb-mlm.")
+        raise NbmlmError(
+            f"A {'+'.join(self.parts)} model has no vectors. Fit one with --method dv, sentence or nb-mlm."
+        )
 
     def save(self, path: Path, overwrite: bool) -> None:
         with new_folder(path, overwrite, NAME) as folder:
@@ -73,6 +95,8 @@ class Classifier:
                 "cleaning": asdict(self.cleaning),
                 "about": self.about,
             }
+            if self.referral:
+                fields["referral"] = asdict(self.referral)
             (folder / NAME).write_text(json.dumps(fields, indent=2, default=np.generic.item) + "\n", encoding="utf-8")
 
     @classmethod
@@ -85,7 +109,8 @@ class Classifier:
             check_format_version(fields["format_version"], FORMAT_VERSION, folder / NAME)
             parts = {name: _load_part(folder, name, saved) for name, saved in fields["parts"].items()}
             cleaning = Cleaning(**fields["cleaning"])
-            return cls(fields["classes"], parts, np.array(fields["bias"]), cleaning, fields["about"])
+            referral = Referral(**fields["referral"]) if "referral" in fields else None
+            return cls(fields["classes"], parts, np.array(fields["bias"]), cleaning, fields["about"], referral)
         except NbmlmError:
             raise
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:

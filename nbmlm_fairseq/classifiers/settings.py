@@ -11,12 +11,15 @@ from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 from nbmlm_fairseq.evaluation.metrics import METRICS
 from nbmlm_fairseq.vectors.settings import VectorSettings
 
+AUTO = "auto"
+WITHOUT_ENCODER = "dv+bon"  # what auto falls back on
+WITH_ENCODER = "dv+bon+sentence"
 CLASS_WEIGHTS = ("auto", "none", "balanced")
 
 
 @dataclass(frozen=True)
 class FitSettings:
-    method: str = "dv+bon"
+    method: str = AUTO
     encoder: str | None = None
     metric: str = "accuracy"
     class_weights: str = "auto"
@@ -25,11 +28,13 @@ class FitSettings:
     seed: int = 1
     epochs: int = 0  # of the document vectors; 0 follows the size of the corpus
     subsampling: str = VectorSettings.subsampling
+    sentence_encoder: str | None = None  # None chooses one by the language
 
     def __post_init__(self) -> None:
         if not set(self.parts) <= set(PARTS):
             raise NbmlmError(
-                f"There is no method {self.method!r}. Give one of {', '.join(sorted(PARTS))}, or several joined by +."
+                f"There is no method {self.method!r}. Give {AUTO}, or one of {', '.join(sorted(PARTS))}, or several "
+                "of those joined by +."
             )
         for name, choices in (("metric", METRICS), ("class_weights", CLASS_WEIGHTS)):
             if getattr(self, name) not in choices:
@@ -44,11 +49,21 @@ class FitSettings:
             raise NbmlmError(
                 f"An encoder is for the method {takers}, not {self.method}. Add that, or leave the encoder out."
             )
+        if self.sentence_encoder and "sentence" not in self.parts:
+            raise NbmlmError(
+                f"A sentence encoder is for the methods {AUTO} and sentence, not {self.method}. Add +sentence, or "
+                "leave the sentence encoder out."
+            )
+
+    @property
+    def is_auto(self) -> bool:
+        return str(self.method).strip().lower() == AUTO
 
     @property
     def parts(self) -> list[str]:
-        """The names of the method's parts, in the order in which the user gave them."""
-        return list(dict.fromkeys(name.strip() for name in str(self.method).lower().split("+")))
+        """The names of the method's parts, in the order in which the user gave them. For auto, all that it may use."""
+        method = WITH_ENCODER if self.is_auto else str(self.method)
+        return list(dict.fromkeys(name.strip() for name in method.lower().split("+")))
 
     @property
     def entries(self) -> list[PartEntry]:

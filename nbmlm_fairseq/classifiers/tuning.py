@@ -16,33 +16,15 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
-from nbmlm_fairseq.classifiers.examples import Examples, Fold
+from nbmlm_fairseq.classifiers.examples import Examples, Fold, held_rows
 from nbmlm_fairseq.classifiers.join import DocumentRows, stack_logits
 from nbmlm_fairseq.classifiers.joint import JointFit
 from nbmlm_fairseq.classifiers.linear import until_worse
+from nbmlm_fairseq.classifiers.mixing import HeldOut, Mix
 from nbmlm_fairseq.classifiers.part import Block, Choice, Part
 from nbmlm_fairseq.evaluation.metrics import Scores
 from nbmlm_fairseq.progress import progress
-
-_TOO_FEW = 30  # held-out documents; with fewer, the blocks are simply averaged
-_PRIOR_STRENGTH = 0.25  # of the pull toward an even average of the blocks
-
-
-@dataclass(frozen=True, eq=False)
-class Mix:
-    """A weighted sum of the blocks' logits."""
-
-    scales: np.ndarray  # one for each block
-    bias: np.ndarray  # one for each class
-
-    def logits(self, stacked: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.scales, stacked, 1) + self.bias
-
-    def toward(self, other: Mix, share: float) -> Mix:
-        return Mix((1 - share) * self.scales + share * other.scales, (1 - share) * self.bias + share * other.bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +33,8 @@ class Tuned:
     joint_cs: dict[str, float]  # by the part's name
     joint_scale: float
     bias: np.ndarray
-    scores: dict[str, Scores]  # on the held-out documents: the majority class, each part, and last the whole
+    scores: dict[str, Scores]  # on the held-out documents: each part, and last the whole
+    held_out_logits: DocumentRows  # the whole's
 
 
 class _Trial(NamedTuple):
@@ -66,14 +49,8 @@ class Tuner:
     def __init__(self, examples: Examples, folds: Sequence[Fold], weights: np.ndarray, metric: str) -> None:
         self._examples = examples
         self._folds = folds
-        self._metric = metric
-        held = np.sort(np.concatenate([fold.held for fold in folds]))
-        self._ids = [examples.labelled.ids[row] for row in held]
-        self._labels = examples.labels[held]
-        self._weights = weights[held]
+        self._held = HeldOut(examples, held_rows(folds), weights, metric)
         self._class_count = len(examples.classes)
-        # Adding this to the logits undoes the class weights. It is zero where there are none.
-        self._log_prior = np.log(np.bincount(examples.labels) / np.bincount(examples.labels, weights))
 
     def tune(self, parts: Mapping[str, Part], joint: JointFit | None = None) -> Tuned:
         """Choose each block's C, then mix the blocks of each part alone, and last mix all blocks together."""
@@ -86,7 +63,7 @@ class Tuner:
         logits = [trial.logits for trial in best_of_block.values()]
         if best_joint:
             logits.append(best_joint.logits)
-        stacked = stack_logits(logits, self._ids)
+        stacked = stack_logits(logits, self._held.ids)
 
         mixes = {}  # by the name of the part, or of the whole
         for name in parts:
@@ -100,11 +77,11 @@ class Tuner:
         choices: dict[str, dict[str, Choice]] = {name: {} for name in parts}
         for number, ((part_name, block_name), trial) in enumerate(best_of_block.items()):
             choices[part_name][block_name] = Choice(trial.setting, float(whole.scales[number]))
-        scores = {"majority class": self._majority_scores()}
-        scores |= {name: self._scores(mix, stacked) for name, mix in mixes.items()}
+        scores = {name: self._held.scores(mix.logits(stacked)) for name, mix in mixes.items()}
+        whole_logits = DocumentRows("+".join(parts), self._held.ids, whole.logits(stacked))
         if best_joint is None:
-            return Tuned(choices, {}, 0.0, whole.bias, scores)
-        return Tuned(choices, best_joint.setting, float(whole.scales[-1]), whole.bias, scores)
+            return Tuned(choices, {}, 0.0, whole.bias, scores, whole_logits)
+        return Tuned(choices, best_joint.setting, float(whole.scales[-1]), whole.bias, scores, whole_logits)
 
     def _choose_c(self, name: str, block: Block) -> _Trial:
         """Try a block's values of C in order, each on all folds. Return the last one before the loss stops falling."""
@@ -146,7 +123,7 @@ class Tuner:
                 f"The block {name} gave logits of the shape {logits.values.shape}. They need a column for each of the "
                 f"{self._class_count} classes."
             )
-        _, loss = self._fit_mix(stack_logits([logits], self._ids))
+        _, loss = self._held.fit_mix(stack_logits([logits], self._held.ids))
         return _Trial(setting, logits, loss)
 
     def _mix_no_worse_than(self, best_part: Mix, stacked: np.ndarray) -> Mix:
@@ -158,48 +135,10 @@ class Tuner:
 
     def _mix(self, stacked: np.ndarray, blocks: list[int]) -> Mix:
         """Return the best mix of the given blocks. The others get a scale of zero."""
-        fitted, _ = self._fit_mix(stacked[blocks])
+        fitted, _ = self._held.fit_mix(stacked[blocks])
         scales = np.zeros(len(stacked))
         scales[blocks] = fitted.scales
-        if self._metric != "macro-f1" or len(self._ids) < _TOO_FEW:
-            return Mix(scales, fitted.bias)
-        # Balanced weights aim at the mean recall. Macro-F1 peaks somewhere between that and the true prior.
-        candidates = (Mix(scales, fitted.bias + share * self._log_prior) for share in np.linspace(0, 1, 5))
-        return max(candidates, key=lambda mix: self._value(mix, stacked))
-
-    def _fit_mix(self, stacked: np.ndarray) -> tuple[Mix, float]:
-        """Return the mix with the least log loss, which also calibrates the probabilities, and that loss."""
-        # Dev says nothing of a class that it lacks. If that class were left in, its bias would sink.
-        present, labels = np.unique(self._labels, return_inverse=True)
-        stacked = stacked[..., present]
-        blocks = len(stacked)
-        rows = np.arange(len(labels))
-        start = np.concatenate([np.full(blocks, 1 / blocks), np.zeros(len(present))])  # the scales, then the bias
-
-        def loss_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
-            log_p = log_softmax(Mix(x[:blocks], x[blocks:]).logits(stacked), axis=1)
-            errors = np.exp(log_p)
-            errors[rows, labels] -= 1
-            errors *= self._weights[:, None]
-            moved = x - start
-            loss = -self._weights @ log_p[rows, labels] + _PRIOR_STRENGTH * moved @ moved
-            gradient = np.concatenate([np.tensordot(stacked, errors, 2), errors.sum(axis=0)])
-            return loss, gradient + 2 * _PRIOR_STRENGTH * moved
-
-        x = start
-        if len(rows) >= _TOO_FEW:
-            bounds = [(0, None)] * blocks + [(None, None)] * len(present)
-            x = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
-        bias = np.zeros(self._class_count)
-        bias[present] = x[blocks:]
-        return Mix(x[:blocks], bias), loss_and_gradient(x)[0]
-
-    def _majority_scores(self) -> Scores:
-        commonest = np.bincount(self._examples.labels).argmax()
-        return Scores.of(self._labels, np.full_like(self._labels, commonest), self._class_count)
-
-    def _scores(self, mix: Mix, stacked: np.ndarray) -> Scores:
-        return Scores.of(self._labels, mix.logits(stacked).argmax(axis=1), self._class_count)
+        return self._held.shifted_for_metric(Mix(scales, fitted.bias), stacked)
 
     def _value(self, mix: Mix, stacked: np.ndarray) -> float:
-        return self._scores(mix, stacked).by(self._metric)
+        return self._held.value(mix.logits(stacked))

@@ -19,7 +19,16 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="MODEL", help="the folder to write")
-    add("--method", default="dv+bon", help=f"{', '.join(sorted(PARTS))}, or several joined by + (default: %(default)s)")
+    add(
+        "--method",
+        default="auto",
+        help=f"auto, which is the default and picks the parts; or {', '.join(sorted(PARTS))}, or several joined by +",
+    )
+    add(
+        "--sentence-encoder",
+        metavar="NAME_OR_PATH",
+        help="for auto and sentence: a hub name or a folder (default: chosen by the language of the texts)",
+    )
     add(
         "--encoder",
         metavar="NAME_OR_PATH",
@@ -29,7 +38,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--metric", choices=("accuracy", "macro-f1"), default="accuracy", help="what to tune for (default: %(default)s)"
     )
     add("--class-weights", choices=("auto", "none", "balanced"), default="auto", help="auto is balanced for macro-f1")
-    add("--minutes", type=float, metavar="N", help="a budget of time, to which the training schedules are cut")
+    add(
+        "--minutes",
+        type=float,
+        metavar="N",
+        help="a budget of time: training is cut to it, and auto fine-tunes if there is time to spare",
+    )
     add("--epochs", type=at_least(1), default=0, metavar="N", help="for dv (default: 50, fewer on large corpora)")
     add("--subsampling", choices=("nb", "none"), default="nb", help="of n-grams, for dv (default: %(default)s)")
     add("--threads", type=at_least(1), default=0, metavar="N", help="to train with; with 1, a fit repeats exactly")
@@ -51,7 +65,7 @@ def run(args: Namespace) -> None:
 def _print_scores(classifier: Classifier) -> None:
     about = classifier.about
     whole_model = {"dev": list(about["dev"].values())[-1]}  # the rows before it are the baseline and the parts
-    print(f"Dev: {about['tuned_on']}, {whole_model['dev']['n']:,} documents")
+    print(f"Dev: {about['tuned_on']}, {about['dev']['majority class']['n']:,} documents")
     print(_score_table(about["dev"]))
     if "test" in about:
         whole_model["test"] = about["test"]
@@ -67,5 +81,10 @@ def _print_scores(classifier: Classifier) -> None:
 
 
 def _score_table(by_name: dict[str, dict[str, Any]]) -> str:
-    rows = [(name, percent(scores["accuracy"]), percent(scores["macro_f1"])) for name, scores in by_name.items()]
+    """Return a row for each score. One from fewer documents than the first says so."""
+    most = next(iter(by_name.values()))["n"]
+    rows = []
+    for name, scores in by_name.items():
+        title = name if scores["n"] == most else f"{name}, on {scores['n']:,} of them"
+        rows.append((title, percent(scores["accuracy"]), percent(scores["macro_f1"])))
     return table([("", "accuracy", "macro-F1"), *rows])

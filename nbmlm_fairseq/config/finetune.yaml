@@ -50,6 +50,7 @@ task:
 model:
   _name: roberta_base
   hf_model: null  # the model becomes an hf_encoder if this is set, or if the starting checkpoint holds one
+  pooling: first  # for an hf_encoder; own reads a sentence encoder's pooling
   dropout: null  # the model's own, which for RoBERTa is the paper's 0.1
   attention_dropout: null
 

@@ -43,10 +43,6 @@ def use_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-def has_bf16() -> bool:
-    return torch.cuda.get_device_capability()[0] >= 8
-
-
 def cpu_has_bf16() -> bool:
     """Return whether this CPU has instructions for bf16, with which a matrix product takes half the time."""
     capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}

@@ -13,11 +13,14 @@ from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss
 from nbmlm_fairseq.encoders.packing import Places
+from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled, mark_as_pooled
+from nbmlm_fairseq.encoders.usage import Usage
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.subwords import load_subwords
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 
 HF_ENCODER = "hf_encoder"
+_POOLINGS = ("first", "own")
 
 
 @dataclass
@@ -30,6 +33,13 @@ class HfEncoderConfig(FairseqDataclass):
     )
     attention_dropout: Optional[float] = field(
         default=None, metadata={"help": "the dropout rate of the attention weights (default: the model's own)"}
+    )
+    pooling: str = field(
+        default="first",
+        metadata={
+            "help": "what a classifier reads: the state at the first position (first), or a sentence encoder's own "
+            "pooling, with its prompt and window (own)"
+        },
     )
     max_positions: Optional[int] = field(
         default=None, metadata={"help": "the most tokens that the model takes (default: the model's own limit)"}
@@ -51,8 +61,13 @@ class HfEncoder(BaseFairseqModel):
         super().__init__()
         self.model = model
         self.pad = pad
-        self._encoder = Encoder(model, pad)
+        self.prompt_ids: list[int] = []  # a task puts them before each text
         own_limit = pretrained.max_positions(model.config)
+        if isinstance(model, PooledClassifier):
+            self.prompt_ids = model.prompt_ids
+            own_limit = model.usage.window or own_limit
+        else:
+            self._encoder = Encoder(model, pad)
         self._max_positions = min(max_positions, own_limit) if max_positions else own_limit
 
     @classmethod
@@ -62,7 +77,13 @@ class HfEncoder(BaseFairseqModel):
             raise NbmlmError("--arch hf_encoder needs --task nb_masked_lm or nb_classify.")
         config = _transformers_config(cfg, inputs)
         classifier = bool(inputs.classes)
-        if inputs.saved_config:  # nothing need be downloaded
+        if cfg.pooling not in _POOLINGS:
+            raise NbmlmError(f"--pooling must be {' or '.join(_POOLINGS)}, not {cfg.pooling!r}.")
+        if cfg.pooling == "own" and not classifier:
+            raise NbmlmError("--pooling own is for --task nb_classify. Leave it out.")
+        if cfg.pooling == "own" or (inputs.saved_config and is_pooled(config)):
+            model: Any = _pooled_classifier(cfg, config, inputs)
+        elif inputs.saved_config:  # nothing need be downloaded
             model = pretrained.new_model(config, classifier)
         else:
             model = pretrained.load_model(str(cfg.hf_model), config, classifier)
@@ -83,6 +104,8 @@ class HfEncoder(BaseFairseqModel):
         Otherwise it is the tokens' logits: at ``masked_tokens`` if that is given, and else at every position.
         ``places`` are worked out here unless the batch brings them.
         """
+        if isinstance(self.model, PooledClassifier):
+            return self.model.classify(src_tokens, src_tokens.ne(self.pad), places), {}
         if classification_head_name:
             return self._encoder.classify(src_tokens, places), {}
         projection = self._encoder.projection
@@ -112,6 +135,14 @@ class HfEncoder(BaseFairseqModel):
     def transformers_config(self) -> dict[str, Any]:
         """Return the whole config as plain data, from which the model can be built again without the hub."""
         return json.loads(self.model.config.to_json_string(use_diff=False))
+
+
+def _pooled_classifier(cfg: HfEncoderConfig, config: Any, inputs: HfEncoderInputs) -> PooledClassifier:
+    if not inputs.saved_config:
+        return PooledClassifier.pretrained(str(cfg.hf_model), config)
+    if not is_pooled(config):  # the checkpoint is a masked model, which has no pooling of its own
+        mark_as_pooled(config, Usage(), prompt_ids=[])
+    return PooledClassifier(config)
 
 
 def _transformers_config(cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:

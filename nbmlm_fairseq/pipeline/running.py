@@ -41,8 +41,12 @@ class Allotment:
 WHOLE_MACHINE = Allotment()
 
 
+def has_fairseq() -> bool:
+    return importlib.util.find_spec("fairseq") is not None
+
+
 def require_fairseq() -> None:
-    if importlib.util.find_spec("fairseq") is None:
+    if not has_fairseq():
         raise NbmlmError(f"This needs fairseq. Install it with: {INSTALL_FAIRSEQ}")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.classifiers.examples import Examples, Fold
-from nbmlm_fairseq.classifiers.part import HydraSettings
+from nbmlm_fairseq.classifiers.part import HydraSettings, Result
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.pipeline.budget import Workload
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
 from nbmlm_fairseq.pipeline.isolation import run_isolated
-from nbmlm_fairseq.pipeline.running import Allotment, require_fairseq, run_stage
+from nbmlm_fairseq.pipeline.running import Allotment, has_fairseq, require_fairseq, run_stage
 from nbmlm_fairseq.pipeline.schedule import Schedule
 from nbmlm_fairseq.pipeline.temperature import default_temperature
 from nbmlm_fairseq.progress import duration
@@ -46,6 +46,10 @@ class FairseqStages:
     folder: Path
     examples: Examples
     settings: FitSettings
+
+    @property
+    def can_train(self) -> bool:
+        return has_fairseq()
 
     def preprocess(self, name: str, fold: Fold, tokenizer: str) -> Path:
         """Write the examples as files, and run ``nbmlm preprocess`` on them."""
@@ -76,6 +80,9 @@ class FairseqStages:
         )
         run_stage(name, command, self.folder, Allotment(self.settings.threads))
         return save_dir
+
+    def apart(self, activity: str, work: Callable[[], Result]) -> Result:
+        return run_isolated(activity, work)
 
     def plan_transformer(
         self, encoder: str, data: Path, deadline: float | None, adapt: bool

@@ -20,6 +20,7 @@ from nbmlm_fairseq.models.hf_encoder import HfEncoder
 from nbmlm_fairseq.tasks.transformer.base import EncoderTask
 from nbmlm_fairseq.tasks.transformer.datasets import LabelledDataset
 from nbmlm_fairseq.tasks.transformer.options import EncoderOptions
+from nbmlm_fairseq.tokens.ragged import Ragged
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         if cfg.max_positions < _SHORTEST_WINDOW:
             raise NbmlmError(f"--max-positions must be at least {_SHORTEST_WINDOW}, not {cfg.max_positions}.")
         self.window = cfg.max_positions
+        self.prompt_ids: list[int] = []  # of a sentence encoder
         if self.whole_config is not None:
             options = self.whole_config.checkpoint
             if options.best_checkpoint_metric in ("accuracy", "macro_f1"):
@@ -80,6 +82,7 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
     def fit_to_model(self, model: Any) -> None:
         self.window = min(self.window, model.max_positions(), self.data.window)
         if isinstance(model, HfEncoder):  # it was built with its head
+            self.prompt_ids = model.prompt_ids
             return
         model.register_classification_head(self.cfg.classification_head_name, num_classes=len(self.head_classes))
         # The head that predicts tokens gets no gradient now, and pytorch_ddp fails on such parameters unless they are
@@ -98,6 +101,8 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> LabelledDataset:
         items, labels = self.data.labelled(split)
+        if self.prompt_ids:
+            items = Ragged.from_rows([np.concatenate([self.prompt_ids, item]) for item in items])
         if not quiet:
             cut = int((items.sizes >= self.window).sum())  # an item does not yet have its <s>
             log.info("%s: %s documents, %s cut to %d tokens", split, f"{len(items):,}", f"{cut:,}", self.window)

@@ -34,8 +34,7 @@ def fit_files(
     check_folder(out, overwrite, saved.NAME)
     check_outside(sources.paths, out)
     check_outside(sources.paths, stages_folder)
-    if settings.encoder:
-        check_outside([settings.encoder], stages_folder)
+    check_outside([encoder for encoder in (settings.encoder, settings.sentence_encoder) if encoder], stages_folder)
 
     reader = SourceReader(sources)
     examples, test = load_examples(_used_inputs(reader, settings), sources.cleaning, sources.adapted)
@@ -63,7 +62,7 @@ def _used_inputs(reader: SourceReader, settings: FitSettings) -> Iterator[SplitI
         elif "unlabeled" not in reader.sources.adapted:
             log.warning("%s is not used, because --adapt-on does not name unlabeled", one.name)
         elif not settings.uses_unlabeled:
-            users = " and ".join(sorted(name for name, entry in PARTS.items() if entry.uses_unlabeled))
+            users = ", ".join(sorted(name for name, entry in PARTS.items() if entry.uses_unlabeled))
             log.warning("%s is not used, because only the methods %s learn from unlabelled texts", one.name, users)
         else:
             yield one

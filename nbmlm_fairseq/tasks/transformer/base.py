@@ -99,6 +99,8 @@ class EncoderTask(FairseqTask):
         # Not as a decorator: fairseq passes from_checkpoint only if it finds that name in this method's signature.
         with plain_errors():
             if from_checkpoint:
+                if notes := self.starting_notes:
+                    self.vocabulary.check("The checkpoint", notes.dictionary_hash, notes.dictionary_size)
                 return self._new_model(cfg, from_checkpoint)
             if self.whole_config is None:
                 log.warning(

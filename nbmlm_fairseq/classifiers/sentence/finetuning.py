@@ -1,0 +1,93 @@
+"""Fine-tunes a sentence encoder through ``nb_classify``, starting from the head that was fitted on its features."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import time
+from typing import TYPE_CHECKING
+
+from nbmlm_fairseq.classifiers.examples import Fold
+from nbmlm_fairseq.classifiers.part import FitContext, HydraSettings
+from nbmlm_fairseq.classifiers.sentence.reading import Reading
+from nbmlm_fairseq.encoders.head_file import StoredHead
+from nbmlm_fairseq.files import new_file, new_folder
+from nbmlm_fairseq.progress import duration
+
+if TYPE_CHECKING:
+    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+
+log = logging.getLogger(__name__)
+
+LEAST_LABELS = 500  # with fewer, a dev split cannot tell whether fine-tuning has helped
+_LEAST_EPOCHS = 1.5
+_MOST_EPOCHS = 5
+_BATCH = 32
+_RATE = 1e-4  # for a model of the width below; a wider one gets less in proportion
+_WIDTH = 384
+_COST_OF_TRAINING = 4.0  # a text, in times the cost of encoding it
+_FIXED_SECONDS = 60  # for starting two commands, saving, converting, and tuning the new head
+_LOG_LINES = 20
+
+
+def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fold) -> SentenceEncoder | None:
+    """Return the encoder after training on ``fold.fit``, or None if the budget is too short for that."""
+    from nbmlm_fairseq.checkpoints.convert import to_transformers  # these import torch
+    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+
+    stages = context.stages
+    kept = stages.folder / "sentence-schedule.json"  # a run can be resumed only with the schedule that it began with
+    if not kept.exists():
+        settings = _schedule(context, reading, fold)
+        if settings is None:
+            return None
+        with new_file(kept) as temporary:
+            temporary.write_text(json.dumps(settings, indent=2))
+
+    start = stages.folder / "sentence-start"
+    if not start.exists():
+        with new_folder(start, False, "config.json") as folder:
+            reading.encoder.save(folder)
+            head.save(folder)
+    data = stages.preprocess("sentence-data", fold, tokenizer=str(start))
+    checkpoints = stages.train("sentence-finetune", "finetune", data, start, json.loads(kept.read_text()))
+    exported = stages.folder / "sentence-finetuned"
+    if not exported.exists():
+        to_transformers(checkpoints / "checkpoint_last.pt", exported)
+    return SentenceEncoder(str(exported))
+
+
+def _schedule(context: FitContext, reading: Reading, fold: Fold) -> HydraSettings | None:
+    texts = context.examples.labelled.texts
+    seconds_a_text = reading.seconds_a_text(texts)
+    epoch_seconds = _COST_OF_TRAINING * seconds_a_text * len(fold.fit)
+    epochs: float = _MOST_EPOCHS
+    if context.deadline is not None:
+        reading_again = seconds_a_text * len(texts)
+        epochs = min(epochs, (context.deadline - time.monotonic() - _FIXED_SECONDS - reading_again) / epoch_seconds)
+    if epochs < _LEAST_EPOCHS:
+        needed = duration((_LEAST_EPOCHS - epochs) * epoch_seconds)
+        log.info("The sentence encoder stays frozen. Fine-tuning it would need a budget that is %s longer", needed)
+        return None
+    updates = round(epochs * math.ceil(len(fold.fit) / _BATCH))
+    log.info(
+        "Fine-tuning the sentence encoder takes about %s: %d updates, %.2g epochs",
+        duration(epochs * epoch_seconds),
+        updates,
+        epochs,
+    )
+    rate = _RATE * min(1.0, _WIDTH / reading.encoder.model.config.hidden_size)
+    return {
+        "model.pooling": "own",
+        "model.attention_dropout": 0.0,  # torch's fused attention has no dropout on a CPU
+        "task.class_weights": "balanced" if context.settings.balanced else "none",
+        "dataset.batch_size": _BATCH,
+        "dataset.disable_validation": True,  # the dev split is kept for the choice between this and the frozen encoder
+        "optimization.update_freq": [1],
+        "optimization.lr": [float(f"{rate:.1e}")],
+        "optimization.clip_norm": 1.0,
+        "optimization.max_epoch": 0,
+        "optimization.max_update": updates,
+        "common.log_interval": max(1, updates // _LOG_LINES),
+    }

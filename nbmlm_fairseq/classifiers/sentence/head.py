@@ -1,0 +1,42 @@
+"""The fitted part, and its folder: that of a sentence encoder, with one more file for the head."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbmlm_fairseq.classifiers.examples import Texts
+from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.encoders.head_file import StoredHead
+
+if TYPE_CHECKING:
+    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+
+
+def load(folder: Path, saved: dict[str, Any]) -> Sentences:
+    from nbmlm_fairseq.encoders.sentences import SentenceEncoder  # imports torch
+
+    return Sentences(SentenceEncoder(str(folder)), StoredHead.load(folder))
+
+
+@dataclass(frozen=True, eq=False)
+class Sentences:
+    encoder: SentenceEncoder
+    head: StoredHead
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encoder.embed(texts)
+
+    def __call__(self, documents: Texts) -> DocumentRows:
+        logits = self.encoder.features(documents.texts) @ self.head.weights + self.head.bias
+        blank = np.array([not text.strip() for text in documents.texts], bool)
+        return DocumentRows("sentence", documents.ids, logits, blank)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        self.encoder.save(folder)
+        self.head.save(folder)
+        return {}
