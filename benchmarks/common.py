@@ -21,10 +21,19 @@ SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 DISTILROBERTA = "distilbert/distilroberta-base"
 ROBERTA = "FacebookAI/roberta-base"
 WINDOW = 512  # tokens
+IMDB_ARCHIVE = "imdb/aclImdb.tar.bz2"
+IMDB_SLICE = "imdb/slice.jsonl"  # what a bundle holds in the archive's place
+SLICE_REVIEWS = 8192  # eight of the paper's updates
+# A scheduler may allot only some of a node's cores.
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 TABLE_MARK = "RESULT\n"  # a script prints this before the table that speed.py takes from it
 
 # The commands of this Python's environment are found, whether or not it is activated.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+class CommandFailed(SystemExit):
+    """Stops a benchmark with the end of a command's output, unless it is caught."""
 
 
 class Measured(NamedTuple):
@@ -41,6 +50,12 @@ class Measured(NamedTuple):
     def last_line(self):
         return self.output.splitlines()[-1]
 
+    @property
+    def record(self):
+        """The last line that is a JSON object. A library may print warnings after it, as Python exits."""
+        lines = [line for line in self.output.splitlines() if line.startswith('{"')]
+        return json.loads(lines[-1])
+
 
 def measure(*command, **environment):
     """Run a command in the cache, with those variables added to its environment. If it fails, stop the benchmark."""
@@ -52,7 +67,7 @@ def measure(*command, **environment):
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{output[-3000:]}\nFailed: {' '.join(words)}")
+        raise CommandFailed(f"{output[-3000:]}\nFailed: {' '.join(words)}")
     return Measured(time.perf_counter() - start, peak_gigabytes(usage), output)
 
 
@@ -99,10 +114,32 @@ def dataset(name):
 def imdb():
     """Return the folder of IMDB's reviews, which is unpacked into the cache on first use."""
     if not (CACHE / "aclImdb").exists():
-        with tarfile.open(dataset("imdb/aclImdb.tar.bz2")) as archive:
+        with tarfile.open(dataset(IMDB_ARCHIVE)) as archive:
             archive.extractall(CACHE / "unpacking", filter="data")
         (CACHE / "unpacking/aclImdb").rename(CACHE / "aclImdb")
     return CACHE / "aclImdb"
+
+
+def imdb_slice():
+    """Return a JSON Lines file of labelled reviews, the shortest first, whose lengths are spread as in all of train."""
+    if (DATA / IMDB_SLICE).exists():
+        return dataset(IMDB_SLICE)
+    name = f"imdb-slice-{SLICE_REVIEWS}.jsonl"
+    if not (CACHE / name).exists():
+        reviews = []
+        with tarfile.open(dataset(IMDB_ARCHIVE)) as archive:
+            for member in archive:
+                match = re.search(r"train/(?P<label>pos|neg)/.*\.txt", member.name)
+                if match:
+                    reviews.append({"text": archive.extractfile(member).read().decode(), "label": match["label"]})
+        reviews.sort(key=lambda review: len(review["text"].split()))
+        write_records(name, evenly_spaced(reviews, SLICE_REVIEWS))
+    return CACHE / name
+
+
+def evenly_spaced(items, count):
+    """Cut a list into ``count`` equal stretches, and return the middle item of each."""
+    return [items[int((place + 0.5) * len(items) / count)] for place in range(count)]
 
 
 def imdb_directory(name, *options):
@@ -130,16 +167,30 @@ def read_review(path):
 
 def write_records(name, records):
     """Write JSON Lines into the cache."""
-    with open(CACHE / name, "w", encoding="utf-8") as file:
+    unfinished = CACHE / f"{name}.unfinished"
+    with open(unfinished, "w", encoding="utf-8") as file:
         file.writelines(json.dumps(record) + "\n" for record in records)
+    unfinished.replace(CACHE / name)
+
+
+def read_records(path):
+    """Return the records of a JSON Lines file."""
+    with open(path, encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def window_of(config):
+    """Return the most tokens in a sample of a Transformers model. RoBERTa keeps two positions for itself."""
+    spare = 2 if config.model_type == "roberta" else 0
+    return min(WINDOW, config.max_position_embeddings - spare)
 
 
 def hardware():
-    """Return the name of the CPU and its number of cores."""
+    """Return the name of the CPU and the number of its cores that are ours."""
     info = Path("/proc/cpuinfo")
     match = re.search(r"model name\s*: (?P<name>.*)", info.read_text()) if info.exists() else None
     name = match["name"] if match else platform.processor()
-    return f"{name}, {os.cpu_count()} cores"
+    return f"{name}, {CORES} cores"
 
 
 def markdown(header, rows):
@@ -148,9 +199,9 @@ def markdown(header, rows):
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, rule, *rows))
 
 
-def matrix_rate(precision):
-    """Return the GFLOP/s of one large matrix product, on the GPU if there is one."""
-    dtype, size = {"fp32": ("float32", 2048), "fp16": ("float16", 8192), "bf16": ("bfloat16", 8192)}[precision]
+def matrix_rate(precision, size):
+    """Return the GFLOP/s of the product of two square matrices, on the GPU if there is one."""
+    dtype = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}[precision]
     device = "'cuda' if torch.cuda.is_available() else 'cpu'"
     setup = f"a, b, c = torch.randn(3, {size}, {size}, dtype=torch.{dtype}, device={device})"
     seconds = _fastest(setup, "torch.mm(a, b, out=c)[0, 0].item()")  # reading a number waits for the GPU

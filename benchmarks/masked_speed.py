@@ -1,10 +1,20 @@
-"""Adaptation against stock fairseq and Transformers' Trainer. speed.py imports this."""
+"""Adaptation against stock fairseq and Transformers' Trainer. speed.py and gpu_speed.py import this."""
 
-import json
 from typing import NamedTuple
 
 import numpy as np
-from common import CACHE, WINDOW, imdb, markdown, matrix_rate, measure, measure_script, note, read_review, write_records
+from common import (
+    CACHE,
+    imdb,
+    markdown,
+    matrix_rate,
+    measure,
+    measure_script,
+    note,
+    read_review,
+    window_of,
+    write_records,
+)
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 
@@ -18,6 +28,7 @@ CONTENDERS = {  # masked_epoch.py's name for each, and the table's
 # With these variables glibc's malloc keeps freed memory, as our task has it do.
 KEEP_MEMORY = dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(2**31 - 1))
 TARGET_SHARE = 0.15
+CPU_MATRIX_SIZE = 2048
 
 
 class Round(NamedTuple):
@@ -25,6 +36,13 @@ class Round(NamedTuple):
 
     rate: float  # tokens a second, without padding
     gigabytes: float  # the GPU's peak if there is one, and otherwise the process's
+
+
+def preprocess(reviews, data, *options):
+    """Make the data directory ``data`` of all the reviews, and write them beside it for Transformers."""
+    write_records(f"{data}.jsonl", reviews)
+    sources = ["--train", f"{data}.jsonl", "--adapt-on", "train,valid", "--holdout", 0]
+    measure("nbmlm", "preprocess", *sources, "--destdir", data, *options)
 
 
 def prepare(model, batch, batches):
@@ -41,22 +59,22 @@ def prepare(model, batch, batches):
         chosen = []
         for start in (middles - batch / 2).astype(int):
             chosen += reviews[start : start + batch]
-        write_records(f"{data}.jsonl", chosen)
-        options = ["--adapt-on", "train,valid", "--holdout", 0, "--tokenizer", model, "--destdir", data]
-        measure("nbmlm", "preprocess", "--train", f"{data}.jsonl", *options)
+        preprocess(chosen, data, "--tokenizer", model)
     checkpoint = f"{short_name}.pt"
     if "roberta" in model and not (CACHE / checkpoint).exists():
         measure("nbmlm", "convert", model, checkpoint)
     return data
 
 
-def operations_a_token(model, data):
-    """Return the floating-point operations that our forward and backward passes need for a token."""
-    from transformers import AutoConfig
+def sample_sizes(config, data):
+    """Return the tokens in each sample, with its <s>."""
+    return (DataDirectory(CACHE / data).items("train").sizes + 1).clip(max=window_of(config))
 
-    config = AutoConfig.from_pretrained(model)
+
+def operations_a_token(config, data):
+    """Return the floating-point operations that our forward and backward passes need for a token."""
     width = config.hidden_size
-    sizes = (DataDirectory(CACHE / data).items("train").sizes + 1).clip(max=WINDOW)  # with <s>
+    sizes = sample_sizes(config, data).astype(np.int64)
     attended = (sizes @ sizes) / sizes.sum()  # the length of the mean token's sample
 
     # These count multiplications.
@@ -69,8 +87,29 @@ def operations_a_token(model, data):
     return 2 * 3 * (layers - spared + head)
 
 
-def table(model, *, batch, accumulated, batches, precision="fp32"):
-    """Run every contender twice, and return the model's section of docs/speed.md."""
+def run_round(name, model, *arguments, **environment):
+    """Run masked_epoch.py with those arguments."""
+    run = measure_script("masked_epoch.py", name, model, *arguments, **environment)
+    result = Round(run.record["rate"], run.record["gpu_gigabytes"] or run.gigabytes)
+    note(
+        f"{model}, {name}: {result.rate:.2f} tokens a second over {run.record['tokens']:,} tokens, "
+        f"{result.gigabytes:.2f} GB; {run.seconds:.0f} s in all"
+    )
+    return result
+
+
+def efficiency(rate, config, data, precision, matrix_size):
+    """Return a sentence on how near our rate comes to the machine's limit."""
+    reached = rate * operations_a_token(config, data) / 1e9
+    possible = matrix_rate(precision, matrix_size)
+    return (
+        f"Ours computes at {reached:,.0f} GFLOP/s, which is {reached / possible:.0%} of the "
+        f"{possible:,.0f} that one large matrix product reaches."
+    )
+
+
+def table(model, *, batch, accumulated, batches):
+    """Run every contender twice on the CPU, and return the model's section of docs/speed.md."""
     data = prepare(model, batch, batches)
     rounds = {name: [] for name in CONTENDERS}
     if "roberta" not in model:
@@ -79,11 +118,7 @@ def table(model, *, batch, accumulated, batches, precision="fp32"):
     for peers_environment in ({}, KEEP_MEMORY):
         for name in rounds:
             environment = {} if name == "ours" else peers_environment
-            run = measure_script("masked_epoch.py", name, model, data, batch, accumulated, precision, **environment)
-            printed = json.loads(run.last_line)
-            result = Round(printed["rate"], printed["gpu_gigabytes"] or run.gigabytes)
-            rounds[name].append(result)
-            note(f"{model}, {name}: {result.rate:.2f} tokens a second, {result.gigabytes:.2f} GB")
+            rounds[name].append(run_round(name, model, data, batch, accumulated, "fp32", **environment))
 
     best = {name: max(result.rate for result in results) for name, results in rounds.items()}
     rows = []
@@ -91,12 +126,11 @@ def table(model, *, batch, accumulated, batches, precision="fp32"):
         rates = ", ".join(f"{result.rate:,.0f}" for result in results)
         memory = ", ".join(f"{result.gigabytes:.2f}" for result in results)
         rows.append((CONTENDERS[name], rates, f"{best['ours'] / best[name]:.2f}", memory))
+    from transformers import AutoConfig  # only now, as what this process holds counts in its children's peak memory
+
     header = ("contender", "tokens a second, rounds 1 and 2", "ours is this many times as fast", "peak GB, each round")
-    reached = best["ours"] * operations_a_token(model, data) / 1e9
-    possible = matrix_rate(precision)
     return (
-        f"`{model}` in {precision}, on {batch * batches:,} reviews, in updates of {batch * accumulated}:\n\n"
+        f"`{model}` in fp32, on {batch * batches:,} reviews, in updates of {batch * accumulated}:\n\n"
         f"{markdown(header, rows)}\n\n"
-        f"Ours computes at {reached:,.0f} GFLOP/s, which is {reached / possible:.0%} of the "
-        f"{possible:,.0f} that one large matrix product reaches."
+        f"{efficiency(best['ours'], AutoConfig.from_pretrained(model), data, 'fp32', CPU_MATRIX_SIZE)}"
     )

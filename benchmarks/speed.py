@@ -7,18 +7,17 @@ import os
 import sys
 from functools import partial
 
+import gpu_speed
 import masked_speed
 import vector_speed
 from common import (
     CACHE,
     DISTILROBERTA,
-    ROBERTA,
     ROOT,
     SMALL_MODEL,
     TABLE_MARK,
     chosen_names,
     hardware,
-    measure,
     measure_script,
 )
 
@@ -54,23 +53,16 @@ def publish(name, text, machine):
     PAGE.write_text(page[:start] + text + page[stop:], "utf-8")
 
 
-def gpu_name():
-    """Return the GPU's name, or None. Another process asks, so that this one stays small."""
-    code = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else 'none')"
-    name = measure(sys.executable, "-c", code).last_line
-    return None if name == "none" else name
-
-
 def run_on_gpu():
-    card = gpu_name()
+    gpu_speed.hide_other_cards()
+    card = gpu_speed.find_card()
     if card is None:
         print("Skipped the GPU benchmarks: they need a CUDA GPU, and torch finds none.")
         return
-    paragraphs = []
-    for precision in ("fp16", "bf16"):
-        paragraphs.append(masked_speed.table(ROBERTA, batch=32, accumulated=4, batches=400, precision=precision))
-    paragraphs.append(vector_speed.pairs_on_gpu())
-    publish("gpu", "\n\n".join(paragraphs), f"{card} with {hardware()}")
+    sections = [gpu_speed.section(name, card, gpu_speed.FULL) for name in gpu_speed.SECTIONS]
+    publish("gpu", "\n\n".join(section.text for section in sections), gpu_speed.machine(card))
+    if not all(section.complete for section in sections):
+        sys.exit(gpu_speed.INCOMPLETE)
 
 
 def main():

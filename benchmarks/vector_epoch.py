@@ -6,13 +6,12 @@ Set-up and compiling are not timed. gensim gets its faster input, a corpus file.
 
 import importlib.util
 import json
-import os
 import time
 from argparse import ArgumentParser
 
 import numpy as np
 import torch
-from common import CACHE
+from common import CACHE, CORES
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.vectors import kernel
@@ -23,7 +22,6 @@ from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 
 SETTINGS = VectorSettings(subsampling="none")
-THREADS = os.cpu_count()
 
 
 def rate(work, *arguments):
@@ -56,7 +54,7 @@ class Gensim:
         self.file = CACHE / "gensim.txt"
         self.file.write_text("".join(" ".join(self.words_of(item)) + "\n" for item in self.items))
         self.model = Doc2Vec(
-            dm=0, vector_size=SETTINGS.dimensions, negative=SETTINGS.negatives, sample=0, min_count=1, workers=THREADS
+            dm=0, vector_size=SETTINGS.dimensions, negative=SETTINGS.negatives, sample=0, min_count=1, workers=CORES
         )
         self.model.dv.index_to_key = list(range(len(self.items)))
         frequencies = {str(id_): count for id_, count in enumerate(counts.tolist()) if count}
@@ -76,7 +74,7 @@ class Gensim:
     def inference_rate(self, items):
         """Return its documents a second. It infers on one thread, so it is credited with every core."""
         texts = [self.words_of(item) for item in items]
-        return THREADS * rate(lambda: len([self.model.infer_vector(text, epochs=5) for text in texts]))
+        return CORES * rate(lambda: len([self.model.infer_vector(text, epochs=5) for text in texts]))
 
 
 def bytes_a_pair(trainer, tables):
@@ -96,15 +94,16 @@ def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     tables = Tables.zeros(len(items), len(keep), SETTINGS.dimensions).randomize(SETTINGS)
     tensors = Tables(torch.from_numpy(tables.documents).to(device), torch.from_numpy(tables.ngrams).to(device))
-    trainer = Trainer(items, keep, SETTINGS, threads=THREADS)
+    trainer = Trainer(items, keep, SETTINGS, threads=CORES)
     batched = BatchedTrainer(items, keep, SETTINGS)
     gensim = Gensim(items, trainer.counts) if importlib.util.find_spec("gensim") else None
 
     # These two calls also compile all that the timed turns need.
     take_steps(trainer, tables, epoch=0, steps=trainer.steps_per_epoch)
-    found = {"bytes_a_pair": bytes_a_pair(trainer, tables), "kernel": [], "torch": [], "gensim": []}
+    found = {"documents": len(items), "bytes_a_pair": bytes_a_pair(trainer, tables)}
+    found |= {"kernel": [], "torch": [], "gensim": []}
 
-    kernel_steps = trainer.steps_per_epoch // 10
+    kernel_steps = max(1, trainer.steps_per_epoch // 10)
     torch_steps = 1 if device == "cpu" else batched.steps_per_epoch
     for epoch in (1, 2):
         found["kernel"].append(rate(take_steps, trainer, tables, epoch, kernel_steps))

@@ -45,11 +45,14 @@ def pairs():
     )
 
 
-def pairs_on_gpu():
-    found = _printed_by("vector_epoch.py", imdb_ngrams())
+def pairs_on_gpu(data):
+    found = _printed_by("vector_epoch.py", data)
     on_gpu = max(found["torch"])
     times_kernel = on_gpu / max(found["kernel"])
-    return f"Vectors train at {on_gpu / 1e6:.1f} million pairs a second, {times_kernel:.1f} times the kernel's speed."
+    return (
+        f"On {found['documents']:,} reviews, vectors train through torch at {on_gpu / 1e6:.2f} million pairs a second, "
+        f"{times_kernel:.2f} times the speed of the kernel on every core."
+    )
 
 
 def accuracy():
@@ -115,9 +118,9 @@ def _write_scaling_files(paths, size):
 
 def _printed_by(script, *arguments):
     """Run a script, and return the JSON of its last line."""
-    line = measure_script(script, *arguments).last_line
-    note(line)
-    return json.loads(line)
+    record = measure_script(script, *arguments).record
+    note(json.dumps(record))
+    return record
 
 
 def _score_cells(accuracy, seconds, gigabytes):
