@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 PIP := "$(BIN)/python" -m pip install --disable-pip-version-check --quiet --constraint constraints.txt
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo lint check test benchmarks gpu
+.PHONY: install demo lint check test benchmarks gpu bundle
 
 install: .venv/installed
 
@@ -43,3 +43,7 @@ benchmarks: .venv/peers
 gpu: install
 	"$(BIN)/pytest" -m gpu
 	"$(BIN)/python" benchmarks/speed.py gpu
+
+# One archive with all that the GPU tests and benchmarks need on a node with no network.
+bundle: install
+	"$(BIN)/python" bundle/pack.py $(OPTIONS)
