@@ -1,9 +1,20 @@
 """Whole runs on a GPU. `make gpu` runs these and the other tests that are marked gpu."""
 
+import csv
+import sys
+
 import pytest
-from helpers import SAMPLE, logged, masked_lm_options, run, torchrun
+from helpers import SAMPLE, logged, masked_lm_options, nbmlm, run, torchrun, write_csv
 
 pytestmark = pytest.mark.gpu
+
+SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
+TRAIN_WITHIN_SIX_GIGABYTES = """
+import torch
+from fairseq_cli.train import cli_main
+torch.cuda.set_per_process_memory_fraction(min(1.0, 6e9 / torch.cuda.get_device_properties(0).total_memory))
+cli_main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +41,37 @@ def test_nccl(processes, training, on_the_cpu, tmp_path):
     assert logged(output, "valid", "loss") == pytest.approx(on_the_cpu, abs=0.15)
 
 
-def test_fit_and_predict(tiny_model, tmp_path):
-    options = ["--method", "nb-mlm", "--encoder", tiny_model("bert"), "--minutes", 1, "--out", tmp_path / "model"]
-    assert "in fp16" in run("nbmlm", "fit", "--train", SAMPLE, *options, gpu=True)
+def test_running_out_of_real_memory_loses_nothing(texts, labels, tiny_model, tmp_path):
+    """An update of 65,000 tokens through RoBERTa-base's layers would take over 30 GB in one pass."""
+    long_texts = [" ".join(texts[start : start + 40]) for start in range(256)]
+    source = write_csv(tmp_path / "long.csv", zip(long_texts, labels[:256], strict=True))
+    preprocessing = ["--train", source, "--tokenizer", tiny_model("roberta"), "--holdout", 8]
+    assert nbmlm("preprocess", *preprocessing, "--destdir", tmp_path / "data").status == 0
+    options = masked_lm_options(
+        tmp_path / "data",
+        *["--arch", "roberta_base", "--dropout", 0, "--attention-dropout", 0, "--tokens-per-sample", 512],
+        *["--update-freq", 8, "--max-update", 2, "--lr", 1e-5, "--no-save", "--distributed-world-size", 1],
+    )
+    command = [sys.executable, "-c", TRAIN_WITHIN_SIX_GIGABYTES, *options]
 
-    def first_probability(gpu):
-        output = run("nbmlm", "predict", tmp_path / "model", "-", stdin="a fine film", gpu=gpu)
-        _header, row, *_ = output.splitlines()
-        _id, _label, probability, *_ = row.split(",")
-        return float(probability)
+    expected = run(*command, "--tokens-at-once", 2048, cwd=tmp_path, gpu=True)
+    recovered = run(*command, "--tokens-at-once", 100_000, cwd=tmp_path, gpu=True)
+    assert "ran out of memory" not in expected
+    assert "ran out of memory" in recovered
+    assert logged(recovered, "train_inner", "num_updates") == [1, 2]
+    for key in ("bsz", "loss", "gnorm"):
+        assert logged(recovered, "train_inner", key) == pytest.approx(logged(expected, "train_inner", key), rel=0.01)
 
-    assert first_probability(gpu=True) == pytest.approx(first_probability(gpu=False), abs=1e-3)
+
+def test_a_pretrained_model_is_fitted_and_predicts_as_on_the_cpu(tmp_path):
+    options = ["--method", "nb-mlm", "--encoder", SMALL_MODEL, "--minutes", 1, "--out", tmp_path / "model"]
+    output = run("nbmlm", "fit", "--train", SAMPLE, *options, gpu=True)
+    assert "in bf16" in output or "in fp16" in output
+
+    def probabilities(gpu):
+        """Return the first class's probability for each of two texts."""
+        output = run("nbmlm", "predict", tmp_path / "model", "-", stdin="a fine film\na waste of money\n", gpu=gpu)
+        _header, *rows = csv.reader(output.splitlines()[:3])
+        return [float(probability) for _id, _label, probability, *_ in rows]
+
+    assert probabilities(gpu=True) == pytest.approx(probabilities(gpu=False), abs=0.03)  # bf16 has 8 bits
