@@ -28,7 +28,7 @@ from sklearn.metrics import f1_score
 
 from nbmlm_fairseq import TextClassifier
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.pipeline import stages
+from nbmlm_fairseq.pipeline import budget, stages
 
 # Less than the stages are expected to need for starting. So each gets its fewest updates, however fast the machine is.
 LEAST_MINUTES = 0.5
@@ -156,6 +156,7 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(
             raise KeyboardInterrupt
         run_stage(name, *args)
 
+    monkeypatch.setattr(budget, "LEAST_UPDATES", 0)  # so that it adapts, however briefly
     model = tmp_path / "my model"
     rows = list(zip(texts, labels, strict=True))
     train = write_csv(tmp_path / "train.csv", rows[40:])
@@ -186,11 +187,14 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(
 
 
 @pytest.mark.parametrize(("method", "parts"), [("nb-mlm", ["nb-mlm"]), ("nb-mlm+dv", ["nb-mlm", "dv"])])
-def test_the_estimator_with_a_transformer_is_saved_and_pickled(method, parts, tiny_model, texts, labels, tmp_path):
+def test_the_estimator_with_a_transformer_is_saved_and_pickled(
+    method, parts, tiny_model, texts, labels, tmp_path, caplog
+):
     encoder = shutil.copytree(tiny_model("bert"), tmp_path / "encoder")
     numbers = [10 if label == "positive" else 2 for label in labels]  # as strings, they would sort the other way
     fitted = TextClassifier(method, encoder=encoder, minutes=LEAST_MINUTES, threads=1, epochs=2)
     fitted.fit(texts[:120], numbers[:120], unlabeled=texts[120:160])
+    assert "Skipping adaptation" in caplog.text and "too little fine-tuning" in caplog.text
     shutil.rmtree(encoder)  # nothing below may need it
     assert fitted.classes_.tolist() == [2, 10]
     assert {*parts, method} <= set(fitted.dev_scores_)

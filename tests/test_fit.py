@@ -29,7 +29,7 @@ def fitted(tmp_path_factory):
         write_csv(folder / "train.csv", sample_rows()[:240]),
         write_csv(folder / "test.csv", sample_rows()[240:]),
     )
-    result = nbmlm("fit", "--train", train, "--test", test, "--out", folder / "model")
+    result = nbmlm("fit", "--train", train, "--test", test, "--method", "dv+bon", "--out", folder / "model")
     assert result.status == 0, result.err
     return folder, result.out
 
@@ -46,7 +46,7 @@ def test_the_report_and_evaluate_agree(fitted, tmp_path):
 
 
 def test_a_moved_model_gives_the_same_probabilities_in_a_new_process(texts, labels, tmp_path):
-    classifier = TextClassifier().fit(texts, labels)
+    classifier = TextClassifier("dv+bon").fit(texts, labels)
     classifier.save(tmp_path / "a")
     shutil.move(tmp_path / "a", tmp_path / "b")
     run("nbmlm", "predict", tmp_path / "b", "-", "--out", tmp_path / "p.csv", stdin=SAMPLE.read_text(encoding="utf-8"))
@@ -71,7 +71,8 @@ def test_a_saved_model_holds_no_pickle_and_half_precision(fitted):
 def test_test_labels_change_nothing_and_the_seed_repeats(fitted, tmp_path):
     folder = fitted[0]
     other = write_csv(tmp_path / "test.csv", [(text, "positive") for text, _ in sample_rows()[240:]])
-    assert nbmlm("fit", "--train", folder / "train.csv", "--test", other, "--out", tmp_path / "model").status == 0
+    options = ["--test", other, "--method", "dv+bon", "--out", tmp_path / "model"]
+    assert nbmlm("fit", "--train", folder / "train.csv", *options).status == 0
     assert nbmlm("predict", tmp_path / "model", SAMPLE).out == nbmlm("predict", folder / "model", SAMPLE).out
 
 
@@ -114,7 +115,16 @@ def test_after_an_interruption_the_vectors_are_not_trained_again(fitted, tmp_pat
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    command = ["fit", "--train", fitted[0] / "train.csv", "--valid", fitted[0] / "test.csv", "--out"]
+    command = [
+        "fit",
+        "--train",
+        fitted[0] / "train.csv",
+        "--valid",
+        fitted[0] / "test.csv",
+        "--method",
+        "dv+bon",
+        "--out",
+    ]
     assert nbmlm(*command, tmp_path / "unbroken").status == 0
     with monkeypatch.context() as patch:
         patch.setattr(Tuner, "tune", interrupt)

@@ -54,7 +54,7 @@ import sys
 from nbmlm_fairseq import DocumentVectorizer
 from nbmlm_fairseq.cli.main import main
 DocumentVectorizer(16, epochs=1).fit_transform(["a b", "b c"], [0, 1])
-assert main(["fit", "--train", {str(SAMPLE)!r}, "--out", {str(tmp_path / "model")!r}]) == 0
+assert main(["fit", "--train", {str(SAMPLE)!r}, "--method", "dv+bon", "--out", {str(tmp_path / "model")!r}]) == 0
 assert main(["predict", {str(tmp_path / "model")!r}, {str(SAMPLE)!r}]) == 0
 assert main(["preprocess", "--train", {str(SAMPLE)!r}, "--ngrams", "2", "--destdir", {str(tmp_path / "data")!r}]) == 0
 assert not {{"torch", "fairseq", "transformers"}} & set(sys.modules)

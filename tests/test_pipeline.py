@@ -1,5 +1,6 @@
 """The commands that fit and compare run: their spelling, their schedules and their temperature."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,25 @@ def test_the_schedules_fill_a_budget(seconds):
     adaptation, finetuning = IMDB_ON_A_GPU.schedules(seconds)
     total = IMDB_ON_A_GPU.adaptation_seconds(adaptation) + IMDB_ON_A_GPU.finetuning_seconds(finetuning)
     assert total == pytest.approx(seconds, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "seconds", "reason"),
+    [
+        ({}, None, None),
+        ({}, 600, None),
+        ({}, 70, "affords only"),
+        ({"speed": replace(IMDB_ON_A_GPU.speed, finetune=0.3)}, 1000, "leave fine-tuning only"),
+        ({"speed": replace(IMDB_ON_A_GPU.speed, has_masked_head=False), "texts": 2000}, None, "no head"),
+        ({"speed": replace(IMDB_ON_A_GPU.speed, has_masked_head=False)}, None, None),
+    ],
+)
+def test_adaptation_that_cannot_pay_is_skipped(changes, seconds, reason):
+    workload = replace(IMDB_ON_A_GPU, **changes)
+    given = workload.why_not_to_adapt(seconds)
+    assert reason in given if reason else given is None
+    if reason and seconds:
+        assert workload.finetuning_alone(seconds).updates > workload.schedules(seconds)[1].updates
 
 
 @pytest.mark.parametrize(

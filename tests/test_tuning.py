@@ -85,7 +85,7 @@ def test_the_nb_block_is_logistic_regression_on_log_ratios(texts, labels):
 
 def test_random_labels_score_at_chance_so_no_fold_sees_its_own():
     texts, _ = topics(500, 0)
-    scores = TextClassifier().fit(texts, np.random.default_rng(1).integers(2, size=500)).dev_scores_
+    scores = TextClassifier("dv+bon").fit(texts, np.random.default_rng(1).integers(2, size=500)).dev_scores_
     assert list(scores) == ["majority class", "dv", "bon", "dv+bon"]
     assert all(row["n"] == 500 and row["accuracy"] < 0.58 for row in scores.values())
 

@@ -40,8 +40,11 @@ class Stages(Protocol):
 
     def plan_transformer(
         self, encoder: str, data: Path, deadline: float | None, adapt: bool
-    ) -> tuple[HydraSettings, HydraSettings]:
-        """Time the encoder on this machine, and return the settings for adapting it and for fine-tuning it."""
+    ) -> tuple[HydraSettings | None, HydraSettings]:
+        """Time the encoder on this machine, and return the settings for adapting it and for fine-tuning it.
+
+        The first is None where adapting is not asked for, or cannot pay.
+        """
 
 
 @dataclass(frozen=True, eq=False)

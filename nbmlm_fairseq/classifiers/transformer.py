@@ -43,7 +43,7 @@ def train_classifier(
     data = stages.preprocess("data", fold, tokenizer=encoder)
     adaptation, finetuning = stages.plan_transformer(encoder, data, deadline, adapt)
     start: str | Path = encoder
-    if adapt:
+    if adaptation:
         start = stages.train("adapt", "tapt", data, start, adaptation) / "checkpoint_last.pt"
     best = stages.train("finetune", "finetune", data, start, finetuning) / "checkpoint_best.pt"
     exported = stages.folder / "classifier"

@@ -15,7 +15,7 @@ from nbmlm_fairseq.encoders.devices import cpu_has_bf16
 from nbmlm_fairseq.encoders.head_file import HEAD_FILE, StoredHead
 from nbmlm_fairseq.encoders.packing import Places
 from nbmlm_fairseq.encoders.sentence_model import SentenceModel, drop_pooler
-from nbmlm_fairseq.encoders.sentences import SentenceEncoder, prompt_tokens
+from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 from nbmlm_fairseq.encoders.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,8 @@ class PooledClassifier(nn.Module):
         encoder.get_input_embeddings().requires_grad_(False)
         self.base_model_prefix: str = encoder.base_model_prefix
         self.add_module(self.base_model_prefix, encoder)
-        self._network = SentenceModel(encoder, self.usage, prompt_tokens(self.prompt_ids))
+        prompt_tokens = 1 + len(self.prompt_ids) if self.prompt_ids else 0  # with the <s> before them
+        self._network = SentenceModel(encoder, self.usage, prompt_tokens)
         self.head = nn.Linear(self._network.feature_count, config.num_labels)
         self.train()
 

@@ -30,7 +30,7 @@ def _max(states_BTD: torch.Tensor, counted_BT1: torch.Tensor) -> torch.Tensor:
 
 
 def _mean(states_BTD: torch.Tensor, weights_BT1: torch.Tensor) -> torch.Tensor:
-    return (states_BTD * weights_BT1).sum(1) / weights_BT1.sum(1)
+    return (states_BTD * weights_BT1).sum(1) / weights_BT1.sum(1).clamp(min=1)
 
 
 def _sum_over_root_of_length(states_BTD: torch.Tensor, counted_BT1: torch.Tensor) -> torch.Tensor:

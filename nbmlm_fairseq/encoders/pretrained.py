@@ -51,15 +51,20 @@ def _auto_class(classifier: bool) -> str:
 
 def load_model(name: str, config: Any, classifier: bool = False) -> Any:
     """Load pretrained weights in float32, and warn of any that are missing."""
-    options = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": classifier}
-    model, report = from_pretrained(_auto_class(classifier), name, "model", **options)
-    missing = sorted(report["missing_keys"])
+    model, missing = load_what_there_is(name, config, classifier)
     if classifier:  # its head is expected to be new
         missing = [key for key in missing if not is_head(model, key)]
     if missing:
         shown = ", ".join(missing[:_MISSING_WEIGHTS_SHOWN])
         log.warning("%s has no weights for %s, so those start at random", name, shown)
-    return model.float()
+    return model
+
+
+def load_what_there_is(name: str, config: Any, classifier: bool = False) -> tuple[Any, list[str]]:
+    """Return the model in float32, and the names of the weights that were missing and so start at random."""
+    options = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": classifier}
+    model, report = from_pretrained(_auto_class(classifier), name, "model", **options)
+    return model.float(), sorted(report["missing_keys"])
 
 
 def fetch(name: str) -> None:

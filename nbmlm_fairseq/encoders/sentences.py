@@ -48,7 +48,7 @@ class SentenceEncoder:
         self._backend.enable_truncation(self.window)
         self._backend.no_padding()
         self.prompt_ids: list[int] = self._backend.encode(usage.prompt, add_special_tokens=False).ids
-        self._network = SentenceModel(self.model, self.usage, prompt_tokens(self.prompt_ids))
+        self._network = SentenceModel(self.model, self.usage, self._prompt_tokens())
 
     @property
     def feature_count(self) -> int:
@@ -73,12 +73,19 @@ class SentenceEncoder:
         self._tokenizer.save_pretrained(folder)
         self.usage.save(folder, self.model.config.hidden_size)
 
+    def _prompt_tokens(self) -> int:
+        """Return how many of a sample's first tokens belong to the prompt. A start token counts as one of them."""
+        if not self.prompt_ids:
+            return 0
+        is_special = self._backend.encode(self.usage.prompt).special_tokens_mask
+        return is_special.index(0) + len(self.prompt_ids)
+
     def _tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
         most_characters = self.window * _MOST_CHARACTERS_A_TOKEN
         samples = []
         for start in range(0, len(texts), _TEXTS_TOKENIZED_AT_ONCE):
             batch = texts[start : start + _TEXTS_TOKENIZED_AT_ONCE]
-            prompted = [(self.usage.prompt + text[:most_characters]).strip() for text in batch]
+            prompted = [self.usage.prompt + text[:most_characters] for text in batch]
             if self.usage.lowercase:
                 prompted = [text.lower() for text in prompted]
             samples += [np.array(encoding.ids, np.int64) for encoding in self._backend.encode_batch_fast(prompted)]
@@ -108,11 +115,6 @@ def fast_precision() -> AbstractContextManager[Any]:
     if torch.cuda.is_available():
         return mixed_precision()
     return torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bf16())
-
-
-def prompt_tokens(prompt_ids: Sequence[int]) -> int:
-    """Return how many of a sample's first tokens belong to the prompt. The start token counts as one of them."""
-    return 1 + len(prompt_ids) if prompt_ids else 0
 
 
 def _load_model(name: str) -> Any:

@@ -41,6 +41,7 @@ class Speed:
     adapt: float
     finetune: float
     predict: float
+    has_masked_head: bool = True  # false for a model, such as a sentence encoder, that was saved without it
 
 
 def measure_speed(name: str, sizes: np.ndarray) -> Speed:
@@ -48,7 +49,8 @@ def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     config = pretrained.load_config(name)
     window = min(_LONGEST_WINDOW, pretrained.max_positions(config))
     lengths = _typical_lengths(sizes, window)
-    model = pretrained.load_model(name, config)
+    model, missing = pretrained.load_what_there_is(name, config)
+    has_masked_head = not any(pretrained.is_head(model, weight) for weight in missing)
     try:
         timer = _GpuTimer(model) if torch.cuda.is_available() else _CpuTimer(model)
         adapt = _LOOP_OVERHEAD * timer.mean_seconds("adapt", lengths)
@@ -58,7 +60,7 @@ def measure_speed(name: str, sizes: np.ndarray) -> Speed:
         raise NbmlmError(
             f"{name} does not fit in this GPU's memory, even with one document at a time. Choose a smaller --encoder."
         ) from None
-    return Speed(describe_device(), timer.batch, config.hidden_size, window, adapt, finetune, predict)
+    return Speed(describe_device(), timer.batch, config.hidden_size, window, adapt, finetune, predict, has_masked_head)
 
 
 def _typical_lengths(sizes: np.ndarray, window: int) -> list[int]:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _START_UP = 25  # seconds, for each of the two commands
 _FINETUNE_SHARE = 0.7  # without enough fine-tuning there is no classifier, so it has first claim to this much
+LEAST_UPDATES = 100  # in fewer, neither adapting nor fine-tuning teaches a model much
+_TEXTS_TO_LEARN_A_HEAD = 100_000  # until a new head has seen about so many, its gradients only harm the model below it
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,27 @@ class Workload:
             adaptation_schedule("tapt", self.texts, adapt_epochs, speed.width, speed.batch),
             finetuning_schedule(self.train, finetune_epochs, speed.width, speed.batch),
         )
+
+    def why_not_to_adapt(self, seconds: float | None) -> str | None:
+        """Return the reason for which adapting cannot pay, or None if it can."""
+        adaptation, finetuning = self.schedules(seconds)
+        if not self.speed.has_masked_head and adaptation.epochs * self.texts < _TEXTS_TO_LEARN_A_HEAD:
+            return "the model has no head for predicting masked tokens, and so short a run could not learn one"
+        if seconds is None:
+            return None
+        if adaptation.updates < LEAST_UPDATES:
+            return f"the budget affords only {adaptation.updates} updates of it"
+        if finetuning.updates < min(LEAST_UPDATES, self.finetuning_alone(seconds).updates):
+            return f"it would leave fine-tuning only {finetuning.updates} updates"
+        return None
+
+    def finetuning_alone(self, seconds: float | None) -> Schedule:
+        """Return the schedule for fine-tuning, where that has all the time."""
+        epochs: float = finetuning_epochs(self.train)
+        if seconds is not None:
+            free = max(0.0, seconds - _START_UP - 2 * self._scoring_seconds)
+            epochs = min(epochs, free / self._finetune_epoch_seconds)
+        return finetuning_schedule(self.train, epochs, self.speed.width, self.speed.batch)
 
     def adaptation_seconds(self, schedule: Schedule) -> float:
         return _START_UP + schedule.epochs * self.texts * self.speed.adapt

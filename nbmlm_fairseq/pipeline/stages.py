@@ -18,7 +18,7 @@ from nbmlm_fairseq.classifiers.part import HydraSettings, Result
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.files import new_file
-from nbmlm_fairseq.pipeline.budget import Workload
+from nbmlm_fairseq.pipeline.budget import LEAST_UPDATES, Workload
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
 from nbmlm_fairseq.pipeline.isolation import run_isolated
 from nbmlm_fairseq.pipeline.running import Allotment, has_fairseq, require_fairseq, run_stage
@@ -28,7 +28,7 @@ from nbmlm_fairseq.progress import duration
 
 log = logging.getLogger(__name__)
 
-_ALTERNATIVES = "Consider --minutes, a GPU, --encoder google/bert_uncased_L-2_H-128_A-2, or --method dv+bon"
+_ALTERNATIVES = "Consider --minutes, a GPU, --encoder google/bert_uncased_L-2_H-128_A-2, or --method auto"
 _LONG_RUN = 2 * 3600  # seconds
 _SECONDS_BETWEEN_SAVES = 600
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -86,7 +86,7 @@ class FairseqStages:
 
     def plan_transformer(
         self, encoder: str, data: Path, deadline: float | None, adapt: bool
-    ) -> tuple[HydraSettings, HydraSettings]:
+    ) -> tuple[HydraSettings | None, HydraSettings]:
         """Choose the settings once, and keep them, as a run can be resumed only with the schedule it began with."""
         kept = self.folder / "schedule.json"
         if not kept.exists():
@@ -102,43 +102,51 @@ class FairseqStages:
 
     def _choose_settings(
         self, encoder: str, data: DataDirectory, deadline: float | None, adapt: bool
-    ) -> tuple[HydraSettings, HydraSettings]:
+    ) -> tuple[HydraSettings | None, HydraSettings]:
         workload = _measure_workload(encoder, data)
         seconds = None
         if deadline is not None:
             seconds = deadline - time.monotonic()
             if len(self.settings.parts) > 1:  # the joint fit will run the classifier over all labelled texts
                 seconds -= (workload.train + workload.dev) * workload.speed.predict
-        adaptation, finetuning = workload.schedules(seconds)
-        adapt_seconds = workload.adaptation_seconds(adaptation)
+        if adapt and (reason := workload.why_not_to_adapt(seconds)):
+            log.warning("Skipping adaptation, as %s", reason)
+            adapt = False
+        adaptation, finetuning = workload.schedules(seconds) if adapt else (None, workload.finetuning_alone(seconds))
+        adapt_seconds = workload.adaptation_seconds(adaptation) if adaptation else 0
         finetune_seconds = workload.finetuning_seconds(finetuning)
 
         log.info("On %s, with %d documents a batch:", workload.speed.device, workload.speed.batch)
-        if adapt:
+        if adaptation:
             _log_estimate("adapting", adaptation, adapt_seconds)
         _log_estimate("fine-tuning", finetuning, finetune_seconds)
-        if finetuning.epochs < 1:
-            log.warning("The budget affords less than one epoch. %s", _ALTERNATIVES)
-        elif finetune_seconds + (adapt_seconds if adapt else 0) > _LONG_RUN:
+        is_cut = finetuning.updates < workload.finetuning_alone(None).updates
+        if is_cut and (finetuning.epochs < 1 or finetuning.updates < LEAST_UPDATES):
+            log.warning("The budget affords too little fine-tuning for a good classifier. %s", _ALTERNATIVES)
+        elif finetune_seconds + adapt_seconds > _LONG_RUN:
             log.warning("That is hours on this machine. %s", _ALTERNATIVES)
 
-        temperature = default_temperature("nb", "tapt", adaptation.epochs, "test" in self.examples.adapt_on)
-        updates_between_saves = max(1, round(adaptation.updates * _SECONDS_BETWEEN_SAVES / adapt_seconds))
-        adaptation_settings = {
-            **_schedule_settings(adaptation, adapt_seconds),
-            "task.nb_temperature": temperature,
-            "task.tokens_per_sample": workload.speed.window,
-            "dataset.validate_interval": NEVER,
-            "checkpoint.save_interval": NEVER,
-            "checkpoint.save_interval_updates": updates_between_saves,
-            "checkpoint.keep_interval_updates": 1,
-        }
         finetuning_settings = {
             **_schedule_settings(finetuning, finetune_seconds),
             **best_checkpoint_setting(self.settings.metric),
             "task.class_weights": "balanced" if self.settings.balanced else "none",
         }
-        return adaptation_settings, finetuning_settings
+        if adaptation is None:
+            return None, finetuning_settings
+        return self._adaptation_settings(adaptation, adapt_seconds, workload.speed.window), finetuning_settings
+
+    def _adaptation_settings(self, adaptation: Schedule, seconds: float, window: int) -> HydraSettings:
+        temperature = default_temperature("nb", "tapt", adaptation.epochs, "test" in self.examples.adapt_on)
+        updates_between_saves = max(1, round(adaptation.updates * _SECONDS_BETWEEN_SAVES / seconds))
+        return {
+            **_schedule_settings(adaptation, seconds),
+            "task.nb_temperature": temperature,
+            "task.tokens_per_sample": window,
+            "dataset.validate_interval": NEVER,
+            "checkpoint.save_interval": NEVER,
+            "checkpoint.save_interval_updates": updates_between_saves,
+            "checkpoint.keep_interval_updates": 1,
+        }
 
 
 def _write_once(path: Path, records: Iterable[dict[str, str]]) -> None:

@@ -1,0 +1,206 @@
+"""The part sentence, and --method auto. Most tests use a tiny random encoder, which knows only which words occur."""
+
+import json
+import logging
+import pickle
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import SAMPLE, nbmlm, refusal, shared, write_csv
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+from nbmlm_fairseq import TextClassifier
+from nbmlm_fairseq.classifiers import planning
+from nbmlm_fairseq.classifiers.examples import Examples, Texts, held_rows
+from nbmlm_fairseq.classifiers.language import is_english
+from nbmlm_fairseq.classifiers.mixing import HeldOut
+from nbmlm_fairseq.classifiers.sentence import finetuning, tuning
+from nbmlm_fairseq.classifiers.sentence.reading import Reading
+from nbmlm_fairseq.classifiers.sentence.regression import Standardizer, fit_weights, self_trained
+from nbmlm_fairseq.classifiers.sentence.selection import select
+from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+from nbmlm_fairseq.pipeline import stages
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """Counts how often the encoder reads each text."""
+    counts = Counter()
+
+    def features(self, texts, threads=0, original=SentenceEncoder.features):
+        counts.update(text for text in texts if text)
+        return original(self, texts, threads)
+
+    monkeypatch.setattr(SentenceEncoder, "features", features)
+    return counts
+
+
+def clusters(count, seed):
+    generator = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    centres = 5 + 0.4 * generator.normal(size=(3, 60))
+    return (generator.normal(size=(count, 60)) + centres[labels]).astype(np.float32), labels
+
+
+def examples_with(labels):
+    ids = [str(row) for row in range(len(labels))]
+    return Examples(Texts(ids, ids), labels, [str(label) for label in range(labels.max() + 1)])
+
+
+def test_the_regression_is_scikit_learns():
+    features, labels = clusters(200, seed=0)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 200)
+    standardizer = Standardizer.of(features)
+    rows = standardizer(features)
+    raw_weights, bias = standardizer.for_raw_features(fit_weights(rows, np.eye(3)[labels], weights, c=3))
+    peer = LogisticRegression(C=3, tol=1e-8).fit(rows[:, :-1], labels, weights)
+    np.testing.assert_allclose(softmax(features @ raw_weights + bias, 1), peer.predict_proba(rows[:, :-1]), atol=0.005)
+
+
+def test_unlabelled_texts_help_a_few_labels():
+    features, labels = clusters(1000, seed=0)
+    rows = Standardizer.of(features)(features)
+    few = (rows[:9], np.eye(3)[labels[:9]], np.ones(9), 10)
+    alone, helped = fit_weights(*few), self_trained(*few, unlabeled=rows[9:500])
+    before, after = (((rows[500:] @ matrix).argmax(axis=1) == labels[500:]).mean() for matrix in (alone, helped))
+    assert after > before + 0.02
+
+
+def test_with_few_labels_a_part_that_is_lucky_does_not_take_over():
+    """The quick parts' logits are noise, but the best of 200 draws on these 32 documents."""
+    generator = np.random.default_rng(0)
+    labels = np.arange(32) % 2
+    held = HeldOut(examples_with(labels), np.arange(32), np.ones(32), "accuracy")
+    lucky = max(generator.normal(size=(200, 32, 2)), key=held.value)
+    stacked = np.stack([lucky, 0.5 * (generator.normal(size=(32, 2)) + np.eye(2)[labels])])
+    assert held.value(lucky) > 0.7
+    quick_scale, own_scale = held.fit_mix(stacked, tuning._MIX_PRIOR)[0].scales
+    assert quick_scale < own_scale / 3
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 1000), st.integers(2, 9), st.integers(0, 1500), st.booleans(), st.sampled_from([0, 1, 1000]))
+def test_a_selection_keeps_to_its_budget_and_its_folds(seed, classes, affordable, one_fold, distinct_confidences):
+    generator = np.random.default_rng(seed)
+    labels = np.append(np.arange(classes), generator.geometric(0.6, 1000).clip(max=classes) - 1)
+    folds = examples_with(labels).folds(seed, one_fold)
+    held = held_rows(folds)
+    confidences = generator.integers(distinct_confidences, size=len(held)) / 1000 if distinct_confidences else None
+    chosen = select(labels, folds, confidences, affordable, seed)
+
+    assert len(chosen.read) <= max(affordable, 200) and set(labels[chosen.read]) == set(range(classes))
+    referred = held_rows(chosen.folds)
+    assert len(referred) and set(referred) <= set(chosen.scored) & set(chosen.read)
+    for fold in chosen.folds:
+        assert any(set(fold.held) <= set(whole.held) and set(fold.fit) <= set(whole.fit) for whole in folds)
+    if chosen.below is not None:
+        unsure = held[confidences < chosen.below]
+        assert set(referred) == set(chosen.scored) & set(unsure)
+
+
+def test_auto_keeps_what_the_old_default_gave_and_stands_alone(tiny_model, texts, labels, tmp_path, encoded):
+    encoder = shutil.copytree(tiny_model("bert"), tmp_path / "encoder")
+    data = {"X": texts[:150], "y": labels[:150], "unlabeled": texts[150:]}
+    auto = TextClassifier(sentence_encoder=encoder, epochs=3, threads=1).fit(**data)
+    assert set(encoded) == set(texts) and set(encoded.values()) == {1}
+    shutil.rmtree(encoder)
+
+    old = TextClassifier("dv+bon", epochs=3, threads=1).fit(**data)
+    assert list(auto.dev_scores_) == [*old.dev_scores_, "sentence", "dv+bon+sentence"]
+    assert {name: auto.dev_scores_[name] for name in old.dev_scores_} == old.dev_scores_
+    np.testing.assert_array_equal(auto._classifier.embed(texts), old._classifier.embed(texts))
+
+    probabilities = auto.predict_proba(texts)
+    assert np.abs(probabilities - old.predict_proba(texts)).max() > 0.1
+    auto.save(tmp_path / "model")
+    for copy in (TextClassifier.load(tmp_path / "model"), pickle.loads(pickle.dumps(auto))):
+        assert copy.method == "auto"
+        np.testing.assert_array_equal(copy.predict_proba(texts), probabilities)
+
+
+def test_the_part_alone_learns_and_embeds(tiny_model, texts, tmp_path):
+    rows = [(f"{text} {'good ' * 8}", "a") for text in texts[:40]] + [
+        (f"{text} {'bad ' * 8}", "b") for text in texts[40:80]
+    ]
+    train, test = write_csv(tmp_path / "train.csv", rows[::2]), write_csv(tmp_path / "test.csv", rows[1::2])
+    options = ["--method", "sentence", "--sentence-encoder", tiny_model("roberta"), "--out", tmp_path / "model"]
+    assert nbmlm("fit", "--train", train, "--test", test, *options).status == 0
+    assert json.loads((tmp_path / "model/model.json").read_text())["about"]["test"]["accuracy"] > 0.9
+    assert nbmlm("embed", tmp_path / "model", test, "--out", tmp_path / "v.npz").status == 0
+    assert np.load(tmp_path / "v.npz")["vectors"].shape == (40, 32)
+
+
+def test_a_slow_encoder_reads_a_sample_and_then_only_unsure_texts(tiny_model, texts, labels, encoded, monkeypatch):
+    monkeypatch.setattr(Reading, "seconds_a_text", lambda *_: 100.0)
+    fitted = TextClassifier("bon+sentence", sentence_encoder=tiny_model("bert"), minutes=5).fit(texts, labels)
+    assert 100 < len(encoded) <= 200
+    quick = TextClassifier("bon").fit(texts, labels)
+
+    new = [text[: len(text) // 3] for text in texts]
+    encoded.clear()
+    probabilities, quick_probabilities = fitted.predict_proba(new), quick.predict_proba(new)
+    unsure = quick_probabilities.max(axis=1) < fitted._classifier.referral.below
+    assert 0 < unsure.sum() < len(new) and set(encoded) == set(np.array(new)[unsure])
+    np.testing.assert_array_equal(probabilities[~unsure], quick_probabilities[~unsure])
+    one_by_one = np.concatenate([fitted.predict_proba([text]) for text in new[:30]])
+    np.testing.assert_allclose(one_by_one, probabilities[:30], atol=1e-5)
+
+
+def test_without_its_encoder_auto_warns_and_goes_on_but_a_named_one_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(planning, "ENGLISH_ENCODER", str(tmp_path / "missing"))
+    command = ["fit", "--train", SAMPLE, "--epochs", 2, "--overwrite", "--out", tmp_path / "model"]
+    result = nbmlm(*command)
+    assert result.status == 0 and "Going on as --method dv+bon" in result.err
+    assert list(json.loads((tmp_path / "model/model.json").read_text())["parts"]) == ["dv", "bon"]
+    assert "no such folder" in refusal(*command, "--sentence-encoder", tmp_path / "missing")
+    assert "no such folder" in refusal(*command, "--method", "sentence")
+    assert "Add +sentence" in refusal(*command, "--method", "bon", "--sentence-encoder", tmp_path)
+    assert "no method" in refusal(*command, "--method", "auto+bon")
+
+
+def test_the_language_chooses_the_encoder(texts):
+    german = ["Der Film war viel zu lang.", "Meine Karte ist noch nicht angekommen", "Ich würde es wieder kaufen!"]
+    assert is_english(texts) and is_english(["Where is my card?", "I want a refund"])
+    assert not is_english(german) and not is_english(["这部电影太长了", "我很喜欢"])
+    assert not is_english(texts[:200] + 100 * german)
+
+
+def test_jargon_is_still_english():
+    lines = shared("chemprot/train.txt").read_text(encoding="utf-8").splitlines()
+    assert is_english([json.loads(line)["text"] for line in lines])
+
+
+def word_order(count):
+    """Return texts whose class is whether their two ends agree, which no linear model over their words can tell."""
+    generator = np.random.default_rng(0)
+    ends = generator.choice(["good", "bad"], (count, 2))
+    middles = generator.choice(["the", "a", "and", "it", "is", "was"], (count, 4))
+    texts = [f"{first} {' '.join(middle)} {last}" for (first, last), middle in zip(ends, middles, strict=True)]
+    return texts, (ends[:, 0] == ends[:, 1]).astype(int)
+
+
+@pytest.mark.parametrize(("rate", "kept"), [(5e-3, "fine-tuned"), (3.0, "frozen")])
+def test_with_a_budget_auto_finetunes_and_keeps_what_dev_prefers(rate, kept, tiny_model, caplog, monkeypatch):
+    monkeypatch.setattr(finetuning, "_RATE", rate)  # a tiny model needs a high rate, and the second one ruins it
+    caplog.set_level(logging.INFO, "nbmlm_fairseq")
+    texts, labels = word_order(900)
+    fitted = TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1, threads=1)
+    fitted.fit(texts[:600], labels[:600], valid=(texts[600:800], labels[600:800]))
+    assert f"Keeping the {kept} one" in caplog.text and "model.pooling=own" in caplog.text
+    start = SentenceEncoder(str(tiny_model("bert"))).embed(texts[:5])
+    is_unchanged = np.array_equal(fitted._classifier.parts["sentence"].embed(texts[:5]), start)
+    assert is_unchanged == (kept == "frozen")
+    assert kept == "frozen" or fitted.score(texts[800:], labels[800:]) > 0.95
+
+
+def test_without_fairseq_auto_stays_frozen_and_says_so(tiny_model, caplog, monkeypatch):
+    monkeypatch.setattr(stages, "has_fairseq", lambda: False)
+    caplog.set_level(logging.INFO, "nbmlm_fairseq")
+    texts, labels = word_order(600)
+    TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1).fit(texts, labels, valid=(texts, labels))
+    assert "stays frozen, as fine-tuning needs fairseq" in caplog.text
