@@ -106,6 +106,12 @@ def run(*command, cwd=None, ok=True, stdin="", gpu=False, fresh=False, **environ
     return output
 
 
+def simulated_gpu(**card):
+    """Return the variables with which ``run`` gives a command the GPU of simulated_gpu/sitecustomize.py."""
+    variables = {f"SIMULATED_GPU_{name.upper()}": str(value) for name, value in card.items()}
+    return {**variables, "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/simulated_gpu"), os.environ["PYTHONPATH"]])}
+
+
 def wait_until(condition, process=None, seconds=200, pause=0.02):
     """Wait until ``condition()`` holds. Fail once the time is up, or once the process that should see to it ends."""
     deadline = time.monotonic() + seconds
