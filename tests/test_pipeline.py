@@ -1,13 +1,16 @@
 """The commands that fit and compare run: their spelling, their schedules and their temperature."""
 
+import sys
 from pathlib import Path
 
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from nbmlm_fairseq.encoders.speed import Speed
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.pipeline.budget import Workload
 from nbmlm_fairseq.pipeline.commands import as_overrides, training_command
+from nbmlm_fairseq.pipeline.running import run_stage
 from nbmlm_fairseq.pipeline.temperature import default_temperature
 
 IMDB_ON_A_GPU = Workload(Speed("", 16, 768, 512, 0.004, 0.003, 0.001), texts=100_000, train=20_000, dev=5000)
@@ -54,3 +57,36 @@ def test_the_schedules_fill_a_budget(seconds):
 )
 def test_temperatures_are_the_papers(scheme, config, epochs, adapts_on_test, temperature):
     assert default_temperature(scheme, config, epochs, adapts_on_test) == temperature
+
+
+def warnings_of(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_a_stages_warnings_reach_the_user_once(tmp_path, caplog, monkeypatch):
+    monkeypatch.delenv("PYTHONWARNINGS", raising=False)
+    code = """if True:
+        import warnings
+        warnings.warn("CUDA initialization: the driver is too old")
+        warnings.warn("this call will change", FutureWarning)
+        for process in range(2):
+            print("2026-01-01 10:00:00 | WARNING | fairseq.trainer | OOM: Ran out of memory")
+    """
+    run_stage("adapt", [sys.executable, "-c", code], tmp_path)
+    assert warnings_of(caplog) == ["CUDA initialization: the driver is too old", "OOM: Ran out of memory"]
+
+
+def test_a_real_stage_shows_its_own_warning(roberta_data, roberta_checkpoint, tmp_path, caplog):
+    overrides = ["optimization.max_update=1", "lr_scheduler.warmup_updates=5", "optimization.update_freq=[1]"]
+    overrides += ["task.tokens_per_sample=32", "dataset.disable_validation=true", "dataset.num_workers=0"]
+    command = training_command(
+        "tapt", data=roberta_data, start=roberta_checkpoint, seed=1, save_dir=tmp_path, overrides=overrides
+    )
+    run_stage("adapt", command, tmp_path)
+    assert "The run ends before its warm-up does. Lower --warmup-updates" in warnings_of(caplog)
+
+
+def test_a_stage_quotes_hydras_advice_on_a_missing_plus(tmp_path):
+    command = training_command("tapt", data=tmp_path, start="m.pt", seed=1, save_dir=tmp_path, overrides=["task.new=1"])
+    with pytest.raises(NbmlmError, match=r"To append to your config use \+task.new=1"):
+        run_stage("adapt", command, tmp_path)

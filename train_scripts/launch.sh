@@ -24,9 +24,13 @@ start_key() {
   fi
 }
 
+# Succeed if the torch that fairseq will use finds a GPU, of whatever make.
 has_gpu() {
-  local visible=${CUDA_VISIBLE_DEVICES-all}  # if it is set but empty, it hides every GPU
-  [ -n "$visible" ] && nvidia-smi -L >/dev/null 2>&1
+  [ -n "${CUDA_VISIBLE_DEVICES-all}" ] || return 1  # set but empty, it hides every GPU, so torch need not be imported
+  local python
+  python=$(dirname "$(command -v fairseq-hydra-train)")/python
+  [ -x "$python" ] || python=python3
+  "$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'
 }
 
 # launch CONFIG DATA [MODEL] [OVERRIDE...]: MODEL is a fairseq checkpoint (.pt), a hub name or a Transformers folder.
@@ -53,7 +57,5 @@ launch() {
     settings+=(distributed_training.distributed_backend=gloo)
   fi
 
-  # Hydra warns at length about how fairseq calls it, before our code can silence that.
-  export PYTHONWARNINGS=${PYTHONWARNINGS:-ignore::UserWarning}
   exec fairseq-hydra-train --config-dir "$HOME_DIR/nbmlm_fairseq/config" --config-name "$config" "${settings[@]}" "$@"
 }

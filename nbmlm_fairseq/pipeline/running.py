@@ -25,6 +25,10 @@ INSTALL_FAIRSEQ = "pip install --no-deps fairseq==0.12.2"
 
 _PROGRESS_LINE = re.compile(r"\[(?:train_inner|valid)\]\[INFO\] - (.*)")
 _SHOWN_FIGURES = re.compile(r"epoch \d+|valid on|(?:loss|accuracy|macro_f1|num_updates)[ =][\d.]+")
+# A warning from Hydra's log, from fairseq's own, or from Python. Those of deprecations are not for users.
+_WARNING_LINE = re.compile(r"(?:\]\[WARNING\] - |\| WARNING \| [\w.]+ \| |:\d+: (?:User|Runtime)Warning: )(\w.*)")
+_OUR_ERROR = "nbmlm: error: "
+_HYDRAS_ADVICE = "To append to your config use "
 _running: set[subprocess.Popen[str]] = set()
 _stopping = threading.Event()
 
@@ -93,7 +97,7 @@ def _start(command: list[str], folder: Path, allotment: Allotment) -> subprocess
     program = shutil.which(command[0], path=sysconfig.get_path("scripts")) or shutil.which(command[0])
     if program is None:
         raise NbmlmError(f"{command[0]} is not on the PATH. Activate the environment that it was installed in.")
-    environment = {"PYTHONWARNINGS": "ignore::UserWarning", **os.environ, **allotment.variables}
+    environment = {**os.environ, **allotment.variables}
     environment["PATH"] = os.pathsep.join([str(Path(program).parent), *os.get_exec_path()])  # torchrun looks there
     if allotment.threads:
         environment["OMP_NUM_THREADS"] = str(allotment.threads)
@@ -109,16 +113,27 @@ def _start(command: list[str], folder: Path, allotment: Allotment) -> subprocess
 
 
 def _follow(lines: Iterable[str], log_file: IO[str], prefix: str) -> str:
-    """Copy a command's output to its log, and show its progress. Return the line that best explains a failure.
+    """Copy a command's output to its log, and show its progress and its warnings.
 
-    That is our own error message if there was one, and else the last line, leaving out Hydra's closing advice.
+    Return the line that best explains a failure: our own error message, or Hydra's advice on an override that lacks
+    its plus, or else the last line that says anything.
     """
-    last_words = ""
+    explanation = ""
+    last_line = ""
+    warnings_shown = set()
     for line in lines:
         print(line, end="", file=log_file, flush=True)
-        if line.strip() and "HYDRA_FULL_ERROR" not in line and "nbmlm: error: " not in last_words:
-            last_words = line.strip()
+        if not explanation and (_OUR_ERROR in line or line.startswith(_HYDRAS_ADVICE)):
+            explanation = line.strip()
+        # Hydra ends an error with indented details, and with advice on how to see its traceback.
+        if line.strip() and not line[0].isspace() and "HYDRA_FULL_ERROR" not in line:
+            last_line = line.strip()
+
         if progress := _PROGRESS_LINE.search(line):
             figures = ", ".join(_SHOWN_FIGURES.findall(progress[1]))
             log.info("  %s%s", prefix, figures.replace("valid on", "dev"))
-    return last_words
+        warning = _WARNING_LINE.search(line)
+        if warning and warning[1] not in warnings_shown:  # every process of a run may give the same one
+            warnings_shown.add(warning[1])
+            log.warning("%s%s", prefix, warning[1])
+    return explanation or last_line

@@ -20,6 +20,7 @@ from nbmlm_fairseq.compat.exits import plain_errors
 from nbmlm_fairseq.compat.layers import drop_unused_copies
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.encoders.memory import reuse_memory
+from nbmlm_fairseq.encoders.required_gpu import require_allotted_gpu
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.fast_roberta import speed_up
 from nbmlm_fairseq.models.hf_encoder import HF_ENCODER, HfEncoderInputs
@@ -104,6 +105,8 @@ class EncoderTask(FairseqTask):
     def _check_start(self, model_config: Any) -> None:
         if self.whole_config.optimizer is None:
             raise NbmlmError("No optimiser was given. Add --optimizer adam, and a rate such as --lr 1e-4.")
+        if not self.whole_config.common.cpu:
+            require_allotted_gpu()
         start = find_start(self.whole_config)
         start_checks.choose_architecture(model_config, start)
         if start is None:

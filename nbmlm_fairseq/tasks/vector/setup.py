@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from omegaconf import open_dict
 
+from nbmlm_fairseq.encoders.required_gpu import require_allotted_gpu
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,8 @@ def choose_backend(config: Any, asked: str, threads: int) -> str:
         raise NbmlmError(f"There is no back end {asked!r}. Choose auto, kernel or torch.")
     if asked == "kernel" and several_processes:
         raise NbmlmError("The kernel runs in one process. Use --threads, or leave out --backend.")
+    if asked != "kernel" and not threads and not config.common.cpu:
+        require_allotted_gpu()
     backend = asked
     if asked == "auto":
         on_gpu = torch.cuda.is_available() and not config.common.cpu and not threads  # --threads asks for the CPU
