@@ -137,10 +137,13 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
             if self.whole_config is not None:  # the task's own config is a copy
                 with open_dict(self.whole_config.task):
                     self.whole_config.task.nb_temperature = cfg.nb_temperature
-        if cfg.masking == UNIFORM:
-            log.info("Masking: %s", cfg.masking)
-        else:
-            log.info("Masking: %s, at T = %g", cfg.masking, cfg.nb_temperature)
+        description = [cfg.masking]
+        if cfg.masking != UNIFORM:
+            description.append(f"at T = {cfg.nb_temperature:g}")
+        for option in find_scheme(cfg.masking).options:
+            if (value := getattr(cfg, option.name)) is not None:
+                description.append(f"{option.name} = {value}")
+        log.info("Masking: %s", ", ".join(description))
         return cfg.nb_temperature
 
     def fit_to_model(self, model: Any) -> None:

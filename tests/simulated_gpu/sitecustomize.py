@@ -8,6 +8,7 @@ kernels, of speed, or of a tensor that was left on the wrong device.
 These variables describe the card:
 
 SIMULATED_GPU_CAPABILITY    7, the default, is a card without bf16, and 8 is one with it
+SIMULATED_GPU_COUNT         the number of such cards, 1 by default
 SIMULATED_GPU_GIGABYTES     the free memory that it reports
 SIMULATED_GPU_ROWS          a linear layer runs out of memory on more rows than this
 SIMULATED_GPU_FAILS_IN      where it then does so: "forward", the default, or "backward"
@@ -38,7 +39,7 @@ def describe_a_card():
     properties = SimpleNamespace(name=NAME, major=CAPABILITY, minor=0, total_memory=MEMORY)
     answers = {
         "is_available": True,
-        "device_count": 1,
+        "device_count": int(os.environ.get("SIMULATED_GPU_COUNT", 1)),
         "current_device": None,  # fairseq's flat fp16 optimiser looks parameters up by their device's index
         "get_device_properties": properties,
         "get_device_name": NAME,

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.compat.loop import DEFAULT_RESTORE_FILE, resume_from_last_checkpoint
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.masking.schemes import SCHEMES
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_RESTORE_FILE = "checkpoint_last.pt"
-
-# Two runs that differ in any of these settings are different experiments.
+# Two runs that differ in any of these settings, or in an option of their masking scheme, are different experiments.
 _IDENTITY_KEYS = (
     "task._name",
     "task.data",
@@ -26,6 +26,7 @@ _IDENTITY_KEYS = (
     "checkpoint.finetune_from_model",
 )
 _PATH_KEYS = ("task.data", "model.hf_model", "checkpoint.finetune_from_model")
+_ABSENT = object()
 
 
 class Start(NamedTuple):
@@ -38,28 +39,50 @@ class Start(NamedTuple):
 def find_start(config: Any) -> Start | None:
     """Choose the checkpoint by fairseq's own rules, and return None if there is none.
 
-    A file that is named but missing is an error here. fairseq would only log it, and train from random weights.
+    There are two exceptions. A file that is named but missing is an error, where fairseq would only log it and train
+    from random weights. And a run that began with --restore-file goes on from its own last checkpoint, where fairseq
+    would begin again at every requeue.
     """
     options = config.checkpoint
     suffix = options.checkpoint_suffix or ""
     loads_optimizer = not options.reset_optimizer
+    last_path = Path(options.save_dir, f"checkpoint_last{suffix}.pt")
 
-    if options.restore_file != _DEFAULT_RESTORE_FILE:
+    if options.restore_file != DEFAULT_RESTORE_FILE:
         if options.finetune_from_model:
             raise NbmlmError("--restore-file and --finetune-from-model exclude each other. Keep one.")
-        return Start(Checkpoint(options.restore_file.replace(".pt", f"{suffix}.pt")), loads_optimizer)
+        named_path = Path(options.restore_file.replace(".pt", f"{suffix}.pt"))
+        if named_path.resolve() == last_path.resolve() or not _began_with(options.restore_file, last_path):
+            return Start(Checkpoint(named_path), loads_optimizer)
+        last = _open_to_resume(config, last_path)
+        log.info("This run began from %s before. It goes on from %s, and resets nothing", named_path, last_path)
+        resume_from_last_checkpoint(options)
+        return Start(last, loads_optimizer=True)
 
-    last_path = Path(options.save_dir, f"checkpoint_last{suffix}.pt")
     if last_path.exists():
-        last = Checkpoint(last_path)
-        _warn_if_processes_changed(config, last)
-        _check_same_experiment(config, last)
-        return Start(last, loads_optimizer)
+        return Start(_open_to_resume(config, last_path), loads_optimizer)
     if options.continue_once:
         return Start(Checkpoint(options.continue_once), loads_optimizer)
     if options.finetune_from_model:
         return Start(Checkpoint(options.finetune_from_model), loads_optimizer=False)
     return None
+
+
+def _began_with(restore_file: str, last_path: Path) -> bool:
+    """Return whether there is a last checkpoint, from a run that was given this same --restore-file."""
+    try:
+        saved_config = Checkpoint(last_path).saved_config
+    except NbmlmError:  # it is missing, or it is damaged and the user is going back to an earlier one
+        return False
+    before = _setting(saved_config, "checkpoint.restore_file")
+    return before is not None and Path(before).resolve() == Path(restore_file).resolve()
+
+
+def _open_to_resume(config: Any, last_path: Path) -> Checkpoint:
+    last = Checkpoint(last_path)
+    _warn_if_processes_changed(config, last)
+    _check_same_experiment(config, last)
+    return last
 
 
 def _warn_if_processes_changed(config: Any, last: Checkpoint) -> None:
@@ -77,16 +100,27 @@ def _warn_if_processes_changed(config: Any, last: Checkpoint) -> None:
 def _check_same_experiment(config: Any, last: Checkpoint) -> None:
     """Refuse a changed setting. fairseq resumes whatever is in --save-dir, so the change would silently be lost."""
     for key in _IDENTITY_KEYS:
-        before = _setting(last.saved_config, key)
-        now = _setting(config, key)
-        if before is None or now is None or before == now:
-            continue
-        if key in _PATH_KEYS and _may_be_same_files(Path(before), Path(now)):
-            continue
-        raise NbmlmError(
-            f"{last.path} comes from a run with {key}={before}, not {now}. Give this run its own --save-dir "
-            "(checkpoint.save_dir), or name that file in --restore-file to go on with the change."
-        )
+        if _setting(last.saved_config, key) is not None and _setting(config, key) is not None:
+            _check_unchanged(config, last, key, is_path=key in _PATH_KEYS)
+
+    scheme = SCHEMES.get(_setting(config, "task.masking"))
+    for option in scheme.options if scheme else ():
+        # For an option, None is a value like any other. But the checkpoint may be older than the option.
+        if _setting(last.saved_config, option.key, default=_ABSENT) is not _ABSENT:
+            _check_unchanged(config, last, option.key, is_path=option.type is Path)
+
+
+def _check_unchanged(config: Any, last: Checkpoint, key: str, is_path: bool) -> None:
+    before = _setting(last.saved_config, key)
+    now = _setting(config, key)
+    if before == now:
+        return
+    if is_path and before and now and _may_be_same_files(Path(before), Path(now)):
+        return
+    raise NbmlmError(
+        f"{last.path} comes from a run with {key}={before}, not {now}. Give this run its own --save-dir "
+        "(checkpoint.save_dir), or name that file in --restore-file to go on with the change."
+    )
 
 
 def _may_be_same_files(before: Path, now: Path) -> bool:
@@ -96,9 +130,9 @@ def _may_be_same_files(before: Path, now: Path) -> bool:
     return not before.exists() or before.samefile(now)
 
 
-def _setting(config: Any, key: str) -> Any:
-    """Return the value of a dotted key, or None. A group of settings is a dict, a Namespace or an OmegaConf config."""
+def _setting(config: Any, key: str, default: Any = None) -> Any:
+    """Return the value of a dotted key. A group of settings is a dict, a Namespace or an OmegaConf config."""
     group_name, name = key.split(".")
     group = config.get(group_name)
-    value = group.get(name) if isinstance(group, dict) else getattr(group, name, None)
+    value = group.get(name, default) if isinstance(group, dict) else getattr(group, name, default)
     return str(value) if isinstance(value, Enum) else value

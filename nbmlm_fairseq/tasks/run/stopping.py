@@ -2,27 +2,34 @@
 
 SIGTERM and SIGUSR1 are such requests, and so is the existence of the file named in NBMLM_STOP_FILE. The file serves
 Slurm jobs, because torchrun gives its workers only 30 seconds after a signal.
+
+So is the end of the launcher that started a run's processes. Some signals kill a launcher without being passed on:
+SIGUSR1 kills torchrun, and either signal kills a ``fairseq-hydra-train`` that has spawned a process for each GPU.
 """
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import signal
 import threading
 from typing import Any
 
+from nbmlm_fairseq.compat.distributed import STOP_SIGNALS
 from nbmlm_fairseq.tasks.run.processes import in_any_process
 
 STOPPED_STATUS = 128 + signal.SIGTERM  # as a shell reports a process that SIGTERM ended
 
 _signals_received: list[int] = []
+_first_parent = os.getppid()  # a process gets another parent when this one ends
 
 
 def listen_for_signals() -> None:
     """Note the signals from now on, rather than end at once. Python allows this in the main thread alone."""
-    for name in ("SIGTERM", "SIGUSR1"):
-        if hasattr(signal, name):  # Windows has no SIGUSR1
-            signal.signal(getattr(signal, name), _note_signal)
+    for number in STOP_SIGNALS:
+        signal.signal(number, _note_signal)
+    if _was_spawned():
+        signal.signal(signal.SIGINT, _interrupt_unless_orphaned)
     if hasattr(signal, "sigwaitinfo"):  # macOS and Windows lack it
         os.register_at_fork(after_in_child=_obey_the_parent_alone)
 
@@ -30,7 +37,23 @@ def listen_for_signals() -> None:
 def stop_is_requested() -> bool:
     """Return whether any process of the run was asked to stop. All of them must call this together."""
     stop_file = os.environ.get("NBMLM_STOP_FILE", "")
-    return in_any_process(bool(_signals_received) or os.path.exists(stop_file))
+    return in_any_process(bool(_signals_received) or os.path.exists(stop_file) or _launcher_has_ended())
+
+
+def _was_spawned() -> bool:
+    return multiprocessing.parent_process() is not None
+
+
+def _launcher_has_ended() -> bool:
+    """Return whether torchrun or a spawning fairseq has ended. Any other parent may, as a shell does after nohup."""
+    has_launcher = _was_spawned() or "TORCHELASTIC_RUN_ID" in os.environ
+    return has_launcher and os.getppid() != _first_parent
+
+
+def _interrupt_unless_orphaned(number: int, frame: Any) -> None:
+    """Handle SIGINT, which comes from Ctrl-C, but which torch also has a spawned process get when its parent ends."""
+    if not _launcher_has_ended():
+        signal.default_int_handler(number, frame)
 
 
 def _note_signal(number: int, _frame: Any) -> None:
