@@ -5,6 +5,8 @@
 #SBATCH --job-name=nbmlm
 #SBATCH --nodes=1
 #SBATCH --array=1-6
+#SBATCH --mincpus=8
+#SBATCH --mem=64G
 #SBATCH --time=24:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
@@ -14,5 +16,6 @@ set -euo pipefail
 
 seed=$SLURM_ARRAY_TASK_ID
 processes=${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}
-requeue_when_warned torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node "$processes" \
+requeue_when_warned srun --ntasks=1 --cpu-bind=none \
+  torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node "$processes" \
   --no-python "${@//'{seed}'/$seed}" common.seed="$seed" "checkpoint.save_dir='${SAVE_ROOT:-checkpoints}/seed$seed'"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import re
 import shlex
 import subprocess
 import sys
@@ -23,8 +25,20 @@ _SCRIPT = """\
 #SBATCH --open-mode=append
 #SBATCH --output=%a.log
 . {helpers}
-requeue_when_warned {python} -m nbmlm_fairseq.cli.job "$SLURM_ARRAY_TASK_ID.json"
+requeue_when_warned srun --ntasks=1 --cpu-bind=none {python} -m nbmlm_fairseq.cli.job "$SLURM_ARRAY_TASK_ID.json"
 """
+_CPUS_FOR_EACH_GPU = 4
+_GIGABYTES_FOR_EACH_GPU = 32
+_CPU_OPTION = re.compile(r"-c|--cpus-per-|--mincpus")
+_MEMORY_OPTION = re.compile(r"--mem($|=|-per-)")
+# If this command itself runs in a job, these variables describe that job. srun would apply them to the new ones.
+_OUTER_JOB_VARIABLE = re.compile(r"SLURM_(MEM_PER_|CPU_BIND|CPUS_PER_|TRES_PER_|NTASKS|GPUS|JOB_GPUS|STEP_GPUS)")
+_QUEUED = "queued"  # a file in a submission's folder, from before its jobs are submitted until they have all ended
+
+
+def may_have_jobs(submissions: Path) -> bool:
+    """Return whether a command was ended while it waited for its jobs, which may therefore still be in the queue."""
+    return any(submissions.glob(f"*/{_QUEUED}"))
 
 
 def submit_array(jobs: Sequence[Job], submissions: Path, at_once: int, gpus: int, options: Sequence[str]) -> None:
@@ -41,12 +55,28 @@ def submit_array(jobs: Sequence[Job], submissions: Path, at_once: int, gpus: int
     command = ["sbatch", "--wait", f"--array=0-{len(jobs) - 1}{limit}"]
     if gpus:
         command.append(f"--gpus-per-node={gpus}")
-    command += [*options, "jobs.sbatch"]
+    command += [*_default_resources(gpus, options), *options, "jobs.sbatch"]
     log.info("In %s:\n$ %s", folder, shlex.join(command))
-    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    environment = {name: value for name, value in os.environ.items() if not _OUTER_JOB_VARIABLE.match(name)}
+    (folder / _QUEUED).touch()
+    done = subprocess.run(
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    (folder / _QUEUED).unlink()
 
     if failed := [number for number, job in enumerate(jobs) if job.unfinished]:
         first_log = folder / f"{failed[0]}.log"
         reply = done.stdout.strip().partition("\n")[0].rstrip(".") or "nothing"
         cause = f"See {first_log}" if first_log.exists() else f"sbatch said: {reply}"
         raise NbmlmError(f"{len(failed)} of {len(jobs)} jobs did not finish. {cause}. The same command goes on.")
+
+
+def _default_resources(gpus: int, options: Sequence[str]) -> list[str]:
+    """Return the options that ask for CPUs and for memory, unless the user's do. Slurm's own default is one core."""
+    shares = max(gpus, 1)  # a job without GPUs gets as much as a job with one
+    resources = []
+    if not any(_CPU_OPTION.match(option) for option in options):
+        resources.append(f"--mincpus={_CPUS_FOR_EACH_GPU * shares}")
+    if not any(_MEMORY_OPTION.match(option) for option in options):
+        resources.append(f"--mem={_GIGABYTES_FOR_EACH_GPU * shares}G")
+    return resources
