@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from helpers import SAMPLE, nbmlm, refusal, sample_rows, write_csv
 from scipy import stats
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
 from nbmlm_fairseq.experiments.compare.jobs import Job
 
@@ -182,12 +184,43 @@ def test_overrides_go_over_the_fitted_settings(planned):
         ("--adapt task.nb_weights=absent.tsv", "absent.tsv: no such file"),
         ("--masking pmi --min-df 3 --adapt task.pmi_min_df=4", "would undo --adapt task.pmi_min_df"),
         ("--adapt +length=forever", "imdb_short"),
+        ("--adapt task.mask_stdev=0", "needs a plus before it: +task.mask_stdev=0"),
+        ("--finetune length=yelp_finetune", "needs a plus before it"),
+        ("--adapt +task.pmi_mindf=3", "Did you mean task.pmi_min_df?"),
+        ("--finetune optimization.max_epochs=3", "Did you mean optimization.max_epoch?"),
+        ("--adapt tusk.mask_prob=0.2", "no group 'tusk'"),
+        ("--adapt fast=1", "no group 'fast'"),
+        ("--masking pmi --adapt +task.pmi_min_df=abc", "--adapt +task.pmi_min_df=abc: Value 'abc'"),
+        ("--finetune optimization.lr=0.1", "--finetune optimization.lr=0.1: "),
+        ("--adapt optimizer.adam_betas=(0.9,0.98)", "single quotes"),
         ("--after absent", "no finished experiment"),
         ("--sbatch=--time=1", "goes with --slurm"),
     ],
 )
 def test_refusals(options, message, command, tmp_path):
     assert message in refusal(*command, *options.split(), "--out", tmp_path / "out")
+
+
+def test_a_plus_is_kept_only_where_hydra_needs_it(planned):
+    overrides = ["+task.mask_prob=0.2", "+common.log_interval=3", "+task.mask_stdev=0", "+model.activation_dropout=0.1"]
+    adapt, _ = planned(*(f"--adapt={override}" for override in overrides))
+    assert {"task.mask_prob", "common.log_interval", "+task.mask_stdev", "+model.activation_dropout"} <= set(adapt)
+
+
+@pytest.mark.parametrize("work", ["runs/nb/adapt/checkpoint_last.pt", "runs/nb/adapt.done", "slurm/1/queued", None])
+def test_an_out_is_reused_only_if_no_work_would_be_lost(work, command, tmp_path, monkeypatch):
+    def fail(job, *_):
+        Path(job.folder).mkdir(parents=True)
+        Path(job.folder, "adapt.log").write_text("a mistake")
+        raise NbmlmError("The stage adapt failed")
+
+    monkeypatch.setattr(Job, "run", fail)
+    command = [*command, "--masking", "uniform", "--out", tmp_path]
+    assert "stage adapt failed" in refusal(*command)
+    if work:
+        (tmp_path / work).parent.mkdir(parents=True)
+        (tmp_path / work).touch()
+    assert ("other data or settings" if work else "stage adapt failed") in refusal(*command, "--steps", 5)
 
 
 def test_a_folder_of_the_users_is_never_replaced(command, tmp_path):

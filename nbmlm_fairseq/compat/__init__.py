@@ -16,6 +16,7 @@ When the user directory is loaded, ``startup.apply_patches`` applies these:
 ``distributed``
     - ``_broadcast_object_slow`` fails under ``weights_only`` when a run resumes, so torch's own broadcast replaces it.
     - ``distributed_init`` asks for NCCL even without a GPU, so it takes gloo there.
+    - A signal kills the ``call_main`` that spawned a run's processes, so it passes the signal on to them instead.
 ``arguments``
     - ``parse_args_and_arch`` takes ``--bf16`` to mean a TPU, so that is undone unless ``torch_xla`` is installed.
 ``libraries``
@@ -34,10 +35,12 @@ Our tasks use these as they set a run up:
     - The stock Adam is slow, so one that uses torch's fused kernel takes its place in the registry.
 ``loop``
     - The training loop calls no task after an update, so ``validate_and_save`` is wrapped, to save on a signal.
+    - A stopped run would start again from its ``--restore-file``, so ``load_checkpoint`` is given its last checkpoint.
 ``samples``
     - Our samples must be those of stock ``masked_lm``, so we cut them with its private ``_get_slice_indices_fast``.
 
-``checks`` and ``exits`` patch nothing. The first finds a patch's target, and the second ends a command with a message.
+Three modules patch nothing. ``checks`` finds a patch's target, ``exits`` ends a command with a message, and ``schemas``
+finds the dataclass of a group of settings.
 """
 
 import logging

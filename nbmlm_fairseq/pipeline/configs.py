@@ -10,7 +10,7 @@ from nbmlm_fairseq.errors import NbmlmError, first_line
 
 USER_DIR = Path(__file__).resolve().parent.parent
 CONFIG_DIR = USER_DIR / "config"
-_GROUPS = ("recipe", "length")  # +recipe=NAME and +length=NAME each add a file to the config
+FILE_GROUPS = ("recipe", "length")  # +recipe=NAME and +length=NAME each add a file to the config
 
 
 def key_of(override: str) -> str:
@@ -52,7 +52,7 @@ def _merged(files: list[Path], overrides: Sequence[str]) -> Any:
     values = []
     for override in overrides:
         key = key_of(override)
-        if key in _GROUPS:
+        if key in FILE_GROUPS:
             group_files[key] = _group_file(key, override.partition("=")[2])
         else:
             values.append(override.lstrip("+"))

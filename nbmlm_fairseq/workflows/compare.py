@@ -15,11 +15,15 @@ from nbmlm_fairseq.experiments.compare.plan import Plan
 from nbmlm_fairseq.experiments.compare.preparation import Earlier, build_scheme, identity, make_plan, read_earlier
 from nbmlm_fairseq.experiments.compare.runner import Runner
 from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
+from nbmlm_fairseq.experiments.compare.slurm import may_have_jobs
 from nbmlm_fairseq.files import check_outside, new_file, work_folder
+from nbmlm_fairseq.pipeline.overrides import check_overrides
 from nbmlm_fairseq.pipeline.running import require_fairseq
 from nbmlm_fairseq.reports import comparison
 
 log = logging.getLogger(__name__)
+
+_PREPARED = ("fingerprint", "encoder", "data", "weights", "slurm")  # what --out may hold before any run has begun
 
 
 def compare(
@@ -34,12 +38,19 @@ def compare(
     """Run what is unfinished of the experiment in ``out``, and return what it writes to report.json."""
     require_fairseq()
     grid.check_against(settings)
+    # tapt and dapt list the same keys, so the check need not wait for the data, which chooses between them.
+    check_overrides(settings.config or "tapt", settings.adapt, "--adapt")
+    check_overrides("finetune", settings.finetune, "--finetune")
+    if runner.gpus and not runner.slurm:
+        from nbmlm_fairseq.encoders.required_gpu import require_gpu  # imports torch
+
+        require_gpu("--gpus asks for a GPU", "leave --gpus out")
     out = out.resolve()
     seeds = range(sources.seed, sources.seed + grid.seeds)
     other_inputs = [path for path in (settings.encoder, settings.after, settings.own_table) if path]
     check_outside([*sources.paths, *other_inputs], out)
     earlier = read_earlier(settings.after, grid, seeds)
-    with work_folder(out, identity(sources, selection, settings), overwrite):
+    with work_folder(out, identity(sources, selection, settings), overwrite or _has_nothing_to_lose(out)):
         plan = make_plan(sources, selection, settings, out, runner.gpus, earlier)
         candidates = {scheme: plan.variants(scheme, grid) for scheme in grid.schemes}
         # Building the schemes now refuses a wrong table or option before any run starts.
@@ -67,6 +78,14 @@ def compare(
         _write(out / "report.html", comparison.render(report))
         _write(out / "report.json", json.dumps(report, indent=2))
     return report
+
+
+def _has_nothing_to_lose(out: Path) -> bool:
+    """Return whether ``out`` holds only prepared data and the logs of runs that saved nothing, as after a mistake."""
+    if any(path.name not in (*_PREPARED, "runs") for path in out.glob("*")):
+        return False
+    has_results = any(path.is_file() and path.suffix != ".log" for path in out.glob("runs/**/*"))
+    return not has_results and not may_have_jobs(out / "slurm")
 
 
 def _search_on_dev(

@@ -1,7 +1,7 @@
 """Turns an experiment's settings into the commands of each scheme and seed.
 
-A setting comes from the shipped config, then from what is fitted to the data and the model, then from the user's
-overrides. Each goes over the one before.
+A setting has up to three sources. The user's overrides count first, then the values that we fit to the data and the
+model, and last the shipped config.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSet
 from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, UNIFORM, find_scheme, listed_temperature
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
 from nbmlm_fairseq.pipeline.configs import composed, keys_set_by, texts_an_update, value_given
+from nbmlm_fairseq.pipeline.overrides import without_needless_plus
 from nbmlm_fairseq.pipeline.schedule import ADAPT_EPOCHS, adaptation_schedule, finetuning_epochs, finetuning_schedule
 from nbmlm_fairseq.pipeline.temperature import default_temperature
 from nbmlm_fairseq.tokens.windows import WINDOW
@@ -66,7 +67,11 @@ class Plan:
 
     @cached_property
     def total_steps(self) -> int:
-        """The number of updates of an adaptation. A limit that the user set goes over the config's other limit."""
+        """The number of updates of an adaptation.
+
+        Without --steps, a run ends at max_update or at max_epoch, whichever comes first. If the user set only one of
+        the two, the config's value for the other is ignored.
+        """
         if self.settings.steps:
             return self.settings.steps
         optimization = self.adapting.optimization
@@ -140,7 +145,11 @@ class Plan:
         )
 
     def _overrides_of(self, variant: Variant) -> list[str]:
-        """Return the overrides of one adaptation. Its own come last, and they have taken the user's into account."""
+        """Return the overrides of one adaptation: when to save, what all runs share, and what is this run's alone.
+
+        Of two overrides for one key, the later counts. The last group may follow the user's overrides, because its
+        values were worked out from them.
+        """
         saving = {
             "checkpoint.save_interval_updates": max(_LEAST_UPDATES_BETWEEN_SAVES, self.total_steps // _SAVES_A_RUN),
             "checkpoint.keep_interval_updates": 1,
@@ -174,7 +183,7 @@ class Plan:
                 "lr_scheduler.warmup_updates": 0,
                 "task.warmup_fraction": composed("tapt").task.warmup_fraction,
             }
-        return _under_the_users(self.config, fitted, self.settings.adapt)
+        return _join_overrides(self.config, fitted, self.settings.adapt)
 
     @cached_property
     def _finetune_overrides(self) -> list[str]:
@@ -184,7 +193,7 @@ class Plan:
             epochs = finetuning_epochs(documents)
             fitted["optimization.lr"] = [finetuning_schedule(documents, epochs, self.width).rate]
             fitted["optimization.max_epoch"] = epochs
-        return _under_the_users("finetune", fitted, self.settings.finetune)
+        return _join_overrides("finetune", fitted, self.settings.finetune)
 
     @property
     def _texts(self) -> int:
@@ -197,7 +206,10 @@ class Plan:
 
     @property
     def _warmup_updates(self) -> int:
-        """The config's warm-up, cut in proportion where the run is. One that the user gave is kept as it is."""
+        """The number of updates over which the learning rate warms up.
+
+        If the run is half as long as the config's, so is its warm-up. A number that the user gave is not scaled.
+        """
         warmup = self.adapting.lr_scheduler.warmup_updates
         configs_steps = self.adapting.optimization.max_update
         if not configs_steps or value_given(self.settings.adapt, "lr_scheduler.warmup_updates") is not None:
@@ -221,11 +233,13 @@ class Plan:
         return None
 
 
-def _under_the_users(config: str, fitted: Mapping[str, object], users: Sequence[str]) -> list[str]:
-    """Return the fitted settings that the user left alone, then the user's overrides.
+def _join_overrides(config: str, fitted: Mapping[str, object], users: Sequence[str]) -> list[str]:
+    """Return one list of overrides, in which the user's settings replace the fitted ones.
 
-    A fitted setting must be left out, not merely come first, as Hydra puts any value over a ``+length=`` file's.
+    A fitted setting is dropped if the user set the same key. Putting it first would not do: the user may have set the
+    key through a file, as with ``+length=imdb_short``, and Hydra lets any KEY=VALUE win over a file.
     """
+    users = [without_needless_plus(config, override) for override in users]
     users_keys = keys_set_by(users)
     overrides = [*as_overrides({key: value for key, value in fitted.items() if key not in users_keys}), *users]
     if "task.shared_batch" not in users_keys:  # several GPUs share the batch, so that --gpus changes no result
