@@ -1,10 +1,12 @@
 """Signals, several launchers, and Slurm where a cluster answers."""
 
 import os
+import shlex
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 import pytest
@@ -16,7 +18,10 @@ from helpers import (
     assert_same_weights,
     logged,
     masked_lm_options,
+    refusal,
     run,
+    simulated_gpu,
+    torchrun,
     train_refusal,
     wait_until,
 )
@@ -44,8 +49,8 @@ def started(*command, output, cwd, **variables):
     )
 
 
-def terminated_at(text, process):
-    """Send SIGTERM to the process's group once it has printed the text, and return all that it prints.
+def terminated_at(text, process, send=os.killpg, number=signal.SIGTERM):
+    """Send a signal to the process's group once it has printed the text, and return all that the run prints.
 
     The process waits whenever its small pipe is full, so it cannot run far ahead, however busy the machine is.
     """
@@ -62,7 +67,7 @@ def terminated_at(text, process):
         process.kill()
         print(printed.decode(errors="replace"))
         raise
-    os.killpg(process.pid, signal.SIGTERM)
+    send(process.pid, number)
     rest, _ = process.communicate(timeout=100)
     return (printed + rest).decode()
 
@@ -82,6 +87,85 @@ def test_sigterm_to_every_process_saves_and_the_run_goes_on_exactly(roberta_data
     assert logged(run(*command), "train_inner", "num_updates")[0] == last_update + 1
     assert_same_weights(tmp_path / "a", tmp_path / "b")
     assert sorted(path.name for path in (tmp_path / "b").glob("snap*")) == ["snapshot_108.pt", "snapshot_3.pt"]
+
+
+def test_a_run_that_began_with_restore_file_goes_on_from_its_own_checkpoint(roberta_data, roberta_checkpoint, tmp_path):
+    resets = ["--reset-optimizer", "--reset-dataloader", "--reset-meters"]
+    options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--restore-file", roberta_checkpoint, *resets)
+    options += ["--batch-size", 2, "--disable-validation"]
+    run("fairseq-train", *options, "--max-update", 3, "--save-dir", tmp_path / "a")
+    options += ["--save-dir", tmp_path / "b"]
+    for update in (1, 2, 3):  # the third run resumes a checkpoint that a resumed run wrote
+        output = run("fairseq-train", *options, "--max-update", update)
+        assert logged(output, "train_inner", "num_updates") == [update]
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
+    assert "common.seed=1, not 2" in train_refusal([*options, "--max-update", 4, "--seed", 2])
+
+    another_start = ["--restore-file", tmp_path / "a/checkpoint_last.pt", "--max-update", 1]
+    assert logged(run("fairseq-train", *options, *another_start), "train_inner", "num_updates") == [1]
+
+
+def test_a_run_does_not_resume_with_another_option_of_its_scheme(roberta_data, roberta_checkpoint, tmp_path):
+    import torch
+
+    options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
+    options += ["--masking", "pmi", "--disable-validation", "--save-dir", tmp_path]
+    output = run("fairseq-train", *options, "--pmi-min-df", 3, "--max-update", 1)
+    assert "Masking: pmi, at T = 0.1, pmi_min_df = 3" in output
+    changed = [*options, "--pmi-min-df", 4, "--max-update", 2]
+    assert "task.pmi_min_df=3, not 4" in train_refusal(changed)
+
+    older = torch.load(tmp_path / "checkpoint_last.pt", weights_only=False)
+    del older["cfg"]["task"]["pmi_min_df"]
+    torch.save(older, tmp_path / "checkpoint_last.pt")
+    assert logged(run("fairseq-train", *changed), "train_inner", "num_updates") == [2]
+
+
+@pytest.fixture
+def old_driver(monkeypatch):
+    """Make torch answer as it does when the driver is too old for it."""
+    import torch
+
+    def init():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "init", init)
+    for name in ("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.parametrize("variable", ["SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES"])
+def test_an_allotted_gpu_must_be_usable(variable, old_driver, roberta_data, ngram_data, monkeypatch, tmp_path):
+    monkeypatch.setenv(variable, "1")
+    masked = masked_lm_options(roberta_data, "--arch", "roberta_base", "--save-dir", tmp_path)
+    vectors = [ngram_data, *masked[1:3], "--task", "dv_ngrams_cosine", "--arch", "dv_ngrams", "--save-dir", tmp_path]
+    for options in (masked, vectors):
+        options = [*options, "--restore-file", "absent.pt"]  # the next thing to be refused
+        assert "driver on your system is too old" in train_refusal(options)
+        assert "absent.pt" in train_refusal([*options, "--cpu"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "absent.pt" in train_refusal([*masked, "--restore-file", "absent.pt"])
+
+
+def test_compare_refuses_gpus_that_it_cannot_use(old_driver, roberta_checkpoint, tmp_path):
+    command = ["compare", "--train", SAMPLE, "--encoder", roberta_checkpoint, "--gpus", 1, "--out", tmp_path / "out"]
+    assert "too old" in refusal(*command)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("finds_gpu", [True, False])
+def test_the_scripts_ask_torch_for_the_back_end_and_hide_no_warning(finds_gpu, tmp_path):
+    """No nvidia-smi answers here, as on ROCm. A stand-in for fairseq prints what the script gives it."""
+    (tmp_path / "torch.py").write_text(f"class cuda:\n    is_available = lambda: {finds_gpu}\n")
+    (tmp_path / "python").symlink_to(sys.executable)
+    for name, body in {"fairseq-hydra-train": 'echo "$@" "[$PYTHONWARNINGS]"', "nvidia-smi": "exit 1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}", "PYTHONPATH": str(tmp_path), "PYTHONWARNINGS": ""}
+    output = run(ROOT / "train_scripts/tapt.sh", "data", WORLD_SIZE="2", CUDA_VISIBLE_DEVICES="0", **variables)
+    assert ("distributed_backend=gloo" in output) != finds_gpu
+    assert output.endswith(" []\n")
 
 
 def test_a_save_directory_in_use_is_refused(roberta_data, roberta_checkpoint, tmp_path):
@@ -120,6 +204,44 @@ def test_two_nodes_share_the_batch_and_stop_together(recipe, tmp_path):
     assert statuses == [0, 0] and "@ 1 updates" in output and "num_updates=60" in output
 
 
+@pytest.mark.long
+def test_sigterm_to_a_fairseq_train_that_spawned_its_processes_saves(roberta_data, roberta_checkpoint, tmp_path):
+    options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
+    options += ["--max-update", 1000, "--batch-size", 2, "--distributed-world-size", 2]
+    process = started("fairseq-train", *options, output=subprocess.PIPE, cwd=tmp_path, **simulated_gpu(count=2))
+    output = terminated_at('"num_updates": "2"', process, send=os.kill)
+    assert process.returncode == 128 + signal.SIGTERM and "Traceback" not in output
+    assert "Told to stop" in output and (tmp_path / "checkpoints/checkpoint_last.pt").exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("launcher", ["torchrun", "fairseq-hydra-train"])
+def test_a_run_saves_when_a_signal_kills_its_launcher(launcher, recipe, tmp_path):
+    command = [*recipe, "optimization.max_update=1000", "common.fp16=false", "dataset.disable_validation=true"]
+    if launcher == "torchrun":
+        process = started(*torchrun(1), *command, output=subprocess.PIPE, cwd=tmp_path)
+    else:
+        command.append("distributed_training.distributed_world_size=2")
+        process = started(*command, output=subprocess.PIPE, cwd=tmp_path, **simulated_gpu(count=2))
+    output = terminated_at("num_updates=2,", process, send=os.kill, number=signal.SIGUSR1)
+    assert "Told to stop" in output and (tmp_path / "checkpoints/tapt/checkpoint_last.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("gpus", "options", "resources"),
+    [
+        (0, [], ["--mincpus=4", "--mem=32G"]),
+        (2, ["--mem-bind=local"], ["--mincpus=8", "--mem=64G"]),
+        (2, ["--cpus-per-task=3"], ["--mem=64G"]),
+        (2, ["-c3", "--mem-per-gpu=9G"], []),
+    ],
+)
+def test_compare_asks_for_cpus_and_memory_unless_the_user_does(gpus, options, resources):
+    from nbmlm_fairseq.experiments.compare.slurm import _default_resources
+
+    assert _default_resources(gpus, options) == resources
+
+
 @pytest.mark.parametrize("processes", [1, 2, 3, 4, 6, 8, 24, 64, 128])
 def test_the_batch_is_the_papers_for_any_number_of_gpus(processes):
     batches = [1024, 32] if processes <= 8 else [1024]  # of adapting and of fine-tuning
@@ -139,41 +261,99 @@ def wait_for(text, log):
 
 
 def sbatch(*arguments, cwd, **variables):
-    """Submit a job, and return its number."""
-    return run("sbatch", "--parsable", "--output=job.log", *arguments, cwd=cwd, fresh=True, **variables).strip()
+    """Submit a small job, and return its number."""
+    options = ["--parsable", "--output=job.log", "--mincpus=2", "--mem=8G"]
+    return run("sbatch", *options, *arguments, cwd=cwd, fresh=True, **variables).strip()
+
+
+def batch_file(name):
+    return ROOT / f"train_scripts/slurm/{name}.sbatch"
+
+
+def restart_now(job):
+    """Wait until the job has been requeued, and lift the two minutes for which Slurm then holds it."""
+    wait_until(lambda: "PENDING" in run("squeue", "--jobs", job, "--format=%T"), pause=0.2)
+    time.sleep(3)  # a node refuses a job in the second in which it ended
+    run("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
+@pytest.fixture(scope="module")
+def long_recipe(recipe):
+    return [*recipe, "optimization.max_update=200"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(long_recipe, tmp_path_factory):
+    """Return the checkpoints of a job of two processes, with seed 1, that nothing disturbed."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    sbatch("--wait", batch_file("one_node"), *long_recipe, cwd=folder, PROCESSES="2")
+    return folder / "checkpoints/tapt"
+
+
+@slurm
+@pytest.mark.parametrize("name", ["one_node", "several_nodes", "seeds"])
+def test_a_batch_file_gets_the_cpus_and_the_memory_that_it_asks_for(name, tmp_path):
+    report = 'echo "$SLURM_CPUS_ON_NODE CPUs, $SLURM_MEM_PER_NODE MB, $(env -u OMP_NUM_THREADS nproc) usable"'
+    options = ["--array=1"] if name == "seeds" else []
+    command = ["sbatch", "--wait", "--output=job.log", *options, batch_file(name), "bash", "-c", report]
+    run(*command, cwd=tmp_path, MASTER_ADDR="127.0.0.1")
+    usable = min(8, os.cpu_count())  # a test cluster may claim more CPUs than its machine has
+    assert f"8 CPUs, 65536 MB, {usable} usable" in (tmp_path / "job.log").read_text()
 
 
 @slurm
 @pytest.mark.parametrize("name", ["one_node", "several_nodes"])
-def test_a_warned_job_saves_is_requeued_and_ends_as_an_unbroken_one(name, recipe, tmp_path):
-    command = [ROOT / f"train_scripts/slurm/{name}.sbatch", *recipe, "optimization.max_update=200"]
+def test_a_warned_job_saves_is_requeued_and_ends_as_an_unbroken_one(name, long_recipe, unbroken, tmp_path):
     if name == "several_nodes":
         options = ["--ntasks=2", "--ntasks-per-node=2"]
         variables = {"MASTER_ADDR": "127.0.0.1"}
     else:
         options = []
         variables = {"PROCESSES": "2"}
-    for folder in "ab":
-        (tmp_path / folder).mkdir()
-    sbatch("--wait", *options, *command, cwd=tmp_path / "a", **variables)
-    job = sbatch(*options, *command, cwd=tmp_path / "b", **variables)
-    log = tmp_path / "b/job.log"
+    job = sbatch(*options, batch_file(name), *long_recipe, cwd=tmp_path, **variables)
+    log = tmp_path / "job.log"
     wait_for("num_updates=5,", log)
     run("scancel", "--batch", "--signal=USR1", job)
     wait_for("Requeueing", log)
-    wait_until(lambda: "PENDING" in run("squeue", "--jobs", job, "--format=%T"), pause=0.2)
-    time.sleep(3)  # a node refuses a job in the second in which it ended
-    run("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm holds a requeued job for two minutes
+    restart_now(job)
     wait_for("done training", log)
     assert "Told to stop" in log.read_text() and "x 2 processes" in log.read_text()
-    assert_same_weights(tmp_path / "a/checkpoints/tapt", tmp_path / "b/checkpoints/tapt")
+    assert_same_weights(unbroken, tmp_path / "checkpoints/tapt")
 
 
 @slurm
-def test_an_array_runs_each_seed(recipe, tmp_path):
-    sbatch("--wait", "--array=1-2", ROOT / "train_scripts/slurm/seeds.sbatch", *recipe, cwd=tmp_path)
+def test_an_array_runs_each_seed_and_requeues_only_the_warned_task(long_recipe, unbroken, tmp_path):
+    options = ["--array=1-2", "--output=%a.log"]
+    array = sbatch(*options, batch_file("seeds"), *long_recipe, cwd=tmp_path, PROCESSES="2")
+    wait_for("num_updates=5,", tmp_path / "1.log")
+    run("scancel", "--batch", "--signal=USR1", f"{array}_1")
+    restart_now(f"{array}_1")
+    for seed in (1, 2):
+        wait_for("done training", tmp_path / f"{seed}.log")
+        assert ("Told to stop" in (tmp_path / f"{seed}.log").read_text()) == (seed == 1)
+    assert_same_weights(unbroken, tmp_path / "checkpoints/seed1")
     with pytest.raises(AssertionError, match="not equal"):
-        assert_same_weights(tmp_path / "checkpoints/seed1", tmp_path / "checkpoints/seed2")
+        assert_same_weights(unbroken, tmp_path / "checkpoints/seed2")
+
+
+@slurm
+@pytest.mark.parametrize("cause", ["pre-emption", "scontrol requeue"])
+def test_a_job_that_slurm_ends_saves_and_ends_as_an_unbroken_one(cause, long_recipe, unbroken, tmp_path):
+    """Pre-emption signals the job's steps as its grace time begins. A requeue, like scancel, signals all of it."""
+    urgent = shlex.split(os.environ.get("NBMLM_TEST_PREEMPTOR", ""))
+    if cause == "pre-emption" and not urgent:
+        pytest.skip("set NBMLM_TEST_PREEMPTOR to the sbatch options of a job that pre-empts others")
+    job = sbatch(batch_file("one_node"), *long_recipe, cwd=tmp_path, PROCESSES="2")
+    log = tmp_path / "job.log"
+    wait_for("num_updates=5,", log)
+    if cause == "pre-emption":
+        sbatch(*urgent, "--output=urgent.log", "--wrap=true", cwd=tmp_path)
+    else:
+        run("scontrol", "requeue", job)
+    restart_now(job)
+    wait_for("done training", log)
+    assert "Told to stop" in log.read_text()
+    assert_same_weights(unbroken, tmp_path / "checkpoints/tapt")
 
 
 @slurm
