@@ -1,4 +1,4 @@
-"""Saved classifiers against scikit-learn, in the same run. By default it runs on every data set.
+"""The methods that need no pretrained model, against scikit-learn, in the same run.
 
 Each of our figures is from `nbmlm predict` on the saved model, scored by `nbmlm evaluate`.
 """
@@ -21,6 +21,7 @@ from nbmlm_fairseq.corpus.reader import read
 
 SMALL_SETS = {"ag-news": "ag_news/test.csv", "rt-polarity": "rt-polarity", "uci": "uci_sentences/imdb_labelled.txt"}
 SKEWED_CLASSES = {"1": 700, "2": 200, "3": 70, "4": 30}  # the texts that are kept of each class of AG News
+WITHOUT_ENCODER = ["--method", "dv+bon"]
 IMDB_RUNS = ["bon", "dv+bon", "dv+bon-unseen"]
 
 # The bag of n-grams as a user of scikit-learn would write it: one fit, with no tuning.
@@ -91,7 +92,7 @@ def write_csv(name, rows):
 
 def run_small_set(name):
     train, test = split(name)
-    ours(name, write_csv("test.csv", test), "--train", write_csv("train.csv", train))
+    ours(name, write_csv("test.csv", test), *WITHOUT_ENCODER, "--train", write_csv("train.csv", train))
     tuned_tfidf(train, test)
 
 
@@ -103,7 +104,7 @@ def run_skewed():
     chosen = np.sort(np.concatenate(first_of_each_class))
     test_file = write_csv("test.csv", test)
     rest_file = write_csv("rest.csv", np.delete(rows, chosen, axis=0))
-    options = ["--train", write_csv("train.csv", rows[chosen]), "--metric", "macro-f1"]
+    options = [*WITHOUT_ENCODER, "--train", write_csv("train.csv", rows[chosen]), "--metric", "macro-f1"]
     ours("skewed", test_file, *options)
     ours("skewed-unlabeled", test_file, *options, "--unlabeled", rest_file)
     tuned_tfidf(rows[chosen], test, balanced=True)
@@ -112,8 +113,8 @@ def run_skewed():
 def run_imdb(name):
     options = {
         "bon": ["--method", "bon"],
-        "dv+bon": on_all_imdb_texts(),
-        "dv+bon-unseen": ["--unlabeled", imdb() / "train/unsup"],
+        "dv+bon": [*WITHOUT_ENCODER, *on_all_imdb_texts()],
+        "dv+bon-unseen": [*WITHOUT_ENCODER, "--unlabeled", imdb() / "train/unsup"],
     }
     seconds = ours(name, imdb() / "test", "--train", imdb() / "train", *options[name])
     if name == "bon":

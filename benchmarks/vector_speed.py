@@ -61,7 +61,12 @@ def accuracy():
         _our_row("`fit --method dv --epochs 5`", "never seen", "--method", "dv", "--epochs", 5),
         _our_row("`fit --method bon`", "never seen", "--method", "bon"),
         _peers_row("scikit-learn", "never seen"),
-        _our_row("`fit --epochs 25`, on all texts", "seen", "--epochs", 25, *on_all_imdb_texts()),
+        _our_row(
+            "`fit --method dv+bon --epochs 25`, on all texts",
+            "seen",
+            *"--method dv+bon --epochs 25".split(),
+            *on_all_imdb_texts(),
+        ),
     ]
     return markdown(("method", "test texts", *SCORE_HEADINGS), rows)
 
@@ -88,7 +93,16 @@ def scaling():
         commands = {
             "preprocess --tokenizer": ["preprocess", *data, "--tokenizer", ROBERTA, "--destdir", "scale"],
             "preprocess --ngrams 3": ["preprocess", *data, "--ngrams", 3, "--destdir", "scale"],
-            "fit --epochs 10": ["fit", *data, "--epochs", 10, "--out", f"scale-model-{size}"],
+            "fit --method dv+bon --epochs 10": [
+                "fit",
+                *data,
+                "--method",
+                "dv+bon",
+                "--epochs",
+                10,
+                "--out",
+                f"scale-model-{size}",
+            ],
             # The smaller model predicts at both sizes.
             "predict": ["predict", f"scale-model-{tenth}", "scale-all.jsonl", "--out", "scale.csv"],
         }

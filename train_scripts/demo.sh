@@ -33,7 +33,7 @@ show_and_run "$HOME_DIR/train_scripts/finetune.sh" demo/data demo/checkpoints/ch
   tee demo/finetune.log | grep --line-buffered -oE '^\$.*|epoch.* macro_f1 [0-9.]+|done training.*'
 show_and_run nbmlm convert demo/checkpoints/classifier/checkpoint_best.pt demo/nb-mlm --overwrite
 
-# DV-ngrams-cosine, joined with the bag of n-grams: fit, and predict.
-show_and_run nbmlm fit --train "$source" --method dv+bon --minutes 2 --out demo/model --overwrite "${@:2}"
+# The default classifier, which joins DV-ngrams-cosine, the bag of n-grams and a sentence encoder: fit, and predict.
+show_and_run nbmlm fit --train "$source" --minutes 2 --out demo/model --overwrite "${@:2}"
 printf '%s\n' 'An excellent film, and I loved it.' 'Boring, and a waste of money.' > demo/new.txt
 show_and_run nbmlm predict demo/model demo/new.txt

@@ -59,7 +59,7 @@ class Classifier:
         logits += self.bias
         if referral is None:
             return logits, blank
-        rows = np.flatnonzero(referral.takes(logits))
+        rows = np.flatnonzero(referral.takes(logits)).tolist()
         slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
         logits[rows] = referral.quick_scale * logits[rows] + slow_logits
         blank[rows] = slow_blank & blank[rows] if quick_parts else slow_blank

@@ -26,8 +26,8 @@ _ENOUGH_TO_SELF_TRAIN = 50  # unlabelled texts
 
 # With few labels, a quick part can beat the encoder on the held-out documents by chance. So the mix starts from what
 # holds on most sets, and it takes some hundreds of documents to move it far.
-_MIX_PRIOR = Prior(scales=np.array([0.2, 1.5]), scale_pulls=np.array([10.0, 1.0]), bias_pull=10.0)
-_ALONE_PRIOR = Prior(scales=np.array([1.5]), scale_pulls=np.array([1.0]), bias_pull=10.0)
+_MIX_PRIOR = Prior(scales=np.array([0.1, 1.0]), scale_pulls=np.array([10.0, 10.0]), bias_pull=30.0)
+_ALONE_PRIOR = Prior(scales=np.array([1.0]), scale_pulls=np.array([10.0]), bias_pull=30.0)
 
 
 @dataclass(frozen=True, eq=False)
