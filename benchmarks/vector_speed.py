@@ -64,7 +64,7 @@ def accuracy():
         _our_row(
             "`fit --method dv+bon --epochs 25`, on all texts",
             "seen",
-            *"--method dv+bon --epochs 25".split(),
+            *["--method", "dv+bon", "--epochs", "25"],
             *on_all_imdb_texts(),
         ),
     ]
