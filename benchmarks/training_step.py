@@ -4,7 +4,8 @@
     waiting   how long an update of 1,024 reviews waits for its data, if the model takes 0.7 s, as on a fast card
     earlier   adaptation's speed and peak memory, against the checkout that the variable NBMLM_EARLIER names
 
-With no name, it runs the first two, and the third too if that variable is set.
+With no name, it runs the first two, and the third too if that variable is set. NBMLM_ROUNDS says how often
+the first and the third are repeated (default: 3).
 """
 
 import json
@@ -86,7 +87,7 @@ def epochs():
     seconds = {0: [], 1: []}
     for _ in range(ROUNDS):
         for workers in seconds:
-            report, _ = train(TIMED, reviews(128), f"--max-epoch 5 --tokens-per-sample 128 --num-workers {workers}")
+            report, _ = train(TIMED, reviews(128), f"--max-epoch 5 --tokens-per-sample 64 --num-workers {workers}")
             seconds[workers].append(seconds_of(report))
     rows = [(workers, listed(figures, ".2f")) for workers, figures in seconds.items()]
     return markdown(("loader workers", "seconds for five epochs of 128 reviews, each round"), rows)
@@ -112,7 +113,7 @@ def earlier():
     for _ in range(ROUNDS):
         for name, checkout in checkouts.items():
             flags = "--update-freq 4 --max-epoch 1 --disable-validation --num-workers 0"
-            report, gigabytes = train(TIMED, reviews(640), flags, checkout)
+            report, gigabytes = train(TIMED, reviews(320), flags, checkout)
             rates[name].append(report["tokens"] / seconds_of(report))
             peaks[name].append(gigabytes)
     rows = [(name, listed(rates[name], ",.0f"), listed(peaks[name], ".3f")) for name in checkouts]

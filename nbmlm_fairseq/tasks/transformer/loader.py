@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import multiprocessing.util
 import os
@@ -31,7 +32,7 @@ _workers_dataset: LengthOrderedDataset  # set in a worker alone
 
 def load_here(dataset: LengthOrderedDataset, batches: Sequence[Indices]) -> Iterator[Batch]:
     for indices in batches:
-        yield _collated(dataset, indices)
+        yield dataset.collater([dataset[index] for index in indices])
 
 
 class Workers:
@@ -39,7 +40,9 @@ class Workers:
 
     def __init__(self, dataset: LengthOrderedDataset, count: int, batches_an_update: int) -> None:
         self.dataset = dataset
-        self._batches_ahead = 2 * max(batches_an_update, count)
+        # Each order takes this process some time, so a worker gets its whole share of an update in one.
+        self._batches_an_order = math.ceil(batches_an_update / count)
+        self._orders_ahead = 2 * count
         # A forked worker shares the corpus with this process, and need not import anything.
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
         self._pool = ProcessPoolExecutor(count, context, initializer=_start_worker, initargs=(dataset,))
@@ -52,23 +55,22 @@ class Workers:
     def load(self, batches: Sequence[Indices]) -> Iterator[Batch]:
         """Yield the batches in order, with the masks of the dataset's present epoch."""
         epoch = self.dataset.epoch
-        orders = (self._pool.submit(_make_in_worker, epoch, indices) for indices in batches)
+        size = self._batches_an_order
+        shares = (batches[start : start + size] for start in range(0, len(batches), size))
+        orders = (self._pool.submit(_make_in_worker, epoch, share) for share in shares)
         try:
-            waiting: deque[Future[Arrays]] = deque(islice(orders, self._batches_ahead))
+            waiting: deque[Future[list[Arrays]]] = deque(islice(orders, self._orders_ahead))
             while waiting:
-                arrays = waiting.popleft().result()
+                made = waiting.popleft().result()
                 waiting.extend(islice(orders, 1))
-                yield batch_of(*map(torch.from_numpy, arrays)) if arrays else {}
+                for arrays in made:
+                    yield batch_of(*map(torch.from_numpy, arrays)) if arrays else {}
         except BrokenProcessPool:
             with plain_errors():
                 raise NbmlmError(
                     "A worker of the data loader was killed, perhaps for lack of memory. Ask for more memory, or "
                     "lower --num-workers (dataset.num_workers)."
                 ) from None
-
-
-def _collated(dataset: LengthOrderedDataset, indices: Indices) -> Batch:
-    return dataset.collater([dataset[index] for index in indices])
 
 
 def _start_worker(dataset: LengthOrderedDataset) -> None:
@@ -87,7 +89,10 @@ def _exit_with_the_parent() -> None:
     os._exit(0)
 
 
-def _make_in_worker(epoch: int, indices: Indices) -> Arrays:
+def _make_in_worker(epoch: int, batches: Sequence[Indices]) -> list[Arrays]:
     _workers_dataset.set_epoch(epoch)
-    batch = _collated(_workers_dataset, indices)
+    return [_as_arrays(batch) for batch in load_here(_workers_dataset, batches)]
+
+
+def _as_arrays(batch: Batch) -> Arrays:
     return [tensor.numpy() for tensor in tensors_of(batch)] if batch else []
