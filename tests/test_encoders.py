@@ -119,10 +119,8 @@ def test_twenty_updates_give_the_weights_of_stock_fairseq(roberta_data, roberta_
     from fairseq.models.roberta import RobertaModel
     from fairseq.trainer import Trainer
 
-    options = (
-        "--dropout 0 --attention-dropout 0 --clip-norm 0.5 --weight-decay 0.1 --adam-eps 1e-6 --tokens-at-once 100"
-    )
-    task, config = roberta_task(roberta_data, roberta_checkpoint, tmp_path, *options.split())
+    options = "--dropout 0 --attention-dropout 0 --clip-norm 0.5 --weight-decay 0.1 --adam-eps 1e-6"
+    task, config = roberta_task(roberta_data, roberta_checkpoint, tmp_path, *options.split(), "--tokens-at-once", 100)
     model = task.build_model(config.model)
     task.load_dataset("train")
     dataset = task.dataset("train")

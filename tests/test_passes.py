@@ -43,7 +43,7 @@ def set_up(tiny_model, bert_data, roberta_data, roberta_checkpoint, tmp_path):
         dataset = task.dataset("train")
         batches = [dataset.collater([dataset[i] for i in range(start, start + 6)]) for start in range(0, 24, 6)]
         criterion = task.build_criterion(config.criterion)
-        return SimpleNamespace(model=model, criterion=criterion, batches=batches, pad=task.dictionary.pad())
+        return SimpleNamespace(config=config, task=task, model=model, criterion=criterion, batches=batches)
 
     return build
 
@@ -52,10 +52,11 @@ def train(run, tokens_at_once, criterion=None, backward=torch.Tensor.backward):
     """Take the run's batches as one update. Return the number of passes, what is logged, and the gradient."""
     from nbmlm_fairseq.tasks.transformer.passes import Passes
 
+    passes = Passes(run.task.dictionary.pad(), tokens_at_once)
     run.model.zero_grad()
     optimizer = SimpleNamespace(backward=backward, zero_grad=run.model.zero_grad)
     with patch.object(optimizer, "backward", wraps=backward) as calls:
-        totals = Passes(run.pad, tokens_at_once).train(run.batches, run.model, criterion or run.criterion, optimizer)
+        totals = passes.train(run.batches, run.model, criterion or run.criterion, optimizer)
     gradients = {name: p.grad.to_dense() for name, p in run.model.named_parameters() if p.grad is not None}
     return calls.call_count, totals.logged, gradients
 
@@ -74,6 +75,18 @@ def test_joined_and_cut_passes_give_the_gradient_of_the_batches(kind, task_name,
     assert joined_count == 1 and cut_count > len(run.batches)
     torch.testing.assert_close(joined, expected, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(cut, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_an_update_that_is_not_cut_into_passes_is_never_dropped(set_up):
+    """That holds for the vectors' task, and for a sharded model. fairseq itself would log the error and go on."""
+    from fairseq.trainer import Trainer
+
+    run = set_up("fairseq", MASKED)
+    run.task.takes_whole_updates = False
+    trainer = Trainer(run.config, run.task, run.model, run.criterion)
+    no_memory = patch.object(run.criterion, "forward", side_effect=torch.OutOfMemoryError("CUDA out of memory."))
+    with no_memory, pytest.raises(SystemExit, match=r"nbmlm: error: The GPU ran out of memory.*--batch-size"):
+        trainer.train_step(run.batches)
 
 
 class Waits(TorchDispatchMode):

@@ -69,9 +69,8 @@ def test_an_overflow_lowers_the_loss_scale_and_fine_tuning_goes_on(roberta_data,
 
 def test_modernbert_trains_in_bf16_with_its_own_dropout(roberta_data, tiny_model, tmp_path):
     settings = "task.tokens_per_sample=32 optimization.update_freq=[4] optimization.lr=[1e-2] optimization.max_epoch=2"
-    output = run_script(
-        "tapt.sh", roberta_data, tiny_model("modernbert"), *settings.split(), cwd=tmp_path, capability=8
-    )
+    model = tiny_model("modernbert")
+    output = run_script("tapt.sh", roberta_data, model, *settings.split(), cwd=tmp_path, capability=8)
     assert "Training on Simulated GPU in bf16" in output
     first, second = logged(output, "train", "loss")
     assert second < first - 0.1
