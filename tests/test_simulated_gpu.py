@@ -108,3 +108,12 @@ def test_torchs_ddp_stops_if_memory_runs_out_while_gradients_are_added_up(untied
     output = run(*torchrun(2), *untied_bert, "--max-epoch", 1, "--save-dir", tmp_path, ok=False, **card)
     assert "nbmlm: error: The GPU ran out of memory while the processes" in output and "--tokens-at-once" in output
     assert not list(tmp_path.glob("*.pt"))
+
+
+def test_legacy_ddp_in_bf16_recovers_from_any_backward_pass(untied_bert, tmp_path):
+    on_the_cpu = run(*untied_bert, "--update-freq", 2, "--max-update", 2, "--save-dir", tmp_path / "cpu")
+    options = ["--ddp-backend", "legacy_ddp", "--bf16", "--num-workers", 1, "--max-update", 2]
+    card = simulated_gpu(rows=300, fails_in="backward", failing_rank=0, capability=8)
+    output = run(*torchrun(2), *untied_bert, *options, "--save-dir", tmp_path / "gpu", **card)
+    assert RECOVERED in output
+    assert_same_updates(output, on_the_cpu)

@@ -46,14 +46,15 @@ class Passes:
 
     def train(self, batches: Sequence[Batch], model: Any, criterion: Any, optimizer: Any) -> Totals:
         """Accumulate the gradient of a whole update. No other gradient may have been accumulated before it."""
+        shares_during_backward = _is_under_torchs_ddp(model)
 
         def train_on(batch: Batch, is_last: bool) -> Totals:
             # Several processes add up their gradients only once, so each may take its own number of passes.
-            keeps_gradients_local = hasattr(model, "no_sync") and not is_last
+            keeps_gradients_local = shares_during_backward and not is_last
             with model.no_sync() if keeps_gradients_local else nullcontext():
                 with torch.autocast("cuda", enabled=isinstance(optimizer, AMPOptimizer)):
                     loss, sample_size, logged = criterion(model, batch)
-                self._backward(loss, optimizer, is_shared=is_last and _shares_during_backward(model))
+                self._backward(loss, optimizer, is_shared=shares_during_backward and is_last)
             return Totals(loss.detach(), sample_size, logged)
 
         return self._run(batches, model, train_on, start_over=optimizer.zero_grad)
@@ -140,9 +141,13 @@ def _has_room(group: list[Batch], piece: Batch, most_tokens: int) -> bool:
     return tokens + length * piece["nsentences"] <= most_tokens
 
 
-def _shares_during_backward(model: Any) -> bool:
-    """Tell whether torch's DDP wraps the model. fairseq's legacy one adds gradients up only after the last pass."""
-    return isinstance(getattr(model, "module", None), DistributedDataParallel)
+def _is_under_torchs_ddp(model: Any) -> bool:
+    """Tell whether torch's DDP wraps the model.
+
+    fairseq's legacy one adds gradients up only after the last pass, so it needs no ``no_sync``. Nor may it be given
+    one: after an error in that block, it would never add gradients up again.
+    """
+    return any(isinstance(module, DistributedDataParallel) for module in model.modules())
 
 
 def _summed(results: Sequence[Totals]) -> Totals:
