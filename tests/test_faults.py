@@ -98,7 +98,7 @@ def test_each_file_of_a_model_cut_short(method, tmp_path):
             path.write_bytes(content[:size])
             assert "damaged" in refusal("predict", model, SAMPLE), path
         path.write_bytes(content)
-    (model / "model.json").write_text(json.dumps({"format_version": 2}))
+    (model / "model.json").write_text(json.dumps({"format_version": 3}))
     assert "Upgrade" in refusal("predict", model, SAMPLE)
 
 

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from nbmlm_fairseq.api.inputs import RandomState, as_labels, as_seed, as_texts
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.classifiers.examples import load_examples
+from nbmlm_fairseq.classifiers.explaining import explain
 from nbmlm_fairseq.classifiers.fitting import fit_classifier
 from nbmlm_fairseq.classifiers.opening import open_classifier
 from nbmlm_fairseq.classifiers.saved import Classifier
@@ -26,7 +27,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.labels import clean_label
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
 
 
@@ -125,6 +126,15 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         """Return the most likely label for each of the texts ``X``, of the same type as the labels in training."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
+
+    def explain(self, X: Any, k: int = 5) -> list[list[tuple[str, float]]]:
+        """For each of the texts ``X``, return the ``k`` words that moved its prediction most, with their effects.
+
+        An effect is what the word adds to the log odds of the predicted class, so a negative one speaks against it.
+        """
+        check_is_fitted(self)
+        check_whole_number("k", k, 1)
+        return [[(word, effect) for word, effect in explain(self._classifier, text, k)] for text in as_texts(X, "X")]
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the folder ``path``, which ``load`` and ``nbmlm predict`` read. Replacing one needs ``overwrite``."""

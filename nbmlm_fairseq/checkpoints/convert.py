@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from nbmlm_fairseq.checkpoints.card import public_name, write_card
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.checkpoints.notes import Notes, files_of
 from nbmlm_fairseq.checkpoints.roberta_export import LAYER_NORM_EPSILON, export_roberta
@@ -51,6 +53,7 @@ def to_fairseq(source: str, dest: Path, overwrite: bool = False) -> None:
         for name in roberta.WITH_A_ROW_PER_TOKEN:  # some models have spare rows
             weights[name] = weights[name][: len(vocabulary)]
         notes = Notes.of_subwords(vocabulary, _tokenizer_files(subwords))
+        notes = replace(notes, history={"base_model": public_name(source)})
         torch.save(_fairseq_state(weights, config, notes), temporary)
 
 
@@ -114,8 +117,17 @@ def to_transformers(
             model = export_roberta(checkpoint, stored, wanted, notes.classes)
         exported_tokenizer.model_max_length = notes.classifier_window or pretrained.max_positions(model.config)
         model.config.nbmlm_cleaning = notes.cleaning
+        model.config.nbmlm_history = {**notes.history, "test_texts_seen": notes.test_texts_seen}
         model.save_pretrained(folder)
         exported_tokenizer.save_pretrained(folder)
+        write_card(folder, model.config.nbmlm_history, notes.classes if is_classifier else (), _dev_score(checkpoint))
+
+
+def _dev_score(checkpoint: Checkpoint) -> dict[str, float]:
+    """Return the score of the checkpoint's own validation, if it had one, under its name."""
+    score = (checkpoint.state.get("extra_state") or {}).get("val_loss")
+    metric = checkpoint.saved_config.get("checkpoint", {}).get("best_checkpoint_metric", "loss")
+    return {} if score is None else {f"dev {metric.replace('macro_f1', 'macro-F1')}": float(score)}
 
 
 def as_transformers(encoder: str, folder: Path) -> str:

@@ -37,6 +37,7 @@ class Notes:
     encoder_config: dict[str, Any] | None = None  # an hf_encoder's config, or the settings of document vectors
     classifier_window: int | None = None  # only a fine-tuned checkpoint has it
     tokenizer: dict[str, bytes] = field(default_factory=dict)  # the files of the folder tokenizer/, by name
+    history: dict[str, Any] = field(default_factory=dict)  # how the weights came about, for a model card
 
     @classmethod
     def of_subwords(
@@ -55,10 +56,11 @@ class Notes:
         )
 
     def to_task_state(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name != "tokenizer"}
+        fields = {name: value for name, value in vars(self).items() if name not in ("tokenizer", "history")}
         stored = {
             "format_version": FORMAT_VERSION,
             "notes": _to_tensor(json.dumps(fields).encode()),
+            "history": _to_tensor(json.dumps(self.history).encode()),  # apart, so that earlier releases pass it over
             "tokenizer": {name: _to_tensor(content) for name, content in self.tokenizer.items()},
         }
         return {_KEY: stored}
@@ -72,7 +74,8 @@ class Notes:
         check_format_version(stored["format_version"], FORMAT_VERSION, source)
         fields = json.loads(_to_bytes(stored["notes"]))
         tokenizer = {name: _to_bytes(tensor) for name, tensor in stored["tokenizer"].items()}
-        return cls(**fields, tokenizer=tokenizer)
+        history = json.loads(_to_bytes(stored["history"])) if "history" in stored else {}
+        return cls(**fields, tokenizer=tokenizer, history=history)
 
     def vocabulary(self, name: str) -> Vocabulary:
         """Return a transformer's vocabulary. Errors will call it ``name``."""

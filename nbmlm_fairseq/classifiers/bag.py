@@ -75,6 +75,20 @@ class Bag:
         x = x.astype(np.float32)
         return widened(x @ self.plain + (x @ self.normed) / _row_lengths(x, self.idf)[:, None] + self.bias)
 
+    def logits_by_word(self, text: str) -> dict[str, np.ndarray]:
+        """Return what each word adds to the logits, which is an equal share of each n-gram that it is in.
+
+        With the bias, these sum to the text's logits.
+        """
+        ngrams = np.unique(self.vocabulary.encode([text]).ids)
+        length = max(float(np.linalg.norm(self.idf[ngrams])), 1e-12)
+        by_word: dict[str, np.ndarray] = {}
+        for ngram, logits in zip(ngrams, widened(self.plain[ngrams] + self.normed[ngrams] / length), strict=True):
+            words = self.vocabulary.words_of(ngram)
+            for word in words:
+                by_word[word] = by_word.get(word, 0) + logits / len(words)
+        return by_word
+
     def save(self, folder: Path) -> dict[str, Any]:
         self.vocabulary.save(folder / FILE_NAME)
         np.savez(folder / "weights.npz", plain=self.plain, normed=self.normed, idf=self.idf, bias=self.bias)

@@ -55,6 +55,7 @@ class Examples:
     unlabeled: Sequence[str] = ()
     test: Sequence[str] = ()  # the texts alone, and only if they are to be adapted on
     adapt_on: Sequence[str] = USUAL_ADAPT_ON
+    unlabeled_ids: Sequence[str] = ()
 
     @property
     def texts_without_labels(self) -> list[str]:
@@ -104,6 +105,11 @@ class Examples:
         return self.indexer.encode(self.labelled.texts)
 
 
+def id_in_source(id_: str) -> str:
+    """Return a labelled document's id as its file has it. In ``Examples``, the name of its split comes first."""
+    return id_.partition(":")[2]
+
+
 def held_rows(folds: Sequence[Fold]) -> np.ndarray:
     """Return, in rising order, the rows that some fold holds out."""
     return np.sort(np.concatenate([fold.held for fold in folds]))
@@ -115,27 +121,42 @@ def load_examples(
     """Load the splits into memory, and warn of dev and test texts that will be seen in training."""
     texts: dict[Split, list[str]] = {split: [] for split in Split}
     ids: list[str] = []
+    unlabeled_ids: list[str] = []
 
     def keep(split: Split, batch: list[Document]) -> None:
         texts[split].extend(document.text for document in batch)
         if split in (Split.TRAIN, Split.VALID):
             ids.extend(f"{split}:{document.id}" for document in batch)
+        elif split == Split.UNLABELED:
+            unlabeled_ids.extend(document.id for document in batch)
 
     catalog = load_splits(inputs, cleaning, keep)
     for split in (Split.VALID, Split.TEST):
         _warn_of_overlap(catalog, split, Split.TRAIN)
         if str(split) not in adapt_on:
             _warn_of_overlap(catalog, split, Split.UNLABELED)
+    new_rows = _unlabeled_rows_to_keep(catalog, adapt_on)
     examples = Examples(
         labelled=Texts(ids, texts[Split.TRAIN] + texts[Split.VALID]),
         labels=np.concatenate([catalog.labels_of(Split.TRAIN), catalog.labels_of(Split.VALID)]),
         classes=catalog.classes,
         given_dev=len(texts[Split.VALID]),
-        unlabeled=texts[Split.UNLABELED],
+        unlabeled=[texts[Split.UNLABELED][row] for row in new_rows],
+        unlabeled_ids=[unlabeled_ids[row] for row in new_rows],
         test=texts[Split.TEST] if "test" in adapt_on else [],
         adapt_on=adapt_on,
     )
     return examples, TestSplit(texts[Split.TEST], catalog.labels_of(Split.TEST))
+
+
+def _unlabeled_rows_to_keep(catalog: Catalog, adapt_on: Sequence[str]) -> list[int]:
+    """Leave out each unlabelled text that is trained on anyway, as a labelled one."""
+    labelled_splits = [split for split in (Split.TRAIN, Split.VALID) if str(split) in adapt_on]
+    unlabeled = catalog.digests[catalog.splits == Split.UNLABELED]
+    is_labelled_too = np.isin(unlabeled, catalog.digests[np.isin(catalog.splits, labelled_splits)])
+    if is_labelled_too.any():
+        log.info("%s of the unlabelled texts have a label too, and are trained on once", f"{is_labelled_too.sum():,}")
+    return np.flatnonzero(~is_labelled_too).tolist()
 
 
 def _warn_of_overlap(catalog: Catalog, held: Split, seen: Split) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from nbmlm_fairseq.classifiers.checksums import check_files, checksums_of
 from nbmlm_fairseq.classifiers.examples import Texts
 from nbmlm_fairseq.classifiers.join import stack_logits
 from nbmlm_fairseq.classifiers.part import FittedPart
@@ -21,7 +22,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.errors import NbmlmError, check_format_version, first_line
 from nbmlm_fairseq.files import new_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no checksums, and no compact table of vectors
 NAME = "model.json"
 _TEXTS_AT_ONCE = 4096
 
@@ -51,18 +52,31 @@ class Classifier:
             blank_texts += int(blank.sum())
         return probabilities, blank_texts
 
+    def decision(self, cleaned_text: str) -> tuple[np.ndarray, list[tuple[FittedPart, float]]]:
+        """Return one text's logits, and each part that had a say in them, with the factor of its own logits."""
+        (logits,), _ = self._logits([cleaned_text])
+        deciders = [(part, 1.0) for part in self._quick_parts]
+        referral = self.referral
+        if referral and referral.takes(self._summed(self._quick_parts, [cleaned_text])[0] + self.bias)[0]:
+            deciders = [(part, referral.quick_scale) for part in self._quick_parts]
+            deciders.append((self.parts[referral.part], 1.0))
+        return logits, deciders
+
+    @property
+    def _quick_parts(self) -> list[FittedPart]:
+        return [part for name, part in self.parts.items() if not (self.referral and name == self.referral.part)]
+
     def _logits(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return the logits of cleaned texts, and a mask of those in which no part knew a feature."""
         referral = self.referral
-        quick_parts = [part for name, part in self.parts.items() if not (referral and name == referral.part)]
-        logits, blank = self._summed(quick_parts, texts)
+        logits, blank = self._summed(self._quick_parts, texts)
         logits += self.bias
         if referral is None:
             return logits, blank
         rows = np.flatnonzero(referral.takes(logits)).tolist()
         slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
         logits[rows] = referral.quick_scale * logits[rows] + slow_logits
-        blank[rows] = slow_blank & blank[rows] if quick_parts else slow_blank
+        blank[rows] = slow_blank & blank[rows] if self._quick_parts else slow_blank
         return logits, blank
 
     def _summed(self, parts: Sequence[FittedPart], texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +108,7 @@ class Classifier:
                 "bias": self.bias.tolist(),
                 "cleaning": asdict(self.cleaning),
                 "about": self.about,
+                "checksums": checksums_of(folder),
             }
             if self.referral:
                 fields["referral"] = asdict(self.referral)
@@ -107,6 +122,7 @@ class Classifier:
         try:
             fields = json.loads((folder / NAME).read_bytes())
             check_format_version(fields["format_version"], FORMAT_VERSION, folder / NAME)
+            check_files(folder, fields.get("checksums", {}))
             parts = {name: _load_part(folder, name, saved) for name, saved in fields["parts"].items()}
             cleaning = Cleaning(**fields["cleaning"])
             referral = Referral(**fields["referral"]) if "referral" in fields else None

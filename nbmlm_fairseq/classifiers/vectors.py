@@ -102,7 +102,7 @@ class VectorPart:
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Vectors:
         vectors = self.features(self._context.examples.everything).raw.values
         weights, bias = final_head(self._context, vectors, choices["dv"], joint_weights)
-        return Vectors(self._final_model, weights, bias)
+        return Vectors(self._final_model.made_small(), weights, bias)
 
     def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
         yield from held_out_logits(self._context, self.features(fold).raw.values, fold)

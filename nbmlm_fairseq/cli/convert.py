@@ -1,4 +1,4 @@
-"""Convert a RoBERTa-family model to a fairseq checkpoint, or a checkpoint to a Transformers folder."""
+"""Convert a RoBERTa-family model to a fairseq checkpoint, or a checkpoint or a fitted model to Transformers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ from nbmlm_fairseq.cli import options
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a hub name, a Transformers folder, or a checkpoint")
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a hub name, a Transformers folder, a checkpoint, or a model from `fit --method nb-mlm`",
+    )
     add("dest", type=Path, metavar="DEST", help="a checkpoint if it ends in .pt, else a Transformers folder")
     add("--data", type=Path, metavar="DIR", help="the data directory of a checkpoint from stock fairseq")
     add("--tokenizer", metavar="NAME_OR_PATH", help="the tokenizer behind a fairseq-preprocess directory")

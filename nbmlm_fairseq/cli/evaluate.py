@@ -54,6 +54,8 @@ def _runs(report: dict[str, Any]) -> str:
         figures_by_row["deviation"] = report["deviation"]
     low, high = map(percent, report["accuracy_interval"])
     title += f": accuracy {percent(report['accuracy'])} (95% interval {low} to {high}) on {report['n']:,} documents"
+    if report["answered"] < 1:
+        title += f", which are the {percent(report['answered'])}% that were answered"
 
     rows = [("", "accuracy", "error", "macro-F1")]
     for name, figures in figures_by_row.items():

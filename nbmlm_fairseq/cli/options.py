@@ -45,6 +45,15 @@ def positive(text: str) -> float:
     raise ArgumentTypeError(f"give a number above zero, not {text!r}")
 
 
+def probability(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"give a number from 0 to 1, such as 0.9, not {text!r}")
+
+
 def listed(kind: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
     """Return the argparse type of values with commas between them. A repeated value counts once."""
 
@@ -123,6 +132,7 @@ def sources(args: Namespace, test_has_labels: bool = True) -> Sources:
         options=read_options(args),
         cleaning=Cleaning(args.strip_html, args.unescape, args.compose_accents),
         test_has_labels=test_has_labels,
+        partly_labeled=getattr(args, "partly_labeled", None),
     )
 
 

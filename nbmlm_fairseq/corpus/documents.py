@@ -17,6 +17,7 @@ class Document(NamedTuple):
     text: str
     label: str | None
     place: str  # the file and the line, for messages
+    cells: dict[str, str] | None = None  # a table's whole row by its columns' names, if the command asks for it
 
 
 class ColumnNames(NamedTuple):
@@ -59,6 +60,7 @@ class ReadRequest:
     labels_only: bool  # it wants no texts, so a table may lack a text column
     lenient: bool  # a table may lack the columns that the flags name
     train_columns: ColumnNames  # those of the train split, which are used if this table has them too
+    keep_cells: bool = False  # it wants each document's whole row
 
 
 def digest(text: str) -> int:

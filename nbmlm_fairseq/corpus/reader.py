@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,14 @@ log = logging.getLogger(__name__)
 STANDARD_INPUT = "-"
 _MEGABYTE = 1 << 20
 _DIGESTED_MEGABYTES = 1024
+
+
+class MissingLabel(NamedTuple):
+    advice: str  # where such a row is refused
+    is_wanted: bool = False  # the caller takes the skipped rows as unlabelled texts
+
+
+REFUSE_OR_SKIP = MissingLabel("Add one, or pass --skip-unlabeled to leave it out")
 
 
 def locate(source: str | Path) -> Path:
@@ -68,15 +77,23 @@ def read(
     train_columns: ColumnNames | None = None,
     not_classes: Collection[str | Path] = (),
     unpacker: Unpacker | None = None,
-    on_skip: Callable[[str], object] = lambda _: None,
+    keep_cells: bool = False,
+    piped: Path | None = None,
+    missing_label: MissingLabel = REFUSE_OR_SKIP,
+    on_skip: Callable[[Document], object] = lambda _: None,
     on_open: Callable[[ColumnNames], object] = lambda _: None,
 ) -> Iterator[Document]:
     """Yield the documents of a source in order. Each has a label if ``labelled``, and none otherwise.
 
-    ``ReadRequest`` explains ``labels_only``, ``lenient`` and ``train_columns``. ``not_classes`` are subfolders that are
-    not to be taken for classes. ``on_open`` is called with the columns that were chosen, before the first document.
-    ``on_skip`` is called with the id of each row that ``--skip-unlabeled`` leaves out. A command with several sources
-    gives one ``unpacker`` for all, as they may lead into the same archive.
+    ``ReadRequest`` explains ``labels_only``, ``lenient``, ``train_columns`` and ``keep_cells``.
+
+    Args:
+        not_classes: Subfolders that are not to be taken for classes.
+        unpacker: A command with several sources gives one for all, as they may lead into the same archive.
+        piped: A file with all that the source, which is a pipe, has given.
+        missing_label: What to say of rows that have no label.
+        on_skip: Is called with each row that ``--skip-unlabeled`` leaves out.
+        on_open: Is called with the columns that were chosen, before the first document.
     """
     request = ReadRequest(
         options=options,
@@ -84,12 +101,13 @@ def read(
         labels_only=labels_only,
         lenient=lenient,
         train_columns=train_columns or ColumnNames(),
+        keep_cells=keep_cells,
     )
     tally = _Tally()
     id_digests = array("Q")
     with ExitStack() as temporary_folders:
         unpacker = unpacker or temporary_folders.enter_context(Unpacker([source]))
-        open_source = _opener(source, request, not_classes, unpacker, temporary_folders)
+        open_source = _opener(source, request, not_classes, unpacker, temporary_folders, piped)
         opened = open_source()
         log.info("%s: %s", source, opened.description)
         on_open(opened.columns)
@@ -102,10 +120,10 @@ def read(
                 label = clean_label(document.label or "")
                 if not label and options.skip_unlabeled:
                     tally.skipped += 1
-                    on_skip(document.id)
+                    on_skip(document._replace(label=None))
                     continue
                 if not label:
-                    raise NbmlmError(f"{document.place}: no label. Add one, or pass --skip-unlabeled to leave it out.")
+                    raise NbmlmError(f"{document.place}: no label. {missing_label.advice}.")
                 tally.labels[label] += 1
             if options.id_column:
                 id_digests.append(digest(document.id))
@@ -115,9 +133,10 @@ def read(
             yield document._replace(label=label)
 
         if tally.documents == 0:
-            raise NbmlmError(f"{source} holds no documents. Check that it is the right file.")
+            what = "labelled documents" if tally.skipped else "documents"
+            raise NbmlmError(f"{source} holds no {what}. Check that it is the right file.")
         _refuse_repeated_ids(id_digests, open_source)
-    tally.report(source)
+    tally.report(source, missing_label)
 
 
 @dataclass
@@ -129,14 +148,16 @@ class _Tally:
     skipped: int = 0
     labels: Counter[str] = field(default_factory=Counter)
 
-    def report(self, source: str | Path) -> None:
-        if self.skipped:
+    def report(self, source: str | Path, missing_label: MissingLabel) -> None:
+        if self.skipped and not missing_label.is_wanted:
             log.warning("%s: left out %s rows that have no label", source, f"{self.skipped:,}")
         summary = f"{self.documents:,} documents"
         if self.labels:
             summary += f" ({show_counts(self.labels)})"
         if self.empty:
             summary += f", {self.empty:,} of them empty"
+        if missing_label.is_wanted:
+            summary += f", and {self.skipped:,} more without a label"
         log.info("%s: %s", source, summary)
 
 
@@ -172,6 +193,7 @@ def _opener(
     not_classes: Collection[str | Path],
     unpacker: Unpacker,
     temporary_folders: ExitStack,
+    piped: Path | None,
 ) -> Callable[[], Opened]:
     """Return a function that opens the source, as often as it is called.
 
@@ -180,8 +202,8 @@ def _opener(
     given = Path(source)
     found = locate(source)
     name = "standard input" if str(source) == STANDARD_INPUT else str(source)
-    path = found
-    if _is_pipe(found):  # its format and encoding are checked before it is read, which takes several passes
+    path = piped or found
+    if _is_pipe(path):  # its format and encoding are checked before it is read, which takes several passes
         path = Path(temporary_folders.enter_context(tempfile.TemporaryDirectory()), "piped")
         _copy_pipe(found, path)
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from nbmlm_fairseq.corpus import slow_pipe
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadOptions, in_batches
+from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadOptions, ReadRequest, in_batches
 from nbmlm_fairseq.corpus.formats.archives import Unpacker
-from nbmlm_fairseq.corpus.reader import locate, read
+from nbmlm_fairseq.corpus.reader import REFUSE_OR_SKIP, STANDARD_INPUT, MissingLabel, locate, read
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES, Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
+
+_PARTLY_LABELED_ADVICE = (
+    "Pass --partly-labeled to learn from such rows as unlabelled texts, or --skip-unlabeled to leave them out"
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Sources:
     options: ReadOptions = field(default_factory=ReadOptions)
     cleaning: Cleaning = field(default_factory=Cleaning)
     test_has_labels: bool = True
+    partly_labeled: bool | None = None  # None in a command that has no such flag
 
     def __post_init__(self) -> None:
         for path in self.paths:
@@ -36,7 +42,8 @@ class Sources:
                 raise NbmlmError(
                     f"--adapt-on has no split {name!r}. Join some of {', '.join(SPLIT_NAMES)} with commas."
                 )
-            if name != "valid" and not getattr(self, name):  # a dev split can be drawn from --train
+            is_in_train = name == "valid" or (name == "unlabeled" and self.partly_labeled)
+            if not is_in_train and not getattr(self, name):
                 raise NbmlmError(f"--adapt-on names {name}, but there is no --{name}. Give one, or leave it out.")
         if not self.test_has_labels and "test" not in self.adapted:
             raise NbmlmError(
@@ -48,7 +55,7 @@ class Sources:
         """The names of the splits that are trained on as plain texts."""
         if self.adapt_on:
             return self.adapt_on
-        return ("train", "unlabeled") if self.unlabeled else ("train",)
+        return ("train", "unlabeled") if self.unlabeled or self.partly_labeled else ("train",)
 
     @property
     def paths(self) -> list[str]:
@@ -67,6 +74,7 @@ class SourceReader:
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.train_columns = ColumnNames()  # known once the train split has been opened
+        self._rows_without_labels: list[Document] = []  # of the train split, under --partly-labeled
 
     def inputs(self) -> Iterator[SplitInput]:
         """Yield each source with its split. Read its documents, if at all, before asking for the next source."""
@@ -74,9 +82,13 @@ class SourceReader:
             for split, path in self.sources.by_split():
                 if split != Split.UNLABELED:
                     yield SplitInput(split, path, self._documents(split, path, unpacker))
+            if self._rows_without_labels:
+                yield SplitInput(
+                    Split.UNLABELED, f"The unlabelled part of {self.sources.train}", self._rows_without_labels
+                )
             for number, path in enumerate(self.sources.unlabeled, 1):
                 documents = self._documents(Split.UNLABELED, path, unpacker)
-                if len(self.sources.unlabeled) > 1:  # each of them may have a document with the id 1
+                if len(self.sources.unlabeled) > 1 or self._rows_without_labels:  # each may have the id 1
                     documents = _with_id_prefix(documents, f"{number}:")
                 yield SplitInput(Split.UNLABELED, path, documents)
 
@@ -85,14 +97,24 @@ class SourceReader:
             if split == Split.TRAIN:
                 self.train_columns = columns
 
+        def keep(row_without_label: Document) -> None:
+            if missing_label.is_wanted:
+                self._rows_without_labels.append(row_without_label)
+
+        missing_label = REFUSE_OR_SKIP
+        if split == Split.TRAIN and self.sources.partly_labeled is not None:
+            missing_label = MissingLabel(_PARTLY_LABELED_ADVICE, is_wanted=self.sources.partly_labeled)
+        options = self.sources.options
         yield from read(
             path,
-            self.sources.options,
+            replace(options, skip_unlabeled=True) if missing_label.is_wanted else options,
             labelled=self.sources.test_has_labels if split == Split.TEST else split != Split.UNLABELED,
             lenient=split == Split.UNLABELED,
             train_columns=self.train_columns,
             not_classes=self.sources.unlabeled,
             unpacker=unpacker,
+            missing_label=missing_label,
+            on_skip=keep,
             on_open=remember,
         )
 
@@ -102,12 +124,23 @@ def _with_id_prefix(documents: Iterator[Document], prefix: str) -> Iterator[Docu
         yield document._replace(id=prefix + document.id)
 
 
-def text_batches(
-    source: str, options: ReadOptions, train_text_columns: Sequence[str], activity: str
-) -> Iterator[tuple[list[str], list[str]]]:
-    """Yield the ids and the texts of a source in batches, under a progress bar that names the ``activity``."""
-    documents = read(source, options, labelled=False, train_columns=ColumnNames(tuple(train_text_columns)))
+def document_batches(
+    source: str, options: ReadOptions, train_text_columns: Sequence[str], activity: str, keep_cells: bool = False
+) -> Iterator[list[Document]]:
+    """Yield the documents of a source in batches, under a progress bar that names the ``activity``."""
+    columns = ColumnNames(tuple(train_text_columns))
+    if source == STANDARD_INPUT and slow_pipe.is_live():
+        request = ReadRequest(
+            options=options,
+            labelled=False,
+            labels_only=False,
+            lenient=False,
+            train_columns=columns,
+            keep_cells=keep_cells,
+        )
+        yield from slow_pipe.batches_as_they_come(request)  # with no bar, which would come between the answers
+        return
     with progress(activity, "documents") as bar:
-        for batch in in_batches(documents):
-            yield [document.id for document in batch], [document.text for document in batch]
+        for batch in in_batches(read(source, options, labelled=False, train_columns=columns, keep_cells=keep_cells)):
+            yield batch
             bar.update(len(batch))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ import torch
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.devices import best_device, mixed_precision
 from nbmlm_fairseq.encoders.families import Encoder
+from nbmlm_fairseq.encoders.serving import made_ready_to_serve
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords
-from nbmlm_fairseq.tokens.windows import first_window, padded
+from nbmlm_fairseq.tokens.windows import MOST_CHARACTERS_A_TOKEN, first_window, padded
 
 # On a CPU, a batch is so small that malloc keeps its tensors' memory for the next one.
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}
@@ -38,16 +40,19 @@ class EncoderClassifier:
             raise NbmlmError(f"{folder} is not a classifier. Fine-tune it first, with `nbmlm fit` or nb_classify.")
         self.classes = [config.id2label[index] for index in range(config.num_labels)]
         self.cleaning = getattr(config, "nbmlm_cleaning", {})  # what preprocess did to the texts that it learnt from
-        self._model = pretrained.load_model(str(folder), config, classifier=True).eval()
+        self._model = made_ready_to_serve(pretrained.load_model(str(folder), config, classifier=True))
         self._model.to(best_device())
         *_, self._last_linear = (module for module in self._model.modules() if isinstance(module, torch.nn.Linear))
+        self._caught = threading.local()  # each thread gets the features of its own call
+        self._last_linear.register_forward_pre_hook(self._catch_features)
         self._subwords = load_subwords(str(folder))
         self._encoder = Encoder(self._model, self._subwords.vocabulary.specials.pad)
         self._window = min(self._subwords.for_transformers().model_max_length, pretrained.max_positions(config))
 
     def __call__(self, texts: Sequence[str]) -> Output:
         """Classify texts."""
-        return self.run(self._subwords.encode(list(texts)))
+        most_characters = self._window * MOST_CHARACTERS_A_TOKEN
+        return self.run(self._subwords.encode([text[:most_characters] for text in texts]))
 
     @torch.inference_mode()
     def run(self, items: Ragged) -> Output:
@@ -78,12 +83,27 @@ class EncoderClassifier:
         self._model.save_pretrained(folder)
         self._subwords.save(folder)
 
+    def save_with_head(self, folder: Path, scale: float, bias: np.ndarray) -> None:
+        """Save a model whose logits are this one's times ``scale``, plus ``bias``."""
+        names = {module: name for name, module in self._model.named_modules()}
+        name = names[self._last_linear]
+        weights = dict(self._model.state_dict())
+        weights[f"{name}.weight"] = scale * weights[f"{name}.weight"]
+        weights[f"{name}.bias"] = scale * weights[f"{name}.bias"] + weights[f"{name}.bias"].new_tensor(bias)
+        self._model.save_pretrained(folder, state_dict=weights)
+        self._subwords.save(folder)
+
+    @property
+    def config(self) -> Any:
+        return self._model.config
+
     def _hidden_layer(self, tokens: torch.Tensor) -> torch.Tensor:
         """Return the input of the last linear layer, in float32. No model returns it, so a hook catches it."""
-        caught: list[torch.Tensor] = []
-        with self._last_linear.register_forward_pre_hook(lambda _, inputs: caught.extend(inputs)):
-            self._encoder.classify(tokens)
-        return caught.pop().float()
+        self._encoder.classify(tokens)
+        return self._caught.features.float()
+
+    def _catch_features(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        (self._caught.features,) = inputs
 
 
 def _batches(sizes: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:

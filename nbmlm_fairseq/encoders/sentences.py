@@ -17,15 +17,16 @@ from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.devices import best_device, cpu_has_bf16, mixed_precision, with_threads
 from nbmlm_fairseq.encoders.families import FAMILIES
 from nbmlm_fairseq.encoders.sentence_model import SentenceModel, drop_pooler
+from nbmlm_fairseq.encoders.serving import made_ready_to_serve
 from nbmlm_fairseq.encoders.usage import Usage
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.hub import from_pretrained, has_vocabulary
+from nbmlm_fairseq.tokens.windows import MOST_CHARACTERS_A_TOKEN
 
 _WHAT = "sentence encoder"
 _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}
 _TEXTS_TOKENIZED_AT_ONCE = 1024
-_MOST_CHARACTERS_A_TOKEN = 40  # a text is cut by this before it is tokenized, so that a huge one costs nothing
 _moving_to_device = threading.Lock()
 
 
@@ -81,7 +82,7 @@ class SentenceEncoder:
         return is_special.index(0) + len(self.prompt_ids)
 
     def _tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
-        most_characters = self.window * _MOST_CHARACTERS_A_TOKEN
+        most_characters = self.window * MOST_CHARACTERS_A_TOKEN
         samples = []
         for start in range(0, len(texts), _TEXTS_TOKENIZED_AT_ONCE):
             batch = texts[start : start + _TEXTS_TOKENIZED_AT_ONCE]
@@ -124,7 +125,7 @@ def _load_model(name: str) -> Any:
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise NbmlmError(f"The sentence encoder {name} has no weights for {missing[0]}. Copy the whole model again.")
     drop_pooler(model)
-    return model.float().eval()
+    return made_ready_to_serve(model.float())
 
 
 def _most_positions(config: Any) -> int:

@@ -16,6 +16,8 @@ from nbmlm_fairseq.errors import NbmlmError
 # Apostrophes may come first, so that a cell which has one of its own can be told from one that was given one.
 _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER_OR_SIGNS = re.compile(r"[-+]*[\d.]*")
+_LONE_CARRIAGE_RETURN = re.compile(r"\r(?!\n)")
+_CONFIDENCE = "confidence"
 _DELIMITERS = (",", ";", "\t")  # a spreadsheet may have saved the file again
 
 
@@ -33,25 +35,84 @@ def _without_apostrophe(cell: str) -> str:
 
 
 class PredictionWriter:
-    """Writes the header at once, and then the rows, batch by batch."""
+    """Writes the header at once, and then the rows, batch by batch.
 
-    def __init__(self, file: IO[str], classes: Sequence[str]) -> None:
+    Args:
+        kept_columns: The names of the source's columns, which come first.
+        min_confidence: With this, there is a column ``confidence``, and a row below it gets no label.
+        explains: Whether there is a column ``because``.
+    """
+
+    def __init__(
+        self,
+        file: IO[str],
+        classes: Sequence[str],
+        kept_columns: Sequence[str] = (),
+        min_confidence: float | None = None,
+        explains: bool = False,
+    ) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
         self._labels = [as_text(name) for name in classes]
-        self._writer.writerow(["id", "label", *(f"p_{name}" for name in classes)])
+        self._min_confidence = min_confidence
+        own = ["id", "label", *(f"p_{name}" for name in classes)]
+        if min_confidence is not None:
+            own.append(_CONFIDENCE)
+        if explains:
+            own.append("because")
+        self._writer.writerow([*map(as_text, _apart_from(kept_columns, own)), *own])
 
-    def write(self, ids: Sequence[str], probabilities: np.ndarray) -> None:
+    def write(
+        self,
+        ids: Sequence[str],
+        probabilities: np.ndarray,
+        kept_cells: Sequence[Sequence[str]] | None = None,
+        explanations: Sequence[Sequence[tuple[str, float]]] | None = None,
+    ) -> None:
         """Write a row for each id. ``probabilities`` has a row a document and a column a class."""
         likeliest = probabilities.argmax(axis=1).tolist()
-        for id_, best, row in zip(ids, likeliest, probabilities.tolist(), strict=True):
-            self._writer.writerow([as_text(id_), self._labels[best], *(f"{p:.8g}" for p in row)])
+        for number, (id_, best, row) in enumerate(zip(ids, likeliest, probabilities.tolist(), strict=True)):
+            is_open = self._min_confidence is not None and row[best] < self._min_confidence
+            cells = [as_text(cell) for cell in kept_cells[number]] if kept_cells else []
+            cells += [as_text(id_), "" if is_open else self._labels[best], *(f"{p:.8g}" for p in row)]
+            if self._min_confidence is not None:
+                cells.append(f"{row[best]:.8g}")
+            if explanations is not None:
+                cells.append(as_text("; ".join(f"{word} {effect:+.2f}" for word, effect in explanations[number])))
+            self._writer.writerow(_with_line_feeds(cells))
+
+
+def _apart_from(kept_columns: Sequence[str], own: Sequence[str]) -> list[str]:
+    """Put ``source_`` before each of the source's names that could be taken for one of ours."""
+    ours = {_folded(name) for name in own}
+    taken = ours | {_folded(name) for name in kept_columns}
+    names = []
+    for name in kept_columns:
+        if _folded(name) in ours:
+            while _folded(name) in taken:
+                name = f"source_{name}"
+            taken.add(_folded(name))
+        names.append(name)
+    return names
+
+
+def _with_line_feeds(cells: list[str]) -> list[str]:
+    """Turn a lone carriage return into a line feed. Before Python 3.13, csv would not quote it, and the row would break."""
+    return [_LONE_CARRIAGE_RETURN.sub("\n", cell) if "\r" in cell else cell for cell in cells]
+
+
+def _folded(name: str) -> str:
+    return name.strip('" ').lower()
 
 
 def read_predictions(path: Path) -> tuple[list[str], list[str]]:
-    """Return the ids and the labels. No other column is needed, so another tool's file serves too."""
+    """Return the ids and the labels. No other column is needed, so another tool's file serves too.
+
+    A label may be empty only in a file that has a column of confidences, where that means that it was left open.
+    """
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. Give a CSV from `nbmlm predict`.")
     rows = _open_table(TextFile.open(path, str(path), None))
+    may_be_open = _CONFIDENCE in (rows.fieldnames or ())
     ids = []
     labels = []
     try:
@@ -60,7 +121,7 @@ def read_predictions(path: Path) -> tuple[list[str], list[str]]:
                 continue
             # DictReader puts surplus cells under the key None, and gives None for missing ones.
             has_wrong_width = None in row or None in row.values()
-            if has_wrong_width or not row["label"].strip():
+            if has_wrong_width or not (row["label"].strip() or may_be_open):
                 raise csv.Error
             ids.append(_without_apostrophe(row["id"].strip()))
             labels.append(_without_apostrophe(row["label"].strip()))
@@ -75,7 +136,7 @@ def _open_table(file: TextFile) -> csv.DictReader[str]:
     for delimiter in _DELIMITERS:
         rows = csv.DictReader(file.lines(), delimiter=delimiter, strict=True)
         try:
-            names = [name.strip('" ').lower() for name in rows.fieldnames or ()]
+            names = [_folded(name) for name in rows.fieldnames or ()]
         except csv.Error:  # a quoted header does not parse under the wrong delimiter
             continue
         if "id" in names and "label" in names:

@@ -79,6 +79,11 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
             path = path.parent
         return DataDirectory(path).require(SUBWORDS)
 
+    def facts_for_model_card(self) -> dict[str, Any]:
+        assert self.data.manifest
+        documents = self.data.manifest.counts["documents"]
+        return {"finetuning": {"train": documents["train"], "dev": documents["valid"]}}
+
     def fit_to_model(self, model: Any) -> None:
         self.window = min(self.window, model.max_positions(), self.data.window)
         if isinstance(model, HfEncoder):  # it was built with its head

@@ -116,6 +116,10 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
         """Open the first of the directories that the user named. It has the dictionary and the weights."""
         return DataDirectory(_named_directories(self.cfg.data)[0]).require(SUBWORDS)
 
+    def facts_for_model_card(self) -> dict[str, Any]:
+        texts = self.data.manifest.counts["adapt"]["train"] if self.data.manifest else None
+        return {"adaptation": {"scheme": str(self.cfg.masking), "temperature": self.temperature, "texts": texts}}
+
     def _find_shards(self) -> list[Path]:
         """Return the directories to train on in turn: those that the user named, or those that the manifest lists."""
         paths = _named_directories(self.cfg.data)

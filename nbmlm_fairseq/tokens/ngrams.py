@@ -122,6 +122,13 @@ class NgramVocabulary:
             orders[self._first_keyed_id :] = orders[prefixes] + 1
         return orders
 
+    def words_of(self, ngram: int) -> list[str]:
+        """Return the words of one n-gram."""
+        if ngram < self._first_keyed_id:
+            return [self.words[ngram - RESERVED]]
+        key = int(self.keys[ngram - self._first_keyed_id])
+        return self.words_of(key >> _WORD_BITS) + self.words_of(key & _WORD_MASK)
+
     def spellings(self) -> list[str]:
         """Return each id's words, joined by spaces."""
         spelled = [*FAIRSEQ_SPECIALS, *self.words]

@@ -42,6 +42,23 @@ def split_words(text: str) -> list[str]:
     return text.split()
 
 
+def word_spans(text: str) -> list[tuple[str, int, int]]:
+    """Return the words of ``split_words``, each with its start and its end in the text, which must be in NFC."""
+    lowered = text.lower()
+    if len(lowered) != len(text):  # the capital I with a dot becomes two characters
+        lowered = "".join(character.lower()[0] for character in text)
+    lowered = _LINE_BREAK.sub(lambda match: " " * len(match[0]), lowered).replace("\u2019", "'")
+    spans = []
+    end = 0
+    for word in split_words(text):
+        spelling = word if lowered.find(word, end) >= 0 else word.replace("i\u0307", "i")
+        start = lowered.find(spelling, end)
+        if start >= 0:
+            end = start + len(spelling)
+            spans.append((word, start, end))
+    return spans
+
+
 class WordIndexer:
     """Numbers words from 0, in the order in which they first appear."""
 

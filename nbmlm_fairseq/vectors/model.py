@@ -16,6 +16,8 @@ import numpy as np
 from nbmlm_fairseq.progress import duration, progress
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.vectors import compact
+from nbmlm_fairseq.vectors.compact import CompactTable
 from nbmlm_fairseq.vectors.inference import Embedder, Moments
 from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables
@@ -27,6 +29,7 @@ SETTINGS_FILE = "settings.json"
 _TABLE_FILE = "table.npy"
 _INFERENCE_FILE = "inference.npz"
 _TEXTS_AT_ONCE = 2048
+_COMPACT_TABLE_FILE = "compact_table.npz"
 _TIMED_STEPS = 3  # the time of a whole run is estimated from these
 
 
@@ -40,6 +43,7 @@ class VectorModel:
     settings: VectorSettings
     threads: int = 0
     moments: Moments | None = None  # they follow from the table, but take seconds to compute
+    compact: CompactTable | None = None  # where the table is one that was made small, and is stored so
 
     @classmethod
     def train(
@@ -106,19 +110,36 @@ class VectorModel:
         """Return a model that shares this table, and weighs the n-grams by other sub-sampling probabilities."""
         return replace(self, keep=keep, moments=self.embed_items.moments)
 
+    def made_small(self) -> VectorModel:
+        """Return a model whose table is pruned and quantised, if it is large. The pruned n-grams get no weight."""
+        if self.ngrams.nbytes <= compact.MOST_BYTES:
+            return self
+        whole = self.embed_items
+        small = CompactTable.of(self.ngrams, importance=self.vocabulary.counts * whole.frozen.weights)
+        keep = np.zeros_like(self.keep)
+        keep[small.ids] = self.keep[small.ids]
+        return replace(self, ngrams=small.expanded(len(keep)), keep=keep, moments=whole.moments, compact=small)
+
     def save(self, folder: Path) -> None:
         """Write the model's files into a folder that exists."""
         self.vocabulary.save(folder / FILE_NAME)
-        np.save(folder / _TABLE_FILE, self.ngrams)
+        if self.compact is None:
+            np.save(folder / _TABLE_FILE, self.ngrams)
+        else:
+            np.savez(folder / _COMPACT_TABLE_FILE, **self.compact._asdict())
         np.savez(folder / _INFERENCE_FILE, keep=self.keep, **self.embed_items.moments._asdict())
         settings = json.dumps(asdict(self.settings), indent=2, default=np.generic.item)  # some may be numpy's numbers
         (folder / SETTINGS_FILE).write_text(settings + "\n")
 
     @classmethod
     def load(cls, folder: Path, threads: int = 0) -> VectorModel:
-        """Read what ``save`` wrote. The table is mapped into memory, so a few texts read only a few of its rows."""
+        """Read what ``save`` wrote. The model then needs its files no more."""
         vocabulary = NgramVocabulary.load(folder / FILE_NAME)
-        table = np.asarray(np.load(folder / _TABLE_FILE, mmap_mode="r"))
+        small = None
+        if (folder / _COMPACT_TABLE_FILE).exists():
+            with np.load(folder / _COMPACT_TABLE_FILE) as arrays:
+                small = CompactTable(**arrays)
+        table = np.load(folder / _TABLE_FILE) if small is None else small.expanded(len(vocabulary))
         settings = VectorSettings(**json.loads((folder / SETTINGS_FILE).read_bytes()))
         with np.load(folder / _INFERENCE_FILE) as arrays:
             keep = arrays["keep"]
@@ -127,7 +148,14 @@ class VectorModel:
         expected_shape = (len(vocabulary), len(moments.mean))
         if table.dtype != np.float16 or table.shape != expected_shape or len(keep) != len(table):
             raise ValueError("its n-gram table does not fit its vocabulary")
-        return cls(vocabulary, table, keep, settings, threads, moments)
+        if small is None and _has_lost_rows(table, vocabulary.counts):
+            raise ValueError(f"{folder.name}/{_TABLE_FILE} has rows of zeros")
+        return cls(vocabulary, table, keep, settings, threads, moments, small)
+
+
+def _has_lost_rows(table: np.ndarray, counts: np.ndarray) -> bool:
+    """Look for rows of zeros, as a copy that was cut short leaves. No trained n-gram has one, as each starts at random."""
+    return not table.view(np.uint16).any(axis=1)[counts > 0].all()
 
 
 def _cut_epochs(trainer: Trainer, steps_done: int, affordable: float) -> None:

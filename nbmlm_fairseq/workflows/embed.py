@@ -11,7 +11,7 @@ import numpy as np
 from nbmlm_fairseq.classifiers.opening import check_model_arguments, open_classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ReadOptions
-from nbmlm_fairseq.corpus.sources import text_batches
+from nbmlm_fairseq.corpus.sources import document_batches
 from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import new_file
@@ -30,9 +30,9 @@ def embed(model: Path, source: str, options: ReadOptions, out: Path, overwrite: 
         embed_texts, text_columns = _open_model(model)
         ids = []
         batches = []
-        for batch_ids, texts in text_batches(source, options, text_columns, "Embedding"):
-            ids += batch_ids
-            batches.append(embed_texts(texts))
+        for batch in document_batches(source, options, text_columns, "Embedding"):
+            ids += [document.id for document in batch]
+            batches.append(embed_texts([document.text for document in batch]))
         vectors = np.concatenate(batches)
         zero_rows = len(vectors) - np.count_nonzero(vectors.any(axis=1))
         if zero_rows:

@@ -21,6 +21,8 @@ from nbmlm_fairseq.evaluation.predictions import read_predictions
 
 log = logging.getLogger(__name__)
 
+_OPEN = -1  # the class of a document that `predict --min-confidence` left without a label
+
 
 class _LabelFile(NamedTuple):
     """The labels that one source gives to documents, be they gold or predicted."""
@@ -39,7 +41,12 @@ class _Run(NamedTuple):
 
     name: str
     scores: Scores
-    is_right: np.ndarray  # for each gold document
+    is_right: np.ndarray  # for each gold document; one that was left open is not right
+
+    @property
+    def answered(self) -> float:
+        """The share of the documents that have a predicted label. The scores are of those alone."""
+        return self.scores.n / len(self.is_right)
 
 
 class _ClassIndex:
@@ -49,7 +56,7 @@ class _ClassIndex:
         name_of_key: dict[str, str] = {}
         name_of_spelling = {}
         for file in (gold, *predictions):  # in this order, the gold labels' commonest spelling names a class
-            for spelling, _ in Counter(file.labels).most_common():
+            for spelling, _ in Counter(filter(None, file.labels)).most_common():
                 key = label_key(clean_label(spelling))
                 name_of_spelling[spelling] = name_of_key.setdefault(key, spelling)
         self.names = sorted(name_of_key.values())
@@ -58,7 +65,7 @@ class _ClassIndex:
         self._index_of_spelling = {spelling: index_of_name[name] for spelling, name in name_of_spelling.items()}
 
     def indices(self, file: _LabelFile) -> np.ndarray:
-        return np.array([self._index_of_spelling[label] for label in file.labels], int)
+        return np.array([self._index_of_spelling[label] if label else _OPEN for label in file.labels], int)
 
 
 def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Sequence[Path] = ()) -> dict[str, Any]:
@@ -99,9 +106,13 @@ def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) 
         gold_order = align(file.ids, file.name, gold.ids, gold.name)
         if ids_are_row_numbers and file.ids != gold.ids:
             log.warning("%s is not in row order. If it was made with --id-column, pass that here too", file.name)
+        if not any(file.labels):
+            raise NbmlmError(f"{file.name} leaves every document open. Predict with a lower --min-confidence.")
         _check_same_classes(file, gold, classes)
         predicted = classes.indices(file)[gold_order]
-        runs[path] = _Run(file.name, Scores.of(truth, predicted, len(classes.names)), predicted == truth)
+        is_answered = predicted != _OPEN
+        scores = Scores.of(truth[is_answered], predicted[is_answered], len(classes.names))
+        runs[path] = _Run(file.name, scores, predicted == truth)
     return _Scored(runs, classes.names)
 
 
@@ -109,7 +120,7 @@ def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str]]
     """Return the gold labels, and the ids of the rows that ``--skip-unlabeled`` left out."""
     gold = _LabelFile(source, ids=[], labels=[])
     skipped_ids: set[str] = set()
-    for document in read(source, options, labelled=True, labels_only=True, on_skip=skipped_ids.add):
+    for document in read(source, options, labelled=True, labels_only=True, on_skip=lambda row: skipped_ids.add(row.id)):
         gold.ids.append(document.id)
         gold.labels.append(str(document.label))
     return gold, skipped_ids
@@ -118,10 +129,10 @@ def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str]]
 def _check_same_classes(file: _LabelFile, gold: _LabelFile, classes: _ClassIndex) -> None:
     """Refuse predictions that share no class with the gold labels, and warn if one class seems to have two names."""
     gold_classes = set(classes.indices(gold).tolist())
-    predicted_classes = set(classes.indices(file).tolist())
+    predicted_classes = set(classes.indices(file).tolist()) - {_OPEN}
     if len(gold_classes) > 1 and gold_classes.isdisjoint(predicted_classes):
         raise NbmlmError(
-            f"{file.name} has labels such as {quoted(file.labels[0])}, and {gold.name} has {quoted(gold.labels[0])}: "
+            f"{file.name} has labels such as {quoted(next(filter(None, file.labels)))}, and {gold.name} has {quoted(gold.labels[0])}: "
             "they share none. Check --label-column."
         )
     only_predicted = predicted_classes - gold_classes
@@ -146,12 +157,13 @@ def _method_report(runs: Sequence[_Run], classes: list[str]) -> dict[str, Any]:
     headline = _headline(median.scores)
     report: dict[str, Any] = {
         "n": median.scores.n,
+        "answered": median.answered,
         **headline,
         "accuracy_interval": median.scores.accuracy_interval(),
         "classes": _by_class(median.scores, classes),
         "confusion": median.scores.confusion.tolist(),
         "median_run": median.name,
-        "runs": [{"file": run.name, **_headline(run.scores)} for run in runs],
+        "runs": [{"file": run.name, **_headline(run.scores), "answered": run.answered} for run in runs],
     }
     if len(runs) > 1:
         report["mean"] = {}

@@ -6,46 +6,117 @@ import logging
 import sys
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
+from nbmlm_fairseq.classifiers.explaining import WordEffect, explain
 from nbmlm_fairseq.classifiers.opening import check_model_arguments, open_classifier
-from nbmlm_fairseq.corpus.documents import ReadOptions
+from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
 from nbmlm_fairseq.corpus.labels import show_counts
-from nbmlm_fairseq.corpus.sources import text_batches
+from nbmlm_fairseq.corpus.sources import document_batches
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
 from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
 
 _NOT_CSV = (".tsv", ".json", ".jsonl", ".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip")
 
 
+@dataclass(frozen=True)
+class Extras:
+    """The columns that the user has asked for, beside the usual ones."""
+
+    keep_columns: bool = False
+    min_confidence: float | None = None
+    explain: int = 0  # words
+
+
 def predict(
-    model: Path, source: str, options: ReadOptions, out: Path | None, data: Path | None = None, overwrite: bool = False
+    model: Path,
+    source: str,
+    options: ReadOptions,
+    out: Path | None,
+    data: Path | None = None,
+    overwrite: bool = False,
+    extras: Extras | None = None,
 ) -> None:
     """Write the predictions as CSV to ``out``, or to standard output."""
+    extras = extras or Extras()
     check_model_arguments(model, source, out)
     if out and out.suffix.lower() in _NOT_CSV:
         log.warning("%s will hold plain CSV, whatever its name", out)
-    counts: Counter[str] = Counter()
-    blank_texts = 0
     with ExitStack() as stack:
         file = sys.stdout
         if out:
             temporary = stack.enter_context(new_file(out, overwrite))
             file = stack.enter_context(open(temporary, "w", encoding="utf-8", newline=""))
         classifier = open_classifier(model, data)
-        batches = text_batches(source, options, classifier.text_columns, "Predicting")
+        batches = document_batches(source, options, classifier.text_columns, "Predicting", extras.keep_columns)
         first_batch = next(batches)  # so that a source that cannot be read leaves no header behind
-        writer = PredictionWriter(file, classifier.classes)
-        for ids, texts in chain([first_batch], batches):
-            probabilities, blank_in_batch = classifier.probabilities(texts)
-            writer.write(ids, probabilities)
-            counts.update(classifier.classes[best] for best in probabilities.argmax(axis=1))
-            blank_texts += blank_in_batch
-    log.info("Predicted %s", show_counts(counts))
-    if blank_texts:
-        log.warning(
-            "%s documents are empty or hold no known word, so their predictions say nothing", f"{blank_texts:,}"
+        answerer = _Answerer(classifier, file, extras, first_batch[0])
+        for batch in chain([first_batch], batches):
+            answerer.answer(batch)
+            file.flush()  # the program at the other end of a pipe may be waiting
+    answerer.report()
+
+
+class _Answerer:
+    """Writes each batch's rows, and counts what the summary tells."""
+
+    def __init__(self, classifier: Classifier, file: IO[str], extras: Extras, first: Document) -> None:
+        self._classifier = classifier
+        self._extras = extras
+        self._columns = list(_cells(first)) if extras.keep_columns else []
+        self._writer = PredictionWriter(
+            file, classifier.classes, self._columns, extras.min_confidence, explains=bool(extras.explain)
         )
+        self._counts: Counter[str] = Counter()
+        self._open = 0
+        self._blank = 0
+        self._late_fields: set[str] = set()
+
+    def answer(self, batch: list[Document]) -> None:
+        texts = [document.text for document in batch]
+        probabilities, blank = self._classifier.probabilities(texts)
+        kept_cells = [self._kept_cells(document) for document in batch] if self._columns else None
+        explanations = self._explanations(texts) if self._extras.explain else None
+        self._writer.write([document.id for document in batch], probabilities, kept_cells, explanations)
+        answered = probabilities[probabilities.max(axis=1) >= (self._extras.min_confidence or 0)]
+        self._counts.update(self._classifier.classes[best] for best in answered.argmax(axis=1))
+        self._open += len(batch) - len(answered)
+        self._blank += blank
+
+    def report(self) -> None:
+        if self._counts:
+            log.info("Predicted %s", show_counts(self._counts))
+        if self._extras.min_confidence is not None:
+            log.info("Left %s documents open, below a confidence of %g", f"{self._open:,}", self._extras.min_confidence)
+        if self._blank:
+            log.warning(
+                "%s documents are empty or hold no known word, so their predictions say nothing", f"{self._blank:,}"
+            )
+        if self._late_fields:
+            names = ", ".join(map(quoted, sorted(self._late_fields)[:10]))
+            log.warning("These fields were not kept, as the first records do not have them: %s", names)
+
+    def _kept_cells(self, document: Document) -> list[str]:
+        cells = _cells(document)
+        self._late_fields.update(cells.keys() - self._columns)
+        return [cells.get(name, "") for name in self._columns]
+
+    def _explanations(self, texts: list[str]) -> list[list[WordEffect]]:
+        explanations = []
+        with progress("Explaining", "documents", len(texts)) as bar:
+            for text in texts:
+                explanations.append(explain(self._classifier, text, self._extras.explain))
+                bar.update()
+        return explanations
+
+
+def _cells(document: Document) -> dict[str, str]:
+    """Return a document's own columns. Where the source is no table, its text is the only one."""
+    return {"text": document.text} if document.cells is None else document.cells

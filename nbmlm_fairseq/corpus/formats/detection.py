@@ -15,6 +15,7 @@ from nbmlm_fairseq.corpus.formats.parquet import is_parquet, read_parquet
 from nbmlm_fairseq.corpus.formats.rows import head_of
 from nbmlm_fairseq.corpus.formats.workbooks import is_workbook, read_workbook
 
+PLAIN_LINES = "one document a line"  # the description of that format
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # An array of objects, or an indented object, as far as the colon after its first key.
 _JSON_START = re.compile(r'\s*(\[\s*\{\s*|\{\s+)"[^"\n]*"\s*:')
@@ -55,7 +56,7 @@ def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
         # Plain lines have no labels, so a file that must have some can only be a table.
         if request.labelled or has_tabs_throughout or is_table(head, request):
             return read_delimited(file, "\t", request)
-    return Opened("one document a line", read_lines(file))
+    return Opened(PLAIN_LINES, read_lines(file))
 
 
 def _format_suffix(path: Path) -> str:

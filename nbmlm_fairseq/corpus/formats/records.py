@@ -31,10 +31,11 @@ def read_records(name: str, records: Callable[[], Records], kind: str, request: 
     for cells in head:
         rows.append([cells.get(key, "") for key in keys])
     columns = choose_columns(name, keys, rows, request)
-    return Opened(f"{kind}, {columns.description}", _documents(records(), keys, columns), columns.names)
+    documents = _documents(records(), keys, columns, request.keep_cells)
+    return Opened(f"{kind}, {columns.description}", documents, columns.names)
 
 
-def _documents(records: Records, keys: list[str], columns: Columns) -> Iterator[Document]:
+def _documents(records: Records, keys: list[str], columns: Columns, keep_cells: bool) -> Iterator[Document]:
     used_columns = [column for column in (*columns.text, columns.label, columns.id) if column is not None]
     row = [""] * len(keys)  # only the cells that are used get filled in, so other fields may hold anything
     for number, (place, record) in enumerate(records, 1):
@@ -43,7 +44,17 @@ def _documents(records: Records, keys: list[str], columns: Columns) -> Iterator[
             if isinstance(value, list | dict):
                 raise NbmlmError(f"{place}: {quoted(keys[column])} holds several values. Give each document one.")
             row[column] = as_cell(value)
-        yield columns.document(row, number, place)
+        cells = dict.fromkeys(keys, "") | _whole_cells(record) if keep_cells else None
+        yield columns.document(row, number, place)._replace(cells=cells)
+
+
+def _whole_cells(record: Record) -> dict[str, str]:
+    """Spell every field as a cell, with a nested one as JSON."""
+    cells = _as_cells(record)
+    for key, value in record.items():
+        if isinstance(value, list | dict):
+            cells[key] = whole_characters(json.dumps(value, ensure_ascii=False, default=str))
+    return cells
 
 
 def _as_cells(record: Record) -> dict[str, str]:

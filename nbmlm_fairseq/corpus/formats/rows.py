@@ -56,6 +56,7 @@ def read_rows(name: str, rows: Rows, notes: list[str], request: ReadRequest, uni
     header_notes = _own_up_to_header_guess(name, header, request)
     # Where there is nothing but text, an empty row is an empty text. Elsewhere it is a spreadsheet's spacing.
     holds_only_text = len(columns.text) == len(head[0])
+    names = _distinct_names(header or [""] * len(head[0]))
 
     def documents() -> Iterator[Document]:
         numbered_rows = rows(keep_empty=holds_only_text)
@@ -67,10 +68,22 @@ def read_rows(name: str, rows: Rows, notes: list[str], request: ReadRequest, uni
                 log.warning("%s, %s %d repeats the header, and is left out", name, unit, line)
                 continue
             count += 1
-            yield columns.document(row, count, f"{name}, {unit} {line}")
+            cells = dict(zip(names, row, strict=True)) if request.keep_cells else None
+            yield columns.document(row, count, f"{name}, {unit} {line}")._replace(cells=cells)
 
     description = ", ".join(note for note in (*notes, *header_notes, columns.description) if note)
     return Opened(description, documents(), columns.names)
+
+
+def _distinct_names(header: list[str]) -> list[str]:
+    """Name a column by its number where it has no name, and add that number where its name has come before."""
+    names: list[str] = []
+    for number, given in enumerate(header, 1):
+        name = given or f"column_{number}"
+        while name in names:
+            name += f"_{number}"
+        names.append(name)
+    return names
 
 
 def _own_up_to_header_guess(name: str, header: list[str] | None, request: ReadRequest) -> list[str]:

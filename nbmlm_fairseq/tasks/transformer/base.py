@@ -12,6 +12,7 @@ import numpy as np
 from fairseq import models, utils
 from fairseq.tasks import FairseqTask
 
+from nbmlm_fairseq.checkpoints.card import public_name
 from nbmlm_fairseq.checkpoints.notes import Notes, files_of
 from nbmlm_fairseq.compat.adam import use_fused_adam
 from nbmlm_fairseq.compat.configs import close_config, registered_name, whole_config_of
@@ -43,8 +44,8 @@ log = logging.getLogger(__name__)
 class EncoderTask(FairseqTask):
     """What ``nb_masked_lm`` and ``nb_classify`` share.
 
-    A subclass lists this class before a stock task among its bases, and defines ``open_data``, ``make_dataset`` and
-    ``fit_to_model``. Its config has the fields of ``EncoderOptions``.
+    A subclass lists this class before a stock task among its bases, and defines ``open_data``, ``make_dataset``,
+    ``fit_to_model`` and ``facts_for_model_card``. Its config has the fields of ``EncoderOptions``.
     """
 
     shard_count = 1  # fairseq trains on one shard in each epoch
@@ -82,6 +83,10 @@ class EncoderTask(FairseqTask):
 
     def fit_to_model(self, model: Any) -> None:
         """Adjust the task and its newly built model to each other."""
+        raise NotImplementedError
+
+    def facts_for_model_card(self) -> dict[str, Any]:
+        """Return this run's entry in a checkpoint's history. ``checkpoints/card.py`` reads it."""
         raise NotImplementedError
 
     @classmethod
@@ -253,9 +258,19 @@ class EncoderTask(FairseqTask):
             Notes.of_subwords(self.vocabulary, tokenizer, manifest),
             test_texts_seen=test_texts_seen,
             encoder_config=self.encoder_config,
+            history=self._history(),
             classifier_window=self.max_positions() if self.head_classes else None,
         )
         return notes.to_task_state()
+
+    def _history(self) -> dict[str, Any]:
+        """Return the history of the starting weights, with this run added."""
+        history = dict(self.starting_notes.history) if self.starting_notes else {}
+        if self.whole_config is not None and not history:
+            options = self.whole_config.checkpoint
+            start = getattr(self.whole_config.model, "hf_model", None) or options.finetune_from_model
+            history["base_model"] = public_name(str(start)) if start else None
+        return history | self.facts_for_model_card()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.starting_notes = Notes.from_task_state(state_dict, "The checkpoint")
