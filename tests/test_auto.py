@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from nbmlm_fairseq import TextClassifier
+from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.classifiers import planning
 from nbmlm_fairseq.classifiers.examples import Examples, Texts, held_rows
 from nbmlm_fairseq.classifiers.language import is_english
 from nbmlm_fairseq.classifiers.mixing import HeldOut
+from nbmlm_fairseq.classifiers.referral import Referral, lowest_threshold
 from nbmlm_fairseq.classifiers.sentence import finetuning, tuning
 from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.classifiers.sentence.regression import Standardizer, fit_weights, self_trained
@@ -83,24 +84,44 @@ def test_with_few_labels_a_part_that_is_lucky_does_not_take_over():
     assert quick_scale < own_scale / 3
 
 
-@settings(max_examples=40)
-@given(st.integers(0, 1000), st.integers(2, 9), st.integers(0, 1500), st.booleans(), st.sampled_from([0, 1, 1000]))
-def test_a_selection_keeps_to_its_budget_and_its_folds(seed, classes, affordable, one_fold, distinct_confidences):
-    generator = np.random.default_rng(seed)
-    labels = np.append(np.arange(classes), generator.geometric(0.6, 1000).clip(max=classes) - 1)
-    folds = examples_with(labels).folds(seed, one_fold)
-    held = held_rows(folds)
-    confidences = generator.integers(distinct_confidences, size=len(held)) / 1000 if distinct_confidences else None
-    chosen = select(labels, folds, confidences, affordable, seed)
+def test_a_perfect_quick_part_wins_even_on_a_few_documents():
+    labels = np.arange(20) % 2
+    held = HeldOut(examples_with(labels), np.arange(20), np.ones(20), "accuracy")
+    stacked = np.stack([3 * np.eye(2)[labels], np.random.default_rng(0).normal(size=(20, 2))])
+    assert held.value(held.fit_mix(stacked, tuning._MIX_PRIOR)[0].logits(stacked)) >= 0.9
 
-    assert len(chosen.read) <= max(affordable, 200) and set(labels[chosen.read]) == set(range(classes))
-    referred = held_rows(chosen.folds)
-    assert len(referred) and set(referred) <= set(chosen.scored) & set(chosen.read)
+
+@settings(max_examples=40)
+@given(st.integers(0, 1000), st.integers(2, 9), st.integers(0, 1500), st.booleans())
+def test_a_selection_keeps_to_its_budget_and_its_folds(seed, classes, affordable, one_fold):
+    labels = np.append(np.arange(classes), np.random.default_rng(seed).geometric(0.6, 1000).clip(max=classes) - 1)
+    folds = examples_with(labels).folds(seed, one_fold)
+    chosen = select(labels, folds, affordable, seed)
+    assert len(chosen.read) == np.clip(affordable, 200, len(labels)) and set(labels[chosen.read]) == set(range(classes))
+    assert len(held_rows(chosen.folds)) >= 100 and set(held_rows(chosen.folds)) <= set(chosen.read)
     for fold in chosen.folds:
         assert any(set(fold.held) <= set(whole.held) and set(fold.fit) <= set(whole.fit) for whole in folds)
-    if chosen.below is not None:
-        unsure = held[confidences < chosen.below]
-        assert set(referred) == set(chosen.scored) & set(unsure)
+
+
+@pytest.mark.parametrize(("quick_signal", "least", "most"), [(3.0, 0.01, 0.3), (0.3, 0.9, 1.0)])
+def test_the_threshold_spares_texts_only_where_that_costs_no_accuracy(quick_signal, least, most):
+    generator = np.random.default_rng(0)
+    labels = generator.integers(2, size=20_000)
+    quick, slow = (
+        signal * (generator.normal(size=(20_000, 2)) + signal * np.eye(2)[labels]) for signal in (quick_signal, 2.0)
+    )
+    mixed = quick + slow  # these are the true log probabilities
+    referred = Referral("", lowest_threshold(quick[:2000], mixed[:2000]), 1.0).takes(quick)
+    assert least < referred.mean() <= most
+    with_threshold = np.where(referred[:, None], mixed, quick)
+    assert (with_threshold.argmax(axis=1) == labels).mean() > (mixed.argmax(axis=1) == labels).mean() - 0.004
+
+
+def test_identical_texts_do_not_make_new_ones_certain():
+    same = np.ones((50, 8), np.float32) + np.random.default_rng(0).normal(0, 1e-7, (50, 8)).astype(np.float32)
+    standardizer = Standardizer.of(same)
+    weights = fit_weights(standardizer(same), np.eye(2)[np.arange(50) % 2], np.ones(50), 10)
+    assert softmax(standardizer(same[:1] * 1.1) @ weights).max() < 0.9
 
 
 def test_auto_keeps_what_the_old_default_gave_and_stands_alone(tiny_model, texts, labels, tmp_path, encoded):
@@ -198,9 +219,14 @@ def test_with_a_budget_auto_finetunes_and_keeps_what_dev_prefers(rate, kept, tin
     assert kept == "frozen" or fitted.score(texts[800:], labels[800:]) > 0.95
 
 
-def test_without_fairseq_auto_stays_frozen_and_says_so(tiny_model, caplog, monkeypatch):
-    monkeypatch.setattr(stages, "has_fairseq", lambda: False)
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_without_a_working_fairseq_auto_stays_frozen_and_says_so(is_installed, tiny_model, caplog, monkeypatch):
+    def fail(*_):
+        raise NbmlmError("The stage broke.")
+
+    monkeypatch.setattr(stages, "has_fairseq", lambda: is_installed)
+    monkeypatch.setattr(stages, "run_stage", fail)
     caplog.set_level(logging.INFO, "nbmlm_fairseq")
     texts, labels = word_order(600)
     TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1).fit(texts, labels, valid=(texts, labels))
-    assert "stays frozen, as fine-tuning needs fairseq" in caplog.text
+    assert ("stays frozen. The stage broke" if is_installed else "frozen, as fine-tuning needs fairseq") in caplog.text

@@ -64,6 +64,16 @@ def test_a_texts_features_do_not_depend_on_the_texts_beside_it(tiny_model, texts
     assert encoder.features([]).shape == (0, 64) and encoder.features([""]).shape == (1, 64)
 
 
+def test_a_model_of_another_family_gets_a_window_that_it_can_take(wordpiece, tmp_path):
+    from transformers import MPNetConfig, MPNetModel
+
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    MPNetModel(MPNetConfig(vocab_size=len(wordpiece), max_position_embeddings=20, **shape)).save_pretrained(tmp_path)
+    wordpiece.save_pretrained(tmp_path)
+    encoder = SentenceEncoder(str(tmp_path))
+    assert encoder.window == 18 and encoder.embed(["long " * 100]).shape == (1, 16)
+
+
 @pytest.mark.parametrize(("name", "prompt"), [("e5-small-v2", "query: "), ("base5-small", ""), ("my-model", "")])
 def test_e5_gets_the_prompt_of_its_model_card(name, prompt, tiny_model, tmp_path):
     assert Usage.of(str(shutil.copytree(tiny_model("bert"), tmp_path / name))).prompt == prompt

@@ -39,7 +39,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         metric: What to tune for: "accuracy" or "macro-f1".
         class_weights: "none", "balanced", or "auto", which is balanced when the metric is macro-F1.
         minutes: A budget of time. Training is cut to it, and "auto" fine-tunes its encoder if there is time to spare.
-        threads: The threads to train with. 0 uses every core, except on a small corpus. With 1, a fit repeats exactly.
+        threads: The threads to train with. 0 uses every core, except on a small corpus. With 1, a fit repeats exactly,
+            unless it is cut to a budget.
         random_state: The seed. None, or a ``numpy.random.RandomState``, draws a new one for each fit.
         epochs: The epochs of "dv". 0 chooses them by the size of the corpus.
         subsampling: Whether "dv" sub-samples n-grams by Naive Bayes: "nb" or "none".

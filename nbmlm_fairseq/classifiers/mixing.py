@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from nbmlm_fairseq.classifiers.examples import Examples
 from nbmlm_fairseq.evaluation.metrics import Scores
 
-_TOO_FEW = 30  # held-out documents; with fewer, the prior's scales are taken as they are
+_TOO_FEW = 30  # held-out documents; with fewer, and no prior to lean on, the models are simply averaged
 _WEAK_PULL = 0.25
 
 
@@ -63,6 +63,7 @@ class HeldOut:
         stacked = stacked[..., present]
         models = len(stacked)
         rows = np.arange(len(labels))
+        is_tuned = prior is not None or len(rows) >= _TOO_FEW
         prior = prior or Prior.even(models)
         start = np.concatenate([prior.scales, np.zeros(len(present))])  # the scales, then the bias
         pulls = np.concatenate([prior.scale_pulls, np.full(len(present), prior.bias_pull)])
@@ -78,7 +79,7 @@ class HeldOut:
             return loss, gradient + 2 * pulls * moved
 
         x = start
-        if len(rows) >= _TOO_FEW:
+        if is_tuned:
             bounds = [(0, None)] * models + [(None, None)] * len(present)
             x = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
         bias = np.zeros(self._class_count)
@@ -95,6 +96,11 @@ class HeldOut:
 
     def scores(self, logits: np.ndarray) -> Scores:
         return Scores.of(self.labels, logits.argmax(axis=1), self._class_count)
+
+    def log_loss(self, logits: np.ndarray) -> float:
+        """Return the mean loss of a document, with the documents' weights."""
+        log_p = log_softmax(logits, axis=1)[np.arange(len(self.labels)), self.labels]
+        return -float(np.average(log_p, weights=self._weights))
 
     def value(self, logits: np.ndarray) -> float:
         """Return the score by the user's metric."""

@@ -29,8 +29,11 @@ class Stages(Protocol):
     def can_train(self) -> bool:
         """Whether fairseq is installed."""
 
-    def preprocess(self, name: str, fold: Fold, tokenizer: str) -> Path:
-        """Make a data directory whose train and dev splits are the two sides of ``fold``, and return its path."""
+    def preprocess(self, name: str, fold: Fold, tokenizer: str, to_adapt: bool = True) -> Path:
+        """Make a data directory whose train and dev splits are the two sides of ``fold``, and return its path.
+
+        With ``to_adapt``, it also holds the texts without labels.
+        """
 
     def train(self, name: str, config: str, data: Path, start: str | Path, settings: HydraSettings) -> Path:
         """Train from the model or checkpoint ``start`` with a shipped config, and return the checkpoints' folder."""

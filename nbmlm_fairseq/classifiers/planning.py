@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from nbmlm_fairseq.classifiers.examples import Examples
 from nbmlm_fairseq.classifiers.language import is_english
 from nbmlm_fairseq.classifiers.part import Stages
-from nbmlm_fairseq.classifiers.sentence.finetuning import LEAST_LABELS
+from nbmlm_fairseq.classifiers.sentence.finetuning import LEAST_LABELS, longest_finetuning
 from nbmlm_fairseq.classifiers.sentence.fitting import MOST_UNLABELED, READING_SHARE, UNLABELED_BELOW
 from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.classifiers.settings import WITH_ENCODER, WITHOUT_ENCODER, FitSettings
@@ -52,25 +52,28 @@ def make_plan(examples: Examples, settings: FitSettings, stages: Stages, started
         if settings.sentence_encoder or not settings.is_auto:
             raise
         log.warning("Going on as --method %s, which is less accurate on most sets. %s", WITHOUT_ENCODER, error)
-        return Plan(replace(settings, method=WITHOUT_ENCODER), deadline, deadline)
+        given_deadline = deadline if settings.minutes else None
+        return Plan(replace(settings, method=WITHOUT_ENCODER), given_deadline, given_deadline)
 
     reading_seconds = _seconds_to_read_all(examples, reading)
     quick_deadline = None
-    if deadline is not None:
+    keeps_its_epochs = settings.epochs and not settings.minutes  # the usual ten minutes yield to what the user asks
+    if deadline is not None and not keeps_its_epochs:
         quick_deadline = deadline - min(reading_seconds / READING_SHARE, _MOST_FOR_ENCODER * (deadline - started))
     if not settings.is_auto:
         return Plan(settings, deadline, quick_deadline, reading)
 
     assert deadline is not None
     obstacle = _obstacle_to_finetuning(examples, settings, stages, reading)
-    seconds = min(_QUICK_SECONDS + _quick_seconds(examples) + reading_seconds, deadline - time.monotonic())
+    seconds = _quick_seconds(examples) + reading_seconds + (0 if obstacle else longest_finetuning(reading_seconds))
+    seconds = min(seconds, deadline - time.monotonic())
     log.info(
-        "auto takes %s: n-grams for wording and jargon, and %s for meaning, %s. That takes about %s. %s",
+        "auto takes %s: n-grams for wording and jargon, and %s for meaning, %s. %s. That takes about %s",
         WITH_ENCODER,
         reading.encoder.name,
         reason,
+        f"The encoder stays frozen, {obstacle}" if obstacle else "It fine-tunes the encoder, if time is left",
         duration(seconds),
-        f"The encoder stays frozen, {obstacle}" if obstacle else "It then fine-tunes the encoder, if time is left",
     )
     return Plan(replace(settings, method=WITH_ENCODER), deadline, quick_deadline, reading, finetunes=not obstacle)
 
@@ -98,7 +101,7 @@ def _seconds_to_read_all(examples: Examples, reading: Reading) -> float:
 
 def _quick_seconds(examples: Examples) -> float:
     characters = sum(map(len, examples.labelled.texts)) + sum(map(len, examples.texts_without_labels))
-    return _QUICK_SECONDS_A_CHARACTER * characters
+    return _QUICK_SECONDS + _QUICK_SECONDS_A_CHARACTER * characters
 
 
 def _obstacle_to_finetuning(examples: Examples, settings: FitSettings, stages: Stages, reading: Reading) -> str | None:
@@ -110,7 +113,7 @@ def _obstacle_to_finetuning(examples: Examples, settings: FitSettings, stages: S
     if len(examples.labels) < LEAST_LABELS:
         return f"as fine-tuning needs {LEAST_LABELS} labels"
     if not (settings.minutes or gpu_count()):
-        return "unless --minutes allows time to fine-tune it"
+        return "as fine-tuning on a CPU needs a budget in minutes"
     if model_type not in FAMILIES:
         return f"as a model of the type {model_type} cannot be fine-tuned here"
     if not stages.can_train:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+_TOLERATED_LOSS = 0.001  # of accuracy, from the texts that are not referred
+
 
 @dataclass(frozen=True)
 class Referral:
@@ -24,6 +26,21 @@ class Referral:
         if self.below is None:
             return np.ones(len(quick_logits), bool)
         return confidence(quick_logits) < self.below
+
+
+def lowest_threshold(quick_logits: np.ndarray, mixed_logits: np.ndarray) -> float | None:
+    """Return the confidence from which referring a text is no longer worth it, or None if it always is.
+
+    The logits are those of held-out documents, without the slow part and with it. The cost of not referring one is
+    reckoned from the probabilities, as the few documents whose answer changes would be too noisy to count.
+    """
+    probabilities = softmax(mixed_logits, axis=1)
+    of_quick_answer = probabilities[np.arange(len(probabilities)), quick_logits.argmax(axis=1)]
+    costs = probabilities.max(axis=1) - of_quick_answer
+    confidences = confidence(quick_logits)
+    surest_first = np.argsort(-confidences, kind="stable")
+    spared = np.searchsorted(np.cumsum(costs[surest_first]), _TOLERATED_LOSS * len(costs), side="right")
+    return float(confidences[surest_first[spared - 1]]) if spared else None
 
 
 def confidence(logits: np.ndarray) -> np.ndarray:

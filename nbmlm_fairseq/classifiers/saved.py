@@ -62,7 +62,9 @@ class Classifier:
         rows = np.flatnonzero(referral.takes(logits)).tolist()
         slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
         logits[rows] = referral.quick_scale * logits[rows] + slow_logits
-        blank[rows] = slow_blank & blank[rows] if quick_parts else slow_blank
+        if not quick_parts:
+            return logits, slow_blank
+        blank[rows] &= slow_blank
         return logits, blank
 
     def _summed(self, parts: Sequence[FittedPart], texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -46,7 +46,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--epochs", type=at_least(1), default=0, metavar="N", help="for dv (default: 50, fewer on large corpora)")
     add("--subsampling", choices=("nb", "none"), default="nb", help="of n-grams, for dv (default: %(default)s)")
-    add("--threads", type=at_least(1), default=0, metavar="N", help="to train with; with 1, a fit repeats exactly")
+    add(
+        "--threads",
+        type=at_least(1),
+        default=0,
+        metavar="N",
+        help="to train with; with 1, a fit repeats exactly, unless a budget cuts it",
+    )
     add("--keep-stages", action="store_true", help="keep MODEL.stages, with the data directory and the checkpoints")
     options.add_overwrite(parser)
     options.add_data(parser)

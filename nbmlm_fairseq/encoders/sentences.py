@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.devices import best_device, cpu_has_bf16, mixed_precision, with_threads
-from nbmlm_fairseq.encoders.families import FAMILIES
 from nbmlm_fairseq.encoders.sentence_model import SentenceModel, drop_pooler
 from nbmlm_fairseq.encoders.usage import Usage
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.hub import from_pretrained, has_vocabulary
+from nbmlm_fairseq.tokens.windows import WINDOW
 
 _WHAT = "sentence encoder"
 _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}
@@ -39,7 +38,7 @@ class SentenceEncoder:
             raise NbmlmError(f"{name} holds no usable tokenizer. Give a folder with tokenizer.json or a vocabulary.")
         usage = Usage.of(name)
         self.model = _load_model(name)
-        self.window = min(usage.window or self._tokenizer.model_max_length, _most_positions(self.model.config))
+        self.window = min(usage.window or self._tokenizer.model_max_length, _most_positions(self.model))
         self.usage = replace(usage, window=self.window)
 
         # Encoding uses a copy, so that these settings are not saved with the tokenizer.
@@ -127,10 +126,11 @@ def _load_model(name: str) -> Any:
     return model.float().eval()
 
 
-def _most_positions(config: Any) -> int:
-    if config.model_type in FAMILIES:
-        return pretrained.max_positions(config)
-    return getattr(config, "max_position_embeddings", 512)
+def _most_positions(model: Any) -> int:
+    """Return the most tokens that the model can take. RoBERTa, MPNet and others number theirs from past the padding."""
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return getattr(model.config, "max_position_embeddings", WINDOW) - (0 if padding is None else padding + 1)
 
 
 def _batches_of_equal_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:

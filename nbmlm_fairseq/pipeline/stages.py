@@ -51,13 +51,13 @@ class FairseqStages:
     def can_train(self) -> bool:
         return has_fairseq()
 
-    def preprocess(self, name: str, fold: Fold, tokenizer: str) -> Path:
+    def preprocess(self, name: str, fold: Fold, tokenizer: str, to_adapt: bool = True) -> Path:
         """Write the examples as files, and run ``nbmlm preprocess`` on them."""
         examples = self.examples
         records = {"train": self._labelled_records(fold.fit), "valid": self._labelled_records(fold.held)}
-        if examples.unlabeled:
+        if examples.unlabeled and to_adapt:
             records["unlabeled"] = ({"text": text} for text in examples.unlabeled)
-        if examples.test:
+        if examples.test and to_adapt:
             records["test"] = ({"text": text} for text in examples.test)
 
         command = ["nbmlm", "preprocess"]
@@ -65,9 +65,10 @@ class FairseqStages:
             path = self.folder / f"{name}.{split}.jsonl"
             _write_once(path, its_records)
             command += [f"--{split}", str(path)]
-        if examples.test:
+        if "test" in records:
             command.append("--unlabeled-test")
-        command += ["--adapt-on", ",".join(split for split in records if split in examples.adapt_on)]
+        if to_adapt:
+            command += ["--adapt-on", ",".join(split for split in records if split in examples.adapt_on)]
         command += ["--tokenizer", tokenizer, "--seed", str(self.settings.seed)]
         command += ["--destdir", str(self.folder / name), "--overwrite"]
         run_stage(name, command, self.folder)

@@ -59,7 +59,13 @@ def folder_with(name: str, what: str, marker: str, patterns: list[str]) -> Path 
     cached = try_to_load_from_cache(name, marker)
     if cached is not None:  # the cache also remembers that a model lacks a file
         return Path(cached).parent if isinstance(cached, str) else None
-    _check_that_hub_answers(name, what)
+    try:
+        _check_that_hub_answers(name, what)
+    except NbmlmError:
+        if _cached_folder(name) is None:
+            raise
+        log.warning("The cached %s has no %s, and the hub cannot be asked. Going on without that file", name, marker)
+        return None
     try:
         snapshot_download(name, allow_patterns=patterns)
         return Path(hf_hub_download(name, marker)).parent  # last, so that it shows the others to be there

@@ -28,7 +28,19 @@ _RATE = 1e-4  # for a model of the width below; a wider one gets less in proport
 _WIDTH = 384
 _COST_OF_TRAINING = 4.0  # a text, in times the cost of encoding it
 _FIXED_SECONDS = 60  # for starting two commands, saving, converting, and tuning the new head
+_SHARE_TRAINED_ON = 0.8
 _LOG_LINES = 20
+_SCHEDULE = "sentence-schedule.json"  # it is kept, as a run can be resumed only with the schedule that it began with
+
+
+def has_begun(context: FitContext) -> bool:
+    """Return whether this fit was interrupted after it had planned its fine-tuning."""
+    return (context.stages.folder / _SCHEDULE).exists()
+
+
+def longest_finetuning(reading_seconds: float) -> float:
+    """Estimate the seconds that fine-tuning adds without a budget, given those for reading the labelled texts once."""
+    return _FIXED_SECONDS + (_MOST_EPOCHS * _COST_OF_TRAINING * _SHARE_TRAINED_ON + 1) * reading_seconds
 
 
 def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fold) -> SentenceEncoder | None:
@@ -37,7 +49,7 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
     from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 
     stages = context.stages
-    kept = stages.folder / "sentence-schedule.json"  # a run can be resumed only with the schedule that it began with
+    kept = stages.folder / _SCHEDULE
     if not kept.exists():
         settings = _schedule(context, reading, fold)
         if settings is None:
@@ -50,7 +62,7 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
         with new_folder(start, False, "config.json") as folder:
             reading.encoder.save(folder)
             head.save(folder)
-    data = stages.preprocess("sentence-data", fold, tokenizer=str(start))
+    data = stages.preprocess("sentence-data", fold, tokenizer=str(start), to_adapt=False)
     checkpoints = stages.train("sentence-finetune", "finetune", data, start, json.loads(kept.read_text()))
     exported = stages.folder / "sentence-finetuned"
     if not exported.exists():
@@ -73,7 +85,7 @@ def _schedule(context: FitContext, reading: Reading, fold: Fold) -> HydraSetting
     updates = round(epochs * math.ceil(len(fold.fit) / _BATCH))
     log.info(
         "Fine-tuning the sentence encoder takes about %s: %d updates, %.2g epochs",
-        duration(epochs * epoch_seconds),
+        duration(_FIXED_SECONDS + epochs * epoch_seconds),
         updates,
         epochs,
     )

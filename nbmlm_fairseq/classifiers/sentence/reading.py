@@ -42,14 +42,22 @@ class Reading:
 
     def seconds_a_text(self, texts: Sequence[str]) -> float:
         """Estimate the mean time for one of the texts. If nothing has been read yet, a few of them are read first."""
-        spread = [texts[row] for row in np.linspace(0, len(texts) - 1, _TEXTS_FOR_MEAN_LENGTH, dtype=int)]
+        spread = _spread_over(texts)
         lengths = self.encoder.lengths(spread)
         if not self._tokens:
             # Texts of about one length share batches, as they will when there are many.
             typical_first = np.argsort(np.abs(lengths - np.median(lengths)), kind="stable")
             count = np.searchsorted(np.cumsum(lengths[typical_first]), _TOKENS_FOR_TIMING) + 1
             self.features([spread[row] for row in typical_first[:count]])
-        return float(lengths.mean()) * self._seconds / max(self._tokens, 1)
+        return max(float(lengths.mean()), 1) * self._seconds / max(self._tokens, 1)
+
+    def mean_length(self, texts: Sequence[str]) -> float:
+        """Estimate the mean number of tokens that the encoder reads of the texts."""
+        return float(self.encoder.lengths(_spread_over(texts)).mean())
+
+
+def _spread_over(texts: Sequence[str]) -> list[str]:
+    return [texts[row] for row in np.linspace(0, len(texts) - 1, _TEXTS_FOR_MEAN_LENGTH, dtype=int)]
 
 
 def _timed_features(encoder: SentenceEncoder, texts: Sequence[str], threads: int) -> tuple[np.ndarray, float]:

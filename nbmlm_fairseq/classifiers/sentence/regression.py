@@ -13,6 +13,7 @@ _TOLERANCE = 1e-5
 _BIAS_FEATURE = 0.3  # the constant feature whose weight is the bias; at this size the solver takes the fewest steps
 _TEXTS_FOR_HALF_TRUST = 30  # from so many texts, a feature's own variance counts as much as that of a typical one
 _EARLIER_LAYER_WEIGHT = 0.7
+_NOISE = 1e-6  # a variance below this comes from rounding, and must not be blown up
 
 # Self-training. These were chosen on the dev sides of the suite in benchmarks/, with 16 and 64 labels a class.
 _ROUNDS = 3
@@ -36,7 +37,7 @@ class Standardizer:
         factors = np.concatenate(
             [_EARLIER_LAYER_WEIGHT * _evening(earlier, len(features)), _evening(last, len(features))]
         )
-        length = np.sqrt(features.var(axis=0) @ factors**2) or 1.0
+        length = np.hypot(_EARLIER_LAYER_WEIGHT, 1)
         return cls(features.mean(axis=0), (factors / length).astype(np.float32))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -52,9 +53,9 @@ class Standardizer:
 
 def _evening(variances: np.ndarray, texts: int) -> np.ndarray:
     """Return the factors that even out one layer's variances. From few texts, those are trusted less."""
-    trusted = variances + np.median(variances) * _TEXTS_FOR_HALF_TRUST / texts + 1e-12
+    trusted = variances + np.median(variances) * _TEXTS_FOR_HALF_TRUST / texts + _NOISE
     factors = trusted**-0.5
-    return factors / (np.sqrt(variances @ factors**2) or 1.0)
+    return factors / max(np.sqrt(variances @ factors**2), 1.0)
 
 
 def fit_weights(

@@ -7,51 +7,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.examples import Fold, held_rows
+from nbmlm_fairseq.classifiers.examples import Fold
 
-REFERRED_SHARE = 0.25  # on IMDB, this least sure share of the texts holds nearly all of the quick parts' mistakes
 _LEAST_TEXTS = 200  # are read whatever the budget, as a head from fewer would be of no use
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Row numbers of labelled documents, each array in rising order."""
-
-    read: np.ndarray  # by the encoder
-    scored: np.ndarray  # the held-out documents on which the whole classifier is scored
-    folds: Sequence[Fold]  # they learn from the documents that are read, and hold out the referred ones of ``scored``
-    below: float | None  # see Referral
+    read: np.ndarray  # row numbers of labelled documents, in rising order
+    folds: Sequence[Fold]  # the fit's own, narrowed to those rows
 
 
-def select(
-    labels: np.ndarray, folds: Sequence[Fold], confidences: np.ndarray | None, affordable: float, seed: int
-) -> Selection:
-    """Select about ``affordable`` of the labelled documents, or all if there are no more.
+def select(labels: np.ndarray, folds: Sequence[Fold], affordable: float, seed: int) -> Selection:
+    """Select about ``affordable`` of the labelled documents at random, or all if there are no more.
 
-    Up to half are held-out ones, on which the head is tuned, and the others are a sample for it to learn from.
-    ``confidences`` are the quick parts', for ``held_rows(folds)``. Without quick parts, every text is referred.
+    With a dev split, up to half are from that, and the head learns from the others.
     """
-    held = held_rows(folds)
     count = max(_LEAST_TEXTS, 4 * (labels.max() + 1), int(min(affordable, len(labels))))
     if count >= len(labels):
-        return Selection(np.arange(len(labels)), held, folds, None)
-
+        return Selection(np.arange(len(labels)), folds)
     generator = np.random.default_rng(seed)
-    share = 1.0 if confidences is None else REFERRED_SHARE
-    places = np.sort(generator.permutation(len(held))[: int(count / 2 / share)])
-    scored = referred = held[places]
-    below = None
-    if confidences is not None:
-        # One step above the quantile, so that something is referred even where all confidences are equal.
-        below = float(np.nextafter(np.quantile(confidences[places], share), np.inf))
-        referred = scored[confidences[places] < below][: count // 2 + 1]
-        scored = np.setdiff1d(scored, np.setdiff1d(scored[confidences[places] < below], referred))
-
-    learnable = np.unique(np.concatenate([fold.fit for fold in folds]))
-    sample = _in_stratified_order(learnable, labels, generator)[: count - len(referred)]
-    read = np.union1d(sample, referred)
-    narrowed = [Fold(np.intersect1d(fold.fit, read), np.intersect1d(fold.held, referred)) for fold in folds]
-    return Selection(read, scored, [fold for fold in narrowed if len(fold.held)], below)
+    if len(folds) > 1:
+        read = np.sort(_in_stratified_order(np.arange(len(labels)), labels, generator)[:count])
+    else:
+        held = generator.permutation(folds[0].held)[: count // 2]
+        read = np.union1d(held, _in_stratified_order(folds[0].fit, labels, generator)[: count - len(held)])
+    narrowed = [Fold(np.intersect1d(fold.fit, read), np.intersect1d(fold.held, read)) for fold in folds]
+    return Selection(read, [fold for fold in narrowed if len(fold.held)])
 
 
 def _in_stratified_order(rows: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -25,7 +25,7 @@ _FEW_LABELS = 100  # a class, on average; self-training gains little above that
 _ENOUGH_TO_SELF_TRAIN = 50  # unlabelled texts
 
 # With few labels, a quick part can beat the encoder on the held-out documents by chance. So the mix starts from what
-# holds on most sets, and it takes some hundreds of documents to move it far.
+# holds on most sets, and only clear evidence moves it far.
 _MIX_PRIOR = Prior(scales=np.array([0.1, 1.0]), scale_pulls=np.array([10.0, 10.0]), bias_pull=30.0)
 _ALONE_PRIOR = Prior(scales=np.array([1.0]), scale_pulls=np.array([10.0]), bias_pull=30.0)
 
@@ -35,6 +35,7 @@ class Trial:
     """A value of C, and how its heads did on the held-out documents."""
 
     c: float
+    held: HeldOut
     own_logits: DocumentRows
     mix: Mix  # of the quick parts' logits, if there are any, and last of the head's
     mixed_logits: np.ndarray
@@ -86,9 +87,15 @@ class HeadTuner:
         """Mix a head's logits with the quick parts' on the documents of ``held``, which both must cover."""
         models = [own_logits] if self._quick is None else [self._quick, own_logits]
         stacked = stack_logits([model.only(held.ids) for model in models], held.ids)
-        mix, loss = held.fit_mix(stacked, _ALONE_PRIOR if self._quick is None else _MIX_PRIOR)
+        mix, loss = held.fit_mix(stacked, self._prior)
         mix = held.shifted_for_metric(mix, stacked)
-        return Trial(c, own_logits, mix, mix.logits(stacked), loss)
+        return Trial(c, held, own_logits, mix, mix.logits(stacked), loss)
+
+    @property
+    def _prior(self) -> Prior:
+        if self._quick is None:
+            return _ALONE_PRIOR
+        return Prior.even(2) if "nb-mlm" in self._context.settings.parts else _MIX_PRIOR  # which knows words too
 
     def held_out(self, rows: np.ndarray) -> HeldOut:
         return HeldOut(self._context.examples, rows, self._context.weights, self._context.settings.metric)
