@@ -174,6 +174,9 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(
     assert dev["nb-mlm+bon"]["macro_f1"] >= max(dev["nb-mlm"]["macro_f1"], dev["bon"]["macro_f1"])
     kept = tmp_path / "my model.stages"
     assert_no_label_of_a_test_text(kept, 40)
+    card = (kept / "classifier/README.md").read_text()
+    facts = ("base model | roberta |", "scheme | nb |", "temperature | 0.4 |", "224 to train on", "dev macro-F1 |")
+    assert all(fact in card for fact in facts) and "trained on, without labels" in card, card
 
     printed = next(shlex.split(line[2:]) for line in second.err.splitlines() if line.startswith("$ "))
     run(*printed, f"checkpoint.save_dir={tmp_path / 'again'}", cwd=tmp_path)

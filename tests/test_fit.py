@@ -206,4 +206,4 @@ def test_refusals(fitted, tmp_path):
     (tmp_path / "cut/dv/table.npy").write_bytes((model / "dv/table.npy").read_bytes()[:5000])
     assert "is damaged" in refusal("predict", tmp_path / "cut", SAMPLE)
     (tmp_path / "cut/model.json").write_text('{"format_version": 3}')
-    assert "format version 2" in refusal("predict", tmp_path / "cut", SAMPLE)
+    assert "format version 3" in refusal("predict", tmp_path / "cut", SAMPLE)

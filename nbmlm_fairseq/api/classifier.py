@@ -112,7 +112,9 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
 
         examples, _ = load_examples(inputs, Cleaning())
         with _stages_folder() as folder:
-            classifier = fit_classifier(examples, settings, FairseqStages(folder, examples, settings), started)
+            classifier = fit_classifier(
+                examples, settings, FairseqStages(folder, examples, settings), started
+            ).classifier
         classifier.about["labels"] = _labels_as_given(examples.classes, labels)
         self._adopt(classifier)
         return self

@@ -7,7 +7,7 @@ import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -21,6 +21,7 @@ from nbmlm_fairseq.classifiers.planning import make_plan
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.classifiers.sentence.fitting import fit_sentence_part
+from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.classifiers.tuning import Tuned, Tuner
 from nbmlm_fairseq.corpus.documents import quoted
@@ -32,8 +33,20 @@ log = logging.getLogger(__name__)
 _CLASSES_NAMED = 12  # in one warning
 
 
-def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, started: float) -> Classifier:
-    """Return the fitted classifier. A budget counts from ``started``, on the clock of ``time.monotonic``."""
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A classifier, and what its fit has left that a report can use."""
+
+    classifier: Classifier
+    context: FitContext
+    held_rows: np.ndarray  # the labelled documents that the whole was scored on, while they were held out
+    held_logits: np.ndarray
+    frozen_reading: Reading | None = None  # of the sentence encoder as it came
+    final_reading: Reading | None = None  # of the one in the classifier
+
+
+def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, started: float) -> Fitted:
+    """Fit a classifier. A budget counts from ``started``, on the clock of ``time.monotonic``."""
     folds = examples.folds(settings.seed, any(entry.needs_dev_split for entry in settings.entries))
     plan = make_plan(examples, settings, stages, started)
     tuned_on = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else "the dev split"
@@ -54,17 +67,19 @@ def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, st
         classifier, tuned = _with_quick_parts(classifier, parts, context)
         scores |= tuned.scores
         quick_logits = tuned.held_out_logits
+        result = Fitted(classifier, context, held_rows(folds), quick_logits.values)
     if plan.reading:
         last = fit_sentence_part(context, plan.reading, quick_logits, plan.finetunes)
         fitted = {**classifier.parts, "sentence": last.part}
         in_users_order = {name: fitted[name] for name in plan.settings.parts}
         classifier = replace(classifier, parts=in_users_order, referral=last.referral)
         scores["sentence"] = last.own_scores
-        scores["+".join(classifier.parts)] = last.whole_scores
+        scores["+".join(classifier.parts)] = last.held.scores(last.whole_logits)
+        result = Fitted(classifier, context, last.held.rows, last.whole_logits, plan.reading, last.reading)
         classifier.about["sentence"] = last.about
     classifier.about["dev"] = {name: score_summary(own) for name, own in scores.items()}
     _warn_of_poor_result(scores, settings, started)
-    return classifier
+    return result
 
 
 def score_summary(scores: Scores) -> dict[str, Any]:

@@ -54,6 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="to train with; with 1, a fit repeats exactly, unless a budget cuts it",
     )
     add("--keep-stages", action="store_true", help="keep MODEL.stages, with the data directory and the checkpoints")
+    add("--partly-labeled", action="store_true", help="take the rows of --train that have no label as unlabelled texts")
+    add("--report", type=Path, metavar="DIR", help="write a page on what the model gets wrong, and what to label next")
     options.add_overwrite(parser)
     options.add_data(parser)
 
@@ -64,8 +66,10 @@ def run(args: Namespace) -> None:
     from nbmlm_fairseq.workflows.fit import fit_files
 
     settings = FitSettings(**{field.name: getattr(args, field.name) for field in fields(FitSettings)})
-    _print_scores(fit_files(sources, settings, args.out, args.overwrite, args.keep_stages))
+    _print_scores(fit_files(sources, settings, args.out, args.overwrite, args.keep_stages, args.report))
     print(f"Wrote {args.out}")
+    if args.report:
+        print(f"Wrote {args.report / 'report.html'}")
 
 
 def _print_scores(classifier: Classifier) -> None:

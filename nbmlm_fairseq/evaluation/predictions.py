@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,11 @@ def as_text(cell: str) -> str:
     if _FORMULA_START.match(cell) and not _NUMBER_OR_SIGNS.fullmatch(cell):
         return f"'{cell}"
     return cell
+
+
+def as_cells(texts: Iterable[str]) -> list[str]:
+    """Make users' texts safe to write in a row. A lone carriage return could break it, and becomes a line feed."""
+    return [_LONE_CARRIAGE_RETURN.sub("\n", as_text(text)) for text in texts]
 
 
 def _without_apostrophe(cell: str) -> str:
@@ -72,13 +77,13 @@ class PredictionWriter:
         likeliest = probabilities.argmax(axis=1).tolist()
         for number, (id_, best, row) in enumerate(zip(ids, likeliest, probabilities.tolist(), strict=True)):
             is_open = self._min_confidence is not None and row[best] < self._min_confidence
-            cells = [as_text(cell) for cell in kept_cells[number]] if kept_cells else []
+            cells = as_cells(kept_cells[number]) if kept_cells else []
             cells += [as_text(id_), "" if is_open else self._labels[best], *(f"{p:.8g}" for p in row)]
             if self._min_confidence is not None:
                 cells.append(f"{row[best]:.8g}")
             if explanations is not None:
                 cells.append(as_text("; ".join(f"{word} {effect:+.2f}" for word, effect in explanations[number])))
-            self._writer.writerow(_with_line_feeds(cells))
+            self._writer.writerow(cells)
 
 
 def _apart_from(kept_columns: Sequence[str], own: Sequence[str]) -> list[str]:
@@ -93,11 +98,6 @@ def _apart_from(kept_columns: Sequence[str], own: Sequence[str]) -> list[str]:
             taken.add(_folded(name))
         names.append(name)
     return names
-
-
-def _with_line_feeds(cells: list[str]) -> list[str]:
-    """Turn a lone carriage return into a line feed. Before Python 3.13, csv would not quote it, and the row would break."""
-    return [_LONE_CARRIAGE_RETURN.sub("\n", cell) if "\r" in cell else cell for cell in cells]
 
 
 def _folded(name: str) -> str:

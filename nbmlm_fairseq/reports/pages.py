@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -22,6 +23,8 @@ def render_page(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["thousands"] = "{:,}".format
+    environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
+    environment.filters["rounded_down"] = lambda number: f"{math.floor(number * 10_000) / 10_000:g}"
     return environment.get_template(template).render(values)
 
 

@@ -77,6 +77,29 @@ def label_curves(by_size: Mapping[int, Mapping[str, tuple[float, float]]]) -> Fi
 
 
 @_plain_text
+def accuracy_by_coverage(answered: np.ndarray, accuracies: np.ndarray, marks: Sequence[tuple[float, float]]) -> Figure:
+    """Draw the accuracy against the share of the documents that is answered, the surest first."""
+    figure, (axes,) = _panels(1, width=5.2, height=3.2)
+    axes.plot(100 * answered, 100 * accuracies, color=_BLUE)
+    for share, accuracy in marks:
+        axes.plot(100 * share, 100 * accuracy, "o", color=_ORANGE)
+    axes.set(xlabel="documents answered, %", ylabel="accuracy on those, %", xlim=(0, 102))
+    return figure
+
+
+@_plain_text
+def accuracy_by_labels(labels: Sequence[int], accuracies: Sequence[float], held_out: int) -> Figure:
+    """Draw a learning curve, in a band of one standard error to each side."""
+    figure, (axes,) = _panels(1, width=5.2, height=3.2)
+    points = [(accuracy, (accuracy * (1 - accuracy) / held_out) ** 0.5) for accuracy in accuracies]
+    _line_with_band(axes, labels, points, "", _BLUE)
+    axes.set(xscale="log", xlabel="labelled documents", ylabel="held-out accuracy, %")
+    axes.set_xticks(labels, [f"{count:,}" for count in labels])
+    axes.minorticks_off()
+    return figure
+
+
+@_plain_text
 def write_figure(figure: Figure, file: Path | IO[bytes], kind: str) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -154,7 +154,7 @@ class VectorModel:
 
 
 def _has_lost_rows(table: np.ndarray, counts: np.ndarray) -> bool:
-    """Look for rows of zeros, as a copy that was cut short leaves. No trained n-gram has one, as each starts at random."""
+    """Look for rows of zeros, which a broken copy leaves. No trained n-gram has one, as each starts at random."""
     return not table.view(np.uint16).any(axis=1)[counts > 0].all()
 
 

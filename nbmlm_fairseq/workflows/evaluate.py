@@ -131,8 +131,9 @@ def _check_same_classes(file: _LabelFile, gold: _LabelFile, classes: _ClassIndex
     gold_classes = set(classes.indices(gold).tolist())
     predicted_classes = set(classes.indices(file).tolist()) - {_OPEN}
     if len(gold_classes) > 1 and gold_classes.isdisjoint(predicted_classes):
+        example = next(label for label in file.labels if label)
         raise NbmlmError(
-            f"{file.name} has labels such as {quoted(next(filter(None, file.labels)))}, and {gold.name} has {quoted(gold.labels[0])}: "
+            f"{file.name} has labels such as {quoted(example)}, and {gold.name} has {quoted(gold.labels[0])}: "
             "they share none. Check --label-column."
         )
     only_predicted = predicted_classes - gold_classes

@@ -17,17 +17,28 @@ from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import Scores
-from nbmlm_fairseq.files import check_folder, check_outside, work_folder
+from nbmlm_fairseq.files import check_folder, check_outside, new_folder, work_folder
 from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
 
 log = logging.getLogger(__name__)
 
+_REPORT_MARKER = "held_out.csv"  # --overwrite replaces only a folder that has it
+
 
 def fit_files(
-    sources: Sources, settings: FitSettings, out: Path, overwrite: bool = False, keep_stages: bool = False
+    sources: Sources,
+    settings: FitSettings,
+    out: Path,
+    overwrite: bool = False,
+    keep_stages: bool = False,
+    report: Path | None = None,
 ) -> saved.Classifier:
-    """Fit a classifier, score it on the test split if there is one, and save it in ``out``."""
+    """Fit a classifier, score it on the test split if there is one, and save it in ``out``.
+
+    A report is written last, so that the model is safe whatever becomes of it.
+    """
     started = time.monotonic()
     stages_folder = out.resolve().with_name(f"{out.resolve().name}.stages")
     check_installed(settings)
@@ -35,12 +46,15 @@ def fit_files(
     check_outside(sources.paths, out)
     check_outside(sources.paths, stages_folder)
     check_outside([encoder for encoder in (settings.encoder, settings.sentence_encoder) if encoder], stages_folder)
+    if report:
+        _check_report_folder(report, sources.paths, [out, stages_folder], overwrite)
 
     reader = SourceReader(sources)
-    examples, test = load_examples(_used_inputs(reader, settings), sources.cleaning, sources.adapted)
+    examples, test = load_examples(_used_inputs(reader, settings, bool(report)), sources.cleaning, sources.adapted)
     identity = fingerprint(examples, settings, str(stages_folder))  # a checkpoint cannot be resumed from elsewhere
     with work_folder(stages_folder, identity, overwrite), _kept_after_a_failure(stages_folder):
-        classifier = fit_classifier(examples, settings, FairseqStages(stages_folder, examples, settings), started)
+        fitted = fit_classifier(examples, settings, FairseqStages(stages_folder, examples, settings), started)
+        classifier = fitted.classifier
         if test.texts:  # the model is final by now
             log.info("Scoring the test texts")
             probabilities, _ = classifier.probabilities(test.texts)
@@ -51,17 +65,34 @@ def fit_files(
         classifier.save(out, overwrite)
         if not keep_stages:
             shutil.rmtree(stages_folder)
+    if report:
+        from nbmlm_fairseq.reports.fit_report import write_report  # imports matplotlib
+
+        log.info("Writing the report")
+        with new_folder(report, overwrite, _REPORT_MARKER) as folder:
+            write_report(fitted, folder)
     return classifier
 
 
-def _used_inputs(reader: SourceReader, settings: FitSettings) -> Iterator[SplitInput]:
+def _check_report_folder(report: Path, sources: list[str], model_folders: list[Path], overwrite: bool) -> None:
+    for folder in model_folders:
+        if report.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(report.resolve()):
+            raise NbmlmError(
+                f"--report {report} and {folder} must be apart, as the report holds texts that do not belong in a "
+                "model. Choose another folder."
+            )
+    check_folder(report, overwrite, _REPORT_MARKER)
+    check_outside(sources, report)
+
+
+def _used_inputs(reader: SourceReader, settings: FitSettings, has_report: bool) -> Iterator[SplitInput]:
     """Yield the inputs, but pass over unlabelled texts that nothing would train on, as they take long to read."""
     for one in reader.inputs():
         if one.split != Split.UNLABELED:
             yield one
         elif "unlabeled" not in reader.sources.adapted:
             log.warning("%s is not used, because --adapt-on does not name unlabeled", one.name)
-        elif not settings.uses_unlabeled:
+        elif not (settings.uses_unlabeled or has_report):  # a report suggests which of them to label
             users = ", ".join(sorted(name for name, entry in PARTS.items() if entry.uses_unlabeled))
             log.warning("%s is not used, because only the methods %s learn from unlabelled texts", one.name, users)
         else:

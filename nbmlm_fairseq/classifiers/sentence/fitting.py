@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifiers.mixing import HeldOut
 from nbmlm_fairseq.classifiers.part import FitContext
 from nbmlm_fairseq.classifiers.referral import Referral, lowest_threshold
 from nbmlm_fairseq.classifiers.sentence.finetuning import finetuned, has_begun
@@ -38,7 +39,9 @@ class FittedLast:
     part: Sentences
     referral: Referral
     own_scores: Scores
-    whole_scores: Scores
+    held: HeldOut
+    whole_logits: np.ndarray  # of those documents
+    reading: Reading  # of the encoder that was kept
     about: dict[str, Any]
 
 
@@ -71,7 +74,9 @@ def fit_sentence_part(context: FitContext, reading: Reading, quick: DocumentRows
         Sentences(tuner.reading.encoder, head),
         referral,
         own_scores=trial.held.scores(trial.own_logits.only(trial.held.ids).values),
-        whole_scores=trial.held.scores(logits),
+        held=trial.held,
+        whole_logits=logits,
+        reading=tuner.reading,
         about={
             "encoder": reading.encoder.name,
             "finetuned": tuner is not frozen,

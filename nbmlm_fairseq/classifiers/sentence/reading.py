@@ -40,6 +40,9 @@ class Reading:
         rows = [self._features[text] for text in texts]
         return np.array(rows, np.float32).reshape(len(texts), self.encoder.feature_count)
 
+    def has_read(self, text: str) -> bool:
+        return text in self._features
+
     def seconds_a_text(self, texts: Sequence[str]) -> float:
         """Estimate the mean time for one of the texts. If nothing has been read yet, a few of them are read first."""
         spread = _spread_over(texts)

@@ -28,15 +28,15 @@ def select(labels: np.ndarray, folds: Sequence[Fold], affordable: float, seed: i
         return Selection(np.arange(len(labels)), folds)
     generator = np.random.default_rng(seed)
     if len(folds) > 1:
-        read = np.sort(_in_stratified_order(np.arange(len(labels)), labels, generator)[:count])
+        read = np.sort(in_stratified_order(np.arange(len(labels)), labels, generator)[:count])
     else:
         held = generator.permutation(folds[0].held)[: count // 2]
-        read = np.union1d(held, _in_stratified_order(folds[0].fit, labels, generator)[: count - len(held)])
+        read = np.union1d(held, in_stratified_order(folds[0].fit, labels, generator)[: count - len(held)])
     narrowed = [Fold(np.intersect1d(fold.fit, read), np.intersect1d(fold.held, read)) for fold in folds]
     return Selection(read, [fold for fold in narrowed if len(fold.held)])
 
 
-def _in_stratified_order(rows: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def in_stratified_order(rows: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """Shuffle the rows so that every class comes once, and after that in proportion to its size."""
     rows = generator.permutation(rows)
     share_of_class_before = np.empty(len(rows))

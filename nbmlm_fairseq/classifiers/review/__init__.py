@@ -1,0 +1,1 @@
+"""Works out what the report of a fit shows, beyond the held-out probabilities themselves."""
