@@ -74,7 +74,7 @@ setup(
             "sentence-transformers",
             "tensorboardX",
         ],
-        "benchmarks": ["accelerate", "fasttext", "gensim", "sentence-transformers", "setfit"],
+        "benchmarks": ["accelerate", "cleanlab", "fasttext", "gensim", "sentence-transformers", "setfit"],
     },
     entry_points={"console_scripts": ["nbmlm = nbmlm_fairseq.cli.main:main"]},
     cmdclass={"build_py": BuildWithHook},

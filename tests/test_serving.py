@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -78,7 +79,7 @@ def test_unsure_documents_are_left_open_and_evaluate_counts_them(models, tmp_pat
 def test_a_span_is_found_for_every_word(text):
     spans = word_spans(text)
     assert [word for word, _, _ in spans] == split_words(text) or "İ" in text
-    assert all(end <= start for (_, _, end), (_, start, _) in zip(spans, spans[1:], strict=False))
+    assert all(end <= start for (_, _, end), (_, start, _) in pairwise(spans))
 
 
 def test_the_effects_of_a_linear_model_sum_to_its_log_odds(models, texts):

@@ -1,0 +1,231 @@
+"""How well ``fit --report`` and explanations work, and what serving a model takes.
+
+wrong-labels   600 labels of which 5% are changed at random: how many of those lead held_out.csv, beside cleanlab
+next-labels    100 more labels from to_label.csv, against 100 at random
+explanations   taking out an explanation's top three words, against three at random
+threshold      the threshold for 95% accuracy, on the test side
+time           what the report adds to a fit
+serving        each method's size, memory and latency
+
+All but the last two use the default method. The same texts come in many fits, so the encoder's features are kept between
+them. No test text is seen in training.
+"""
+
+import sys
+import time
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+from classifiers import write_csv
+from common import CACHE, chosen_names, hardware, markdown, measure, note
+from scipy.special import softmax
+from suite_sets import SETS
+
+from nbmlm_fairseq.classifiers.examples import Examples, Texts
+from nbmlm_fairseq.classifiers.explaining import explain
+from nbmlm_fairseq.classifiers.fitting import fit_classifier
+from nbmlm_fairseq.classifiers.review.next_labels import texts_to_label
+from nbmlm_fairseq.classifiers.review.wording import Wording
+from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.evaluation.confidence import coverage_curve, likeliest_wrong_first, threshold_for
+from nbmlm_fairseq.pipeline.stages import FairseqStages
+from nbmlm_fairseq.tokens.words import split_words
+
+SEEDS = range(5)
+POOL = 1500  # of a set's train side, from which each seed draws
+TEST = 1000
+LATENCY = """
+import sys, time
+from nbmlm_fairseq import TextClassifier
+model = TextClassifier.load(sys.argv[1])
+texts = open(sys.argv[2], encoding="utf-8").read().splitlines()
+seconds = []
+for text in texts:
+    started = time.perf_counter()
+    model.predict([text])
+    seconds.append(time.perf_counter() - started)
+print(1000 * sorted(seconds)[len(seconds) // 2])
+"""
+
+
+@contextmanager
+def features_kept():
+    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+
+    kept = {}
+
+    def features(self, texts, threads=0, encode=SentenceEncoder.features):
+        new = [text for text in dict.fromkeys(texts) if text not in kept]
+        kept.update(zip(new, encode(self, new, threads), strict=True))
+        return np.array([kept[text] for text in texts]).reshape(len(texts), self.feature_count)
+
+    with patch.object(SentenceEncoder, "features", features):
+        yield
+
+
+@cache
+def sides(name):
+    data = SETS[name]()
+    generator = np.random.default_rng(0)
+    return generator.permutation(data.train)[:POOL], generator.permutation(data.test)[:TEST]
+
+
+def drawn(name, seed):
+    return np.random.default_rng(seed).permutation(sides(name)[0])
+
+
+def fit(rows, unlabeled=()):
+    classes, labels = np.unique(rows[:, 1], return_inverse=True)
+    labelled = Texts([f"train:{row}" for row in range(len(rows))], list(rows[:, 0]))
+    examples = Examples(labelled, labels, classes.tolist(), unlabeled=list(unlabeled))
+    settings = FitSettings()
+    with TemporaryDirectory() as folder:
+        return fit_classifier(examples, settings, FairseqStages(Path(folder), examples, settings), time.monotonic())
+
+
+def on_test(fitted, name):
+    """Return the probabilities of the test texts, and their classes' numbers, with -1 for a class that it lacks."""
+    texts, labels = sides(name)[1].T
+    classes = fitted.classifier.classes
+    gold = np.array([classes.index(label) if label in classes else -1 for label in labels])
+    return fitted.classifier.probabilities(list(texts))[0], gold
+
+
+def listed(values):
+    return f"{np.mean(values):.1f} ({', '.join(f'{value:.1f}' for value in values)})"
+
+
+def wrong_labels():
+    from cleanlab.rank import get_label_quality_scores
+
+    for name in ("ag-news", "banking77"):
+        found = {"ours": [], "cleanlab": []}
+        for seed in range(3):
+            rows, generator = drawn(name, seed)[:600], np.random.default_rng(seed)
+            changed = generator.choice(600, 30, replace=False)
+            for row in changed:
+                rows[row, 1] = generator.choice(np.setdiff1d(rows[:, 1], rows[row, 1]))
+            fitted = fit(rows)
+            labels, probabilities = (
+                fitted.context.examples.labels[fitted.held_rows],
+                softmax(fitted.held_logits, axis=1),
+            )
+            orders = {
+                "ours": likeliest_wrong_first(probabilities, labels),
+                "cleanlab": np.argsort(get_label_quality_scores(labels, probabilities)),
+            }
+            for who, order in orders.items():
+                found[who].append(100 * np.isin(fitted.held_rows[order[:30]], changed).mean())
+        print(
+            f"{name}, % of the changed labels in the top 30:",
+            {who: listed(own) for who, own in found.items()},
+            flush=True,
+        )
+
+
+def next_labels():
+    for name in ("ag-news", "rt-polarity", "trec"):
+        accuracies = {"to_label.csv": [], "at random": []}
+        for seed in SEEDS:
+            first, rest = np.split(drawn(name, seed), [100])
+            fitted = fit(first, rest[:, 0])
+            choices = {
+                "to_label.csv": texts_to_label(fitted, Wording(fitted.context.examples)).rows[:100],
+                "at random": np.arange(100),
+            }
+            for how, chosen in choices.items():
+                probabilities, gold = on_test(
+                    fit(np.vstack([first, rest[chosen]]), np.delete(rest[:, 0], chosen)), name
+                )
+                accuracies[how].append(100 * (probabilities.argmax(axis=1) == gold).mean())
+        print(
+            f"{name}, accuracy with 100 more labels:", {how: listed(own) for how, own in accuracies.items()}, flush=True
+        )
+
+
+def explanations():
+    generator = np.random.default_rng(0)
+    for name in ("rt-polarity", "trec"):
+        classifier = fit(drawn(name, 0)[:600]).classifier
+        drops = []
+        for text in sides(name)[1][:50, 0]:
+            words = split_words(text)
+            top = [word for word, _ in explain(classifier, text, 3)]
+            at_random = generator.permutation(sorted(set(words)))[:3]
+            variants = [" ".join(word for word in words if word not in gone) for gone in ([], top, at_random)]
+            whole, *without = classifier.probabilities(variants)[0]
+            drops.append([whole.max() - own[whole.argmax()] for own in without])
+        top_drop, random_drop = np.mean(drops, axis=0)
+        print(
+            f"{name}: the predicted class falls by {top_drop:.3f} and {random_drop:.3f}; ratio {top_drop / random_drop:.1f}",
+            flush=True,
+        )
+
+
+def threshold():
+    for name in ("ag-news", "rt-polarity", "trec"):
+        rows = []
+        for seed in SEEDS:
+            fitted = fit(drawn(name, seed)[:600])
+            labels = fitted.context.examples.labels[fitted.held_rows]
+            chosen = threshold_for(coverage_curve(softmax(fitted.held_logits, axis=1), labels), 0.95)
+            probabilities, gold = on_test(fitted, name)
+            answered = probabilities.max(axis=1) >= chosen.threshold
+            best = threshold_for(coverage_curve(probabilities, gold), 0.95)
+            rows.append([(probabilities.argmax(axis=1) == gold)[answered].mean(), answered.mean(), best.answered])
+        accuracy, answered, best = map(listed, 100 * np.transpose(rows))
+        print(f"{name}: accuracy {accuracy}; answered {answered}; the best threshold answers {best}", flush=True)
+
+
+def report_time():
+    rows = SETS["rt-polarity"]().train[:2000].copy()
+    rows[300:, 1] = ""
+    command = [
+        "nbmlm",
+        "fit",
+        "--train",
+        write_csv("train.csv", rows),
+        "--partly-labeled",
+        "--out",
+        "model",
+        "--overwrite",
+    ]
+    plain, reported = measure(*command), measure(*command, "--report", "report")
+    print(f"2,000 texts, 300 with labels: {plain} without the report, {reported} with it")
+
+
+def serving():
+    data = SETS["ag-news"]()
+    train = write_csv("train.csv", data.train[:1000])
+    (CACHE / "texts.txt").write_text("".join(f"{' '.join(text.split())}\n" for text in data.test[:100, 0]), "utf-8")
+    rows = []
+    for method in ("bon", "dv+bon", "auto"):
+        note(method)
+        measure("nbmlm", "fit", "--train", train, "--method", method, "--out", "model", "--overwrite")
+        megabytes = sum(path.stat().st_size for path in (CACHE / "model").rglob("*.*")) / 1e6
+        run = measure(sys.executable, "-c", LATENCY, "model", "texts.txt")
+        rows.append([f"`{method}`", f"{megabytes:.0f}", f"{run.gigabytes:.2f}", f"{float(run.last_line):.1f}"])
+    print(markdown(["method", "MB on disk", "GB of memory", "ms for one text, median"], rows))
+
+
+def main():
+    runs = {
+        "wrong-labels": wrong_labels,
+        "next-labels": next_labels,
+        "explanations": explanations,
+        "threshold": threshold,
+        "time": report_time,
+        "serving": serving,
+    }
+    print(hardware())
+    with features_kept():
+        for name in chosen_names(runs, __doc__) or runs:
+            runs[name]()
+
+
+if __name__ == "__main__":
+    main()
