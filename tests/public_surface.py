@@ -67,5 +67,6 @@ def python_names():
         public = getattr(nbmlm_fairseq, name)
         own = [method for method in vars(public) if method in ("__init__", "__call__") or not method.startswith("_")]
         methods = [method for method in own if not method.endswith("_request")]  # scikit-learn adds those
+        methods = [method for method in methods if callable(getattr(public, method))]
         described[name] = {method: parameters(getattr(public, method)) for method in methods}
     return described

@@ -52,7 +52,8 @@ def test_every_requirement_is_carried_or_asked_of_the_node():
     lines = (ROOT / "bundle/requirements.txt").read_text().splitlines()
     carried = {Requirement(line).name for line in lines if line and not line.startswith("#")}
     from_the_node = in_bundle("import installing; print(*installing.FROM_THE_NODE.values())").split()
-    assert {Requirement(line).name for line in declared} - carried - set(from_the_node) == set()
+    left_out = {Requirement(line).name for line in declared} - carried - set(from_the_node)
+    assert left_out == {"py3langid"}  # it is large, and serves only --method auto, which the bundle does not run
 
 
 def test_the_rehearsals_tests_exist():

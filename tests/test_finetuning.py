@@ -167,6 +167,7 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(
     with monkeypatch.context() as patch:
         patch.setattr(stages, "run_stage", stop_before_finetuning)
         first = nbmlm(*command)
+    assert "too little fine-tuning" in first.err
     assert first.status == 130 and first.err.index("takes about") < first.err.index("--config-name tapt"), first.err
     second = nbmlm(*command)
     assert second.status == 0 and "--config-name tapt" not in second.err, second.err
@@ -194,7 +195,7 @@ def test_the_estimator_with_a_transformer_is_saved_and_pickled(
     numbers = [10 if label == "positive" else 2 for label in labels]  # as strings, they would sort the other way
     fitted = TextClassifier(method, encoder=encoder, minutes=LEAST_MINUTES, threads=1, epochs=2)
     fitted.fit(texts[:120], numbers[:120], unlabeled=texts[120:160])
-    assert "Skipping adaptation" in caplog.text and "too little fine-tuning" in caplog.text
+    assert "Skipping adaptation" in caplog.text
     shutil.rmtree(encoder)  # nothing below may need it
     assert fitted.classes_.tolist() == [2, 10]
     assert {*parts, method} <= set(fitted.dev_scores_)

@@ -13,6 +13,7 @@ from nbmlm_fairseq.classifiers.bag import GRIDS, SMOOTHING, BagPart
 from nbmlm_fairseq.classifiers.examples import Examples, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows, concatenate_features, stack_logits
 from nbmlm_fairseq.classifiers.joint import JointFit
+from nbmlm_fairseq.classifiers.linear import widened
 from nbmlm_fairseq.classifiers.part import Choice, FitContext
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.classifiers.tuning import Tuner
@@ -119,7 +120,7 @@ def test_the_fitted_parts_add_up_to_a_regression_on_the_concatenated_blocks(clas
     parts["dv"] = VectorPart(context, VectorSettings(32))
     by_part, found = JointFit(examples, parts, ones, 1).fit({"bon": 8, "dv": 2}, examples.everything)
     for name, part in parts.items():
-        scorer = part.finish(dict.fromkeys(part.blocks, Choice(0, 0.0)), by_part[name])
+        scorer = part.finish(dict.fromkeys(part.blocks, Choice(0, 0.0)), widened(by_part[name]))
         found = found + scorer(examples.labelled).values
 
     bon, dv = (part.features(examples.everything) for part in parts.values())
