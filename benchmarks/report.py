@@ -7,21 +7,20 @@ threshold      the threshold for 95% accuracy, on the test side
 time           what the report adds to a fit
 serving        each method's size, memory and latency
 
-All but the last two use the default method. The same texts come in many fits, so the encoder's features are kept between
+The first four use the default method. The same texts come in many fits, so the encoder's features are kept between
 them. No test text is seen in training.
 """
 
 import sys
 import time
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 from classifiers import write_csv
 from common import CACHE, chosen_names, hardware, markdown, measure, note
+from kept_features import features_kept
 from scipy.special import softmax
 from suite_sets import SETS
 
@@ -50,21 +49,6 @@ for text in texts:
     seconds.append(time.perf_counter() - started)
 print(1000 * sorted(seconds)[len(seconds) // 2])
 """
-
-
-@contextmanager
-def features_kept():
-    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
-
-    kept = {}
-
-    def features(self, texts, threads=0, encode=SentenceEncoder.features):
-        new = [text for text in dict.fromkeys(texts) if text not in kept]
-        kept.update(zip(new, encode(self, new, threads), strict=True))
-        return np.array([kept[text] for text in texts]).reshape(len(texts), self.feature_count)
-
-    with patch.object(SentenceEncoder, "features", features):
-        yield
 
 
 @cache
@@ -161,7 +145,7 @@ def explanations():
             drops.append([whole.max() - own[whole.argmax()] for own in without])
         top_drop, random_drop = np.mean(drops, axis=0)
         print(
-            f"{name}: the predicted class falls by {top_drop:.3f} and {random_drop:.3f}; ratio {top_drop / random_drop:.1f}",
+            f"{name}: it falls by {top_drop:.3f}, against {random_drop:.3f}: {top_drop / random_drop:.1f} times",
             flush=True,
         )
 

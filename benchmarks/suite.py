@@ -9,11 +9,13 @@ import json
 import time
 import warnings
 from functools import cache
+from itertools import product
 
 import numpy as np
 import suite_peers as peers
 from common import CACHE, chosen_names, hardware, markdown, note
 from filelock import FileLock, Timeout
+from kept_features import features_kept
 from sklearn.metrics import accuracy_score, f1_score
 from suite_sets import SETS, few_labels
 
@@ -108,10 +110,11 @@ def main():
     names = chosen_names(["ours", *PEERS, "table"], __doc__) or ["ours", *PEERS]
     warnings.simplefilter("ignore")  # scikit-learn's, about classes that are too small for its folds
     RESULTS.mkdir(parents=True, exist_ok=True)
-    for contender in (name for name in names if name != "table"):
-        for run in (run for runs in SIZES.values() for run in runs):
-            for name in SETS:
-                run_once(contender, name, run)
+    contenders = [name for name in names if name != "table"]
+    all_runs = [run for runs in SIZES.values() for run in runs]
+    with features_kept():
+        for contender, run, name in product(contenders, all_runs, SETS):
+            run_once(contender, name, run)
     print(hardware())
     for title, runs in SIZES.items():
         print_table(title, runs)
