@@ -155,7 +155,8 @@ class VectorModel:
 
 def _has_lost_rows(table: np.ndarray, counts: np.ndarray) -> bool:
     """Look for rows of zeros, which a broken copy leaves. No trained n-gram has one, as each starts at random."""
-    return not table.view(np.uint16).any(axis=1)[counts > 0].all()
+    is_zero = table.view(np.uint16).max(axis=1) == 0
+    return bool(np.any(is_zero & (counts > 0)))
 
 
 def _cut_epochs(trainer: Trainer, steps_done: int, affordable: float) -> None:

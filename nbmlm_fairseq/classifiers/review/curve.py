@@ -30,10 +30,12 @@ class LearningCurve(NamedTuple):
 def learning_curve(fitted: Fitted, wording: Wording) -> LearningCurve:
     context = fitted.context
     examples = context.examples
-    model, learner = "Naive Bayes over words and pairs of words", wording.naive_bayes
+    model = "Naive Bayes over words and pairs of words"
+    learner: Learner = wording.naive_bayes
     reading = fitted.frozen_reading
     if reading and all(map(reading.has_read, examples.labelled.texts)):
-        model, learner = "a head on the frozen sentence encoder", _head_learner(reading, fitted)
+        model = "a head on the frozen sentence encoder"
+        learner = _head_learner(reading, fitted)
 
     generator = np.random.default_rng(context.settings.seed)
     least = len(examples.classes)
