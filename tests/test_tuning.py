@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers.bag import GRIDS, SMOOTHING, BagPart
+from nbmlm_fairseq.classifiers.bag import GRIDS, SMOOTHING, BagPart, vocabulary_of
 from nbmlm_fairseq.classifiers.examples import Examples, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows, concatenate_features, stack_logits
 from nbmlm_fairseq.classifiers.joint import JointFit
@@ -71,7 +71,7 @@ def test_an_ensemble_is_never_worse_on_dev_than_its_best_part(metric):
 
 def test_the_nb_block_is_logistic_regression_on_log_ratios(texts, labels):
     examples = examples_of(texts[:240], labels[:240])
-    bag = BagPart(examples, np.ones(240), 1).finish({"nb": Choice(1, 1.0)})
+    bag = BagPart(examples, vocabulary_of(examples), np.ones(240), 1).finish({"nb": Choice(1, 1.0)})
     vectorizer = CountVectorizer(tokenizer=split_words, token_pattern=None, ngram_range=(1, 3), binary=True)
     x, y = vectorizer.fit_transform(texts[:240]), examples.labels
     p, q = (np.asarray(x[y == label].sum(axis=0))[0] + SMOOTHING for label in (1, 0))
@@ -115,7 +115,7 @@ def test_a_class_that_dev_lacks_is_still_predicted(caplog):
 def test_the_fitted_parts_add_up_to_a_regression_on_the_concatenated_blocks(classes):
     texts, labels = topics(300, 0)
     examples, ones = examples_of(texts, labels % classes), np.ones(300)
-    parts = {"bon": BagPart(examples, ones, 1)}
+    parts = {"bon": BagPart(examples, vocabulary_of(examples), ones, 1)}
     context = FitContext(examples, examples.folds(1, True), ones, FitSettings(threads=1), stages=None)
     parts["dv"] = VectorPart(context, VectorSettings(32))
     by_part, found = JointFit(examples, parts, ones, 1).fit({"bon": 8, "dv": 2}, examples.everything)

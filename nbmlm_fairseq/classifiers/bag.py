@@ -4,7 +4,8 @@
 - ``idf`` weights an n-gram by its rarity. That needs no labels, so it holds up where a class has few examples.
 - ``bayes`` is Naive Bayes itself.
 
-Beyond two classes, each class is scored against the rest.
+Beyond two classes, each class is scored against the rest. That takes a weight for each n-gram and class. Where those
+would be too many, rare n-grams are left out, or ``centroids.py`` takes over.
 """
 
 from __future__ import annotations
@@ -19,12 +20,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from nbmlm_fairseq.classifiers.centroids import CentroidPart, Centroids
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifiers.joint import MOST_CLASSES
 from nbmlm_fairseq.classifiers.linear import narrowed, one_against_rest, scored_classes, widened
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
-from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
-from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.classifiers.presence import inverse_frequencies, presence, row_lengths, with_unit_rows
+from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary
 
 log = logging.getLogger(__name__)
 
@@ -32,25 +35,33 @@ ORDER = 3
 SMOOTHING = 0.5
 GRIDS = {"nb": (2, 10, 50, 250), "idf": (2, 10, 50, 250), "bayes": (0,)}  # each block's values of C; bayes has no C
 _MOST_WEIGHTS = 50_000_000  # n-grams times classes
+_TELLING_SHARE = 0.25  # a word that is in this share of a class's texts, and in no others, must not be lost
 _LARGE_CORPUS = 1_000_000  # words; from here up, an n-gram that occurs only once is left out
 
 
-def build(context: FitContext) -> BagPart:
+def build(context: FitContext) -> BagPart | CentroidPart:
     log.info("Counting n-grams")
-    return BagPart(context.examples, context.weights, context.settings.seed)
+    examples = context.examples
+    whole = vocabulary_of(examples)
+    least = _least_count_that_fits(whole, len(scored_classes(len(examples.classes))))
+    if least == whole.min_count:
+        return BagPart(examples, whole, context.weights, context.settings.seed)
+
+    classes = f"{len(examples.classes):,} classes"
+    would_lose_telling_words = least > _TELLING_SHARE * np.median(np.bincount(examples.labels))
+    if would_lose_telling_words and len(examples.classes) > MOST_CLASSES:
+        log.info("With %s of few texts each, bon gives a text the class whose mean text is the nearest", classes)
+        return CentroidPart(examples, whole)
+    log.warning("With %s, bon has room only for the n-grams that occur %d times or more", classes, least)
+    frequent = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, least)
+    return BagPart(examples, frequent, context.weights, context.settings.seed)
 
 
-def load(folder: Path, saved: dict[str, Any]) -> Bag:
+def load(folder: Path, saved: dict[str, Any]) -> Bag | Centroids:
+    if saved.get("centroids"):
+        return Centroids.load(folder)
     with np.load(folder / "weights.npz") as arrays:
         return Bag(NgramVocabulary.load(folder / FILE_NAME), **arrays)
-
-
-def presence(items: Ragged, size: int) -> sparse.csr_matrix:
-    """Return a matrix of documents x n-grams, with a one wherever the document holds the n-gram."""
-    # A transpose sorts in linear time, which lets the repeats be summed cheaply.
-    by_ngram = sparse.csr_matrix((np.ones(len(items.ids), bool), items.ids, items.offsets), (len(items), size)).tocsc()
-    by_ngram.sum_duplicates()
-    return by_ngram.tocsr().astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +84,7 @@ class Bag:
 
     def logits(self, x: sparse.csr_matrix) -> np.ndarray:
         x = x.astype(np.float32)
-        return widened(x @ self.plain + (x @ self.normed) / _row_lengths(x, self.idf)[:, None] + self.bias)
+        return widened(x @ self.plain + (x @ self.normed) / row_lengths(x, self.idf)[:, None] + self.bias)
 
     def logits_by_word(self, text: str) -> dict[str, np.ndarray]:
         """Return what each word adds to the logits, which is an equal share of each n-gram that it is in.
@@ -98,12 +109,12 @@ class Bag:
 class BagPart:
     joint_c = 10.0
 
-    def __init__(self, examples: Examples, weights: np.ndarray, seed: int) -> None:
+    def __init__(self, examples: Examples, vocabulary: NgramVocabulary, weights: np.ndarray, seed: int) -> None:
         self._examples = examples
         self._weights = weights
         self._seed = seed
         self._scored_classes = scored_classes(len(examples.classes))
-        self._vocabulary = _vocabulary_that_fits(examples, len(self._scored_classes))
+        self._vocabulary = vocabulary
         self._x = presence(self._vocabulary.transform(examples.words), len(self._vocabulary))
         self.blocks: Mapping[str, Block] = {name: partial(self._held_out_logits, name) for name in GRIDS}
 
@@ -128,14 +139,12 @@ class BagPart:
 
     def _fit(self, counts: NgramCounts, weights: np.ndarray, choices: Mapping[str, Choice]) -> Bag:
         """Fit the chosen blocks on the counted documents alone, and return their scaled sum."""
-        rarity = 1 + np.log((1 + len(weights)) / (1 + counts.documents))
-        # Each further word of an n-gram halves its weight, or a few rare trigrams would be most of a row's length.
-        idf = counts.known * rarity * 2.0 ** (1 - self._vocabulary.orders())
+        idf = counts.known * inverse_frequencies(self._vocabulary, counts.documents, len(weights))
         plain = np.zeros((len(idf), len(self._scored_classes)), np.float32)
         normed = np.zeros(plain.shape, np.float32)
         bias = np.zeros(len(self._scored_classes))
         for block, choice in choices.items():
-            x = _with_unit_rows(counts.x, idf) if block == "idf" else counts.x
+            x = with_unit_rows(counts.x, idf) if block == "idf" else counts.x
             summed = normed if block == "idf" else plain
             for column, label in enumerate(self._scored_classes):
                 if block == "bayes":  # its logits grow with a text's length, so they are brought to a common size
@@ -171,22 +180,14 @@ class NgramCounts:
         return ratios / (np.sqrt(self.documents @ ratios**2 / len(self.labels)) or 1.0)
 
 
-def _vocabulary_that_fits(examples: Examples, columns: int) -> NgramVocabulary:
-    """Double the least count of an n-gram until the weights are few enough."""
+def vocabulary_of(examples: Examples) -> NgramVocabulary:
     min_count = 1 if len(examples.words.ids) < _LARGE_CORPUS else 2
-    while True:
-        vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, min_count)
-        if len(vocabulary) * columns <= _MOST_WEIGHTS:
-            return vocabulary
-        min_count *= 2
+    return NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, min_count)
 
 
-def _row_lengths(x: sparse.csr_matrix, idf: np.ndarray) -> np.ndarray:
-    """Return the length of each row of ``x * idf``, where ``x`` holds ones."""
-    return np.maximum(np.sqrt(x @ idf**2), 1e-12)
-
-
-def _with_unit_rows(x: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
-    """Divide each row of ``x`` so that, multiplied by ``idf``, it has a length of 1."""
-    values = np.repeat(1 / _row_lengths(x, idf), np.diff(x.indptr))
-    return sparse.csr_matrix((values, x.indices, x.indptr), x.shape)
+def _least_count_that_fits(vocabulary: NgramVocabulary, columns: int) -> int:
+    """Double the least count of an n-gram until the weights are few enough."""
+    least = vocabulary.min_count
+    while (RESERVED + (vocabulary.counts >= least).sum()) * columns > _MOST_WEIGHTS:
+        least *= 2
+    return least

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from nbmlm_fairseq.classifiers.bag import presence
 from nbmlm_fairseq.classifiers.examples import Examples
+from nbmlm_fairseq.classifiers.presence import presence
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 
 _ORDER = 2

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmlm_fairseq.classifiers import transformer
-from nbmlm_fairseq.classifiers.bag import ORDER, presence
+from nbmlm_fairseq.classifiers.bag import ORDER
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, TestSplit, load_examples
 from nbmlm_fairseq.classifiers.fitting import fingerprint
 from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.part import FitContext
+from nbmlm_fairseq.classifiers.presence import presence
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.classifiers.vectors import VectorPart
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources

@@ -1,0 +1,35 @@
+"""The sparse matrix of which n-grams each document holds, and its weighting by rarity."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
+from nbmlm_fairseq.tokens.ragged import Ragged
+
+
+def presence(items: Ragged, size: int) -> sparse.csr_matrix:
+    """Return a matrix of documents x n-grams, with a one wherever the document holds the n-gram."""
+    # A transpose sorts in linear time, which lets the repeats be summed cheaply.
+    by_ngram = sparse.csr_matrix((np.ones(len(items.ids), bool), items.ids, items.offsets), (len(items), size)).tocsc()
+    by_ngram.sum_duplicates()
+    return by_ngram.tocsr().astype(np.float64)
+
+
+def inverse_frequencies(vocabulary: NgramVocabulary, holders: np.ndarray, documents: int) -> np.ndarray:
+    """Return each n-gram's weight, given how many of the ``documents`` hold it. A rare one weighs more."""
+    rarity = 1 + np.log((1 + documents) / (1 + holders))
+    # Each further word of an n-gram halves its weight, or a few rare trigrams would be most of a row's length.
+    return rarity * 2.0 ** (1 - vocabulary.orders())
+
+
+def row_lengths(x: sparse.csr_matrix, idf: np.ndarray) -> np.ndarray:
+    """Return the length of each row of ``x * idf``, where ``x`` holds ones."""
+    return np.maximum(np.sqrt(x @ idf**2), 1e-12)
+
+
+def with_unit_rows(x: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
+    """Divide each row of ``x`` so that, multiplied by ``idf``, it has a length of 1."""
+    values = np.repeat(1 / row_lengths(x, idf), np.diff(x.indptr))
+    return sparse.csr_matrix((values, x.indices, x.indptr), x.shape)
