@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from nbmlm_fairseq.evaluation.metrics import Scores
 
 _TOO_FEW = 30  # held-out documents; with fewer, and no prior to lean on, the models are simply averaged
 _WEAK_PULL = 0.25
+_MOST_CLASSES_FOR_BIAS = 1000
+_ENOUGH_FOR_SCALES = 1000  # documents
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,11 @@ class HeldOut:
         """Return the mix with the least log loss, which also calibrates the probabilities, and that loss."""
         # Dev says nothing of a class that it lacks. If that class were left in, its bias would sink.
         present, labels = np.unique(self.labels, return_inverse=True)
+        weights = self._weights
+        tunes_bias = len(present) <= _MOST_CLASSES_FOR_BIAS
+        if not tunes_bias:  # the scales alone need few documents, and each costs a logit for every class
+            step = math.ceil(len(labels) / _ENOUGH_FOR_SCALES)
+            stacked, labels, weights = stacked[:, ::step], labels[::step], weights[::step]
         stacked = stacked[..., present]
         models = len(stacked)
         rows = np.arange(len(labels))
@@ -72,15 +80,16 @@ class HeldOut:
             log_p = log_softmax(Mix(x[:models], x[models:]).logits(stacked), axis=1)
             errors = np.exp(log_p)
             errors[rows, labels] -= 1
-            errors *= self._weights[:, None]
+            errors *= weights[:, None]
             moved = x - start
-            loss = -self._weights @ log_p[rows, labels] + pulls * moved @ moved
+            loss = -weights @ log_p[rows, labels] + pulls * moved @ moved
             gradient = np.concatenate([np.tensordot(stacked, errors, 2), errors.sum(axis=0)])
             return loss, gradient + 2 * pulls * moved
 
         x = start
         if is_tuned:
-            bounds = [(0, None)] * models + [(None, None)] * len(present)
+            bias_bounds = (None, None) if tunes_bias else (0, 0)
+            bounds = [(0, None)] * models + [bias_bounds] * len(present)
             x = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
         bias = np.zeros(self._class_count)
         bias[present] = x[models:]
