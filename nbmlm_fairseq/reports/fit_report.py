@@ -29,7 +29,7 @@ _NGRAMS_SHOWN = 8
 _CHARACTERS_SHOWN = 700
 _MOST_CLASSES_IN_MATRIX = 100
 _WORDS_MARKED = 4  # to each side
-_LEAST_LEANING = 0.5
+_LEAST_LEANING = 0.75  # one occurrence in another text gives less
 _SUSPECT_BELOW = 0.1  # the probability of a document's own label
 
 
