@@ -19,6 +19,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 E5 = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PROMPTS = {E5: "query: "}
+_FASTTEXT_THREADS = 12  # with fewer than 11, it leaves part of its table uninitialised, and may stop on NaN
 SETFIT_MOST_STEPS = 100  # its default takes every pair of texts, which for 77 classes is days on a CPU
 
 
@@ -48,8 +49,8 @@ def fasttext(train, test_texts, metric):
             path = Path(folder, "train.txt")
             lines = (f"__label__{label} {' '.join(split_words(text))}\n" for text, label in rows)
             path.write_text("".join(lines), "utf-8")
-            settings = {"wordNgrams": ngrams, "epoch": epochs, "lr": 0.5, "bucket": 200_000, "thread": 1, "verbose": 0}
-            model = library.train_supervised(str(path), **settings)
+            settings = {"wordNgrams": ngrams, "epoch": epochs, "lr": 0.5, "bucket": 200_000, "verbose": 0}
+            model = library.train_supervised(str(path), thread=_FASTTEXT_THREADS, **settings)
         answers, _ = model.predict([" ".join(split_words(text)) for text in texts])
         return np.array([answer[0].removeprefix("__label__") for answer in answers], object)
 
