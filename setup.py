@@ -35,6 +35,7 @@ setup(
     package_data={"nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*", "reports/templates/*"]},
     install_requires=[
         'backports.tarfile; python_full_version < "3.11.4"',  # for the data filter
+        "chardet>=7.8,<8",
         "filelock>=3.30",  # the first with lock_descriptor
         "huggingface_hub",
         "jinja2>=3",

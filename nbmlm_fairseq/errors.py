@@ -1,10 +1,30 @@
 """The one exception that bad input raises, and the checks that several modules share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
+
+_called_from_python = ContextVar("called_from_python", default=False)
 
 
 class NbmlmError(ValueError):
     """A fault that the user can mend. The message gives the place, the cause and the next step."""
+
+
+@contextmanager
+def advising_python() -> Iterator[None]:
+    """Have messages name arguments instead of flags. The estimators' methods run under this."""
+    token = _called_from_python.set(True)
+    try:
+        yield
+    finally:
+        _called_from_python.reset(token)
+
+
+def worded(for_a_command: str, for_python: str) -> str:
+    """Return the one of two wordings that the caller can follow, such as "--overwrite" or "overwrite=True"."""
+    return for_python if _called_from_python.get() else for_a_command
 
 
 def first_line(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, worded
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +28,21 @@ _NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FULL_DISK_BYTES = 1 << 16  # a disk with less than this free counts as full
 
 
+def _overwrite() -> str:
+    return worded("--overwrite", "overwrite=True")
+
+
 def check_destination(path: Path, overwrite: bool) -> None:
     """Refuse to replace anything but an empty folder, unless ``overwrite`` allows it."""
     if _is_occupied(path) and not overwrite:
-        raise NbmlmError(f"{path} exists. Pass --overwrite to replace it, or choose another destination.")
+        raise NbmlmError(f"{path} exists. Pass {_overwrite()} to replace it, or choose another destination.")
 
 
 def check_folder(path: Path, overwrite: bool, marker: str) -> None:
     """Refuse also to replace a folder that lacks the file ``marker``, so that a slip cannot wipe unrelated files."""
     if _is_occupied(path) and not (path / marker).is_file():
         raise NbmlmError(
-            f"{path} exists and was not made by this command (it has no {marker}), so even --overwrite "
+            f"{path} exists and was not made by this command (it has no {marker}), so even {_overwrite()} "
             "will not replace it. Choose another destination."
         )
     check_destination(path, overwrite)

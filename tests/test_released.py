@@ -32,7 +32,8 @@ def test_a_command_takes_its_released_arguments(command):
     released, today = SURFACE["commands"][command], public_surface.commands()[command]
     for name, then in released.items():
         now = today[name]
-        assert now["values"] == then["values"], name
+        takes_more_now = name == "--train" and (then["values"], now["values"]) == (None, "+")
+        assert now["values"] == then["values"] or takes_more_now, name
         assert then["required"] or not now["required"], name
         if now["choices"]:
             assert then["choices"] and set(then["choices"]) <= set(now["choices"]), name

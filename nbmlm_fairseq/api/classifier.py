@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlm_fairseq.api.inputs import RandomState, as_labels, as_seed, as_texts
+from nbmlm_fairseq.api.inputs import RandomState, as_labels, as_seed, as_texts, warn_of_minus_one
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.classifiers.examples import load_examples
 from nbmlm_fairseq.classifiers.explaining import explain
@@ -27,7 +27,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.labels import clean_label
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
-from nbmlm_fairseq.errors import NbmlmError, check_whole_number
+from nbmlm_fairseq.errors import NbmlmError, advising_python, check_whole_number
 from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
 
 
@@ -85,6 +85,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.subsampling = subsampling
         self.sentence_encoder = sentence_encoder
 
+    @advising_python()
     def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
         """Fit the classifier, and return it.
 
@@ -99,6 +100,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         check_installed(settings)
         texts = as_texts(X, "X")
         labels = as_labels(y, len(texts))
+        warn_of_minus_one(labels)
         if not texts:
             raise NbmlmError("X holds no texts.")
         inputs = [_in_memory(Split.TRAIN, "y", texts, labels)]
@@ -122,7 +124,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probabilities for the texts ``X``: a row for each text, and a column for each of ``classes_``."""
         check_is_fitted(self)
-        probabilities, _ = self._classifier.probabilities(as_texts(X, "X"))
+        probabilities, _ = self._classifier.probabilities(as_texts(X, "X", self._classifier.text_columns))
         return probabilities[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
@@ -137,8 +139,10 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         """
         check_is_fitted(self)
         check_whole_number("k", k, 1)
-        return [[(word, effect) for word, effect in explain(self._classifier, text, k)] for text in as_texts(X, "X")]
+        texts = as_texts(X, "X", self._classifier.text_columns)
+        return [[(word, effect) for word, effect in explain(self._classifier, text, k)] for text in texts]
 
+    @advising_python()
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the folder ``path``, which ``load`` and ``nbmlm predict`` read. Replacing one needs ``overwrite``."""
         check_is_fitted(self)

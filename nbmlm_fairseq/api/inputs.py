@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+import logging
+from collections.abc import Iterator, KeysView, Mapping, MappingView, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -11,36 +12,69 @@ from nbmlm_fairseq.corpus.cleaning import whole_characters
 from nbmlm_fairseq.corpus.labels import label_key, look_like_ids
 from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 
+log = logging.getLogger(__name__)
+
 RandomState = int | np.random.RandomState | None
 
 
-def as_texts(texts: Any, name: str) -> list[str]:
-    """Return the texts as a list. ``name`` is what messages call them."""
+def as_texts(texts: Any, name: str, columns: Sequence[str] = ()) -> list[str]:
+    """Return the texts as a list. ``name`` is what messages call them.
+
+    Of a DataFrame, the ``columns`` are taken, which are those that a model was trained on.
+    """
     if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
         raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. For one text, pass [text].")
-    if isinstance(texts, Mapping | Set):
+    if isinstance(texts, Mapping | Set) and not isinstance(texts, KeysView):
         raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. Pass the texts, in order.")
+    if columns and all(column in getattr(texts, "columns", ()) for column in columns):
+        texts = [_joined(cells) for cells in zip(*(texts[column] for column in columns), strict=True)]
     if getattr(texts, "ndim", 1) != 1:
         if texts.shape[1:] != (1,):
-            raise NbmlmError(f"{name} has the shape {texts.shape}. Pass the one column that holds the texts.")
+            wanted = f"the columns {list(columns)}, or " if columns else ""
+            raise NbmlmError(f"{name} has the shape {texts.shape}. Pass {wanted}the one column that holds the texts.")
         texts = np.asarray(texts)[:, 0]
     listed = list(texts)
     for row, text in enumerate(listed):
         if not isinstance(text, str):
-            raise NbmlmError(f"{name}, row {row}: {text!r:.40} is not a text. Fill in missing ones with ''.")
+            raise NbmlmError(f"{name}, row {row}: {text!r:.40} is not a text. {_advice_on(text)}.")
     return [whole_characters(text) for text in listed]
+
+
+def _joined(cells: Sequence[Any]) -> str:
+    """Join a row's texts as the reader does. pandas has NaN or NA where a file has an empty cell."""
+    return "\n".join(str(cell) for cell in cells if _is_filled(cell))
+
+
+def _advice_on(value: object) -> str:
+    if isinstance(value, list | tuple | np.ndarray):
+        return "If those are its words, pass ' '.join(words)"
+    if isinstance(value, bytes):
+        return "Decode it first"
+    if _is_filled(value):
+        return "Pass the texts first, and as strings"
+    return "Fill in missing ones with ''"
 
 
 def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
     """Return one label for each of ``rows`` texts, as plain Python values."""
+    if isinstance(labels, Iterator | MappingView):
+        labels = list(labels)
     values = np.asarray(labels, dtype=object)
     if values.shape not in ((rows,), (rows, 1)):
         raise NbmlmError(f"There are {rows:,} texts, but {name} has the shape {values.shape}. Give one label for each.")
     plain = [value.item() if isinstance(value, np.generic) else value for value in values.ravel()]
     for row, value in enumerate(plain):
-        if not _is_a_label(value):
+        if not _is_filled(value):
             raise NbmlmError(f"{name}, row {row}: no label, but {value!r:.40}. Keep texts without labels apart.")
     return plain
+
+
+def warn_of_minus_one(labels: list[Any]) -> None:
+    """Point out the label by which scikit-learn's semi-supervised estimators mark a text that has none."""
+    if -1 in labels:
+        log.warning(
+            "y holds -1, which is learned as a class. If it stands for no label, pass those texts as unlabeled="
+        )
 
 
 def as_class_indices(labels: Any, rows: int, name: str = "y") -> np.ndarray:
@@ -64,7 +98,7 @@ def as_seed(random_state: RandomState) -> int:
     return int(random_state)
 
 
-def _is_a_label(value: object) -> bool:
+def _is_filled(value: object) -> bool:
     if isinstance(value, float):
         return not np.isnan(value)
     return isinstance(value, str | int) and bool(str(value).strip())

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlm_fairseq.api.inputs import RandomState, as_class_indices, as_seed, as_texts
+from nbmlm_fairseq.api.inputs import RandomState, as_class_indices, as_labels, as_seed, as_texts, warn_of_minus_one
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.errors import check_whole_number
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
@@ -77,7 +77,7 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
         """Train the n-grams' vectors, and return the vectorizer.
 
         Args:
-            X: The texts, as a list, an array or a pandas column.
+            X: The texts, as a list, an array, a pandas column or a generator.
             y: A label for each text of ``X``. Only sub-sampling uses them.
             unlabeled: More texts to train on.
         """
@@ -86,15 +86,22 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
         more_texts = [] if unlabeled is None else as_texts(unlabeled, "unlabeled")
         labels = None
         if y is not None and settings.subsampling == "nb":
-            labels = as_class_indices(y, len(texts))
+            given = as_labels(y, len(texts))
+            warn_of_minus_one(given)
+            labels = as_class_indices(given, len(texts))
 
         indexer = WordIndexer()
         words = indexer.encode(texts + more_texts)
-        vocabulary = NgramVocabulary.build(words, indexer.words, self.ngrams, self.min_count)
+        vocabulary = NgramVocabulary.build(words, indexer.words, self.ngrams, self.min_count, "min_count")
         labelled = None if labels is None else LabelledWords(words.take(np.arange(len(texts))), labels)
         trainer = prepare_from_words(words, vocabulary, settings, labelled, epochs=self.epochs, threads=self.threads)
         self._adopt(VectorModel.train(vocabulary, trainer, self.threads))
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """Fit, and return the vectors of the texts ``X``. It takes the arguments of ``fit``."""
+        texts = as_texts(X, "X")  # a generator gives its texts only once
+        return self.fit(texts, y, **fit_params).transform(texts)
 
     def transform(self, X: Any) -> np.ndarray:
         """Return a float32 row for each of the texts ``X``.

@@ -20,7 +20,7 @@ from nbmlm_fairseq.datadir.manifest import SUBWORDS, Manifest
 from nbmlm_fairseq.errors import check_format_version
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # its n-grams record how words are split. Subwords are still written as version 1
 _KEY = "nbmlm"  # in task_state
 
 
@@ -58,7 +58,7 @@ class Notes:
     def to_task_state(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in ("tokenizer", "history")}
         stored = {
-            "format_version": FORMAT_VERSION,
+            "format_version": 1 if self.features == SUBWORDS else FORMAT_VERSION,
             "notes": _to_tensor(json.dumps(fields).encode()),
             "history": _to_tensor(json.dumps(self.history).encode()),  # apart, so that earlier releases pass it over
             "tokenizer": {name: _to_tensor(content) for name, content in self.tokenizer.items()},

@@ -16,7 +16,8 @@ from scipy.special import softmax
 from nbmlm_fairseq.classifiers.examples import Texts
 from nbmlm_fairseq.classifiers.part import FittedPart
 from nbmlm_fairseq.classifiers.saved import Classifier
-from nbmlm_fairseq.tokens.words import word_spans
+from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
+from nbmlm_fairseq.tokens.words import LATEST_RULE, word_spans
 
 _MOST_CANDIDATES = 64  # words of a text; each costs one more run of the parts that are not linear
 
@@ -29,7 +30,7 @@ class WordEffect(NamedTuple):
 def explain(classifier: Classifier, text: str, count: int) -> list[WordEffect]:
     """Return the ``count`` words with the largest effects of either sign, the largest first."""
     text = unicodedata.normalize("NFC", classifier.cleaning(text))
-    spans = word_spans(text)
+    spans = word_spans(text, _word_rule(classifier))
     words = list(dict.fromkeys(word for word, _, _ in spans))
     if not words:
         return []
@@ -54,6 +55,15 @@ def explain(classifier: Classifier, text: str, count: int) -> list[WordEffect]:
 
     ranked = sorted(words, key=lambda word: -abs(effects[word]))
     return [WordEffect(word, effects[word]) for word in ranked[:count] if effects[word]]
+
+
+def _word_rule(classifier: Classifier) -> int:
+    """Return the rule by which the classifier's n-grams split words. Document vectors keep theirs in ``model``."""
+    for part in classifier.parts.values():
+        vocabulary = getattr(getattr(part, "model", part), "vocabulary", None)
+        if isinstance(vocabulary, NgramVocabulary):
+            return vocabulary.word_rule
+    return LATEST_RULE
 
 
 def _toward_the_best(logits: np.ndarray) -> np.ndarray:

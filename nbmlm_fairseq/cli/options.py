@@ -21,7 +21,9 @@ class _LastSource(Action):
 
     def __call__(self, parser: ArgumentParser, args: Namespace, value: Any, flag: str | None = None) -> None:
         if getattr(args, self.dest) not in (None, value):
-            print(f"warning: {flag} takes one source, so {getattr(args, self.dest)} is not read", file=sys.stderr)
+            earlier = getattr(args, self.dest)
+            shown = " ".join(earlier) if isinstance(earlier, list) else earlier
+            print(f"warning: only the last {flag} counts, so {shown} is not read", file=sys.stderr)
         setattr(args, self.dest, value)
 
 
@@ -64,18 +66,27 @@ def listed(kind: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
     return values
 
 
+def separator(text: str) -> str:
+    if not text:
+        raise ArgumentTypeError("give what stands between the label and the text, such as @ or ' '")
+    return text.replace(r"\t", "\t")
+
+
 def add_overwrite(parser: ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the destination if it exists")
 
 
 def add_reading(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("reading tables (a COLUMN is a name or a 1-based number)").add_argument
+    add = parser.add_argument_group(
+        "reading tables (a COLUMN is a name, a path such as data.text, or a 1-based number)"
+    ).add_argument
     add("--text-column", action="append", default=[], metavar="COLUMN", help="repeat it to join a title and a body")
     add("--label-column", metavar="COLUMN", help="default: the one with a usual name, such as label")
     add("--id-column", metavar="COLUMN", help="default: the row number, or the path inside a folder")
-    add("--encoding", metavar="NAME", help="default: UTF-8, else Windows-1252")
+    add("--encoding", metavar="NAME", help="default: UTF-8, else a guess")
     add("--header", choices=("yes", "no"), help="whether the first row holds names (default: a guess)")
     add("--quotes", choices=("double", "single", "none"), help="what encloses a field (default: a guess)")
+    add("--separator", type=separator, metavar="TEXT", help="what stands between a label and its text on each line")
     add(
         "--skip-unlabeled",
         action="store_true",
@@ -92,13 +103,14 @@ def read_options(args: Namespace) -> ReadOptions:
         header=None if args.header is None else args.header == "yes",
         skip_unlabeled=args.skip_unlabeled,
         quotes=args.quotes,
+        separator=args.separator,
     )
 
 
 def add_data(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     source = partial(add, action=_LastSource, metavar="SRC")
-    source("--train", required=True, help="labelled texts: a table, class folders, or .texts and .labels")
+    source("--train", nargs="+", required=True, help="labelled texts: tables, class folders, or .texts and .labels")
     source(
         "--valid", help="the dev split (default: a fifth of --train, at most 10,000; fit cross-validates small sets)"
     )
@@ -122,8 +134,10 @@ def sources(args: Namespace, test_has_labels: bool = True) -> Sources:
     adapt_on = None
     if args.adapt_on is not None:
         adapt_on = tuple(name.strip() for name in args.adapt_on.split(","))
+    train, *more_train = dict.fromkeys(args.train)
     return Sources(
-        train=args.train,
+        train=train,
+        more_train=tuple(more_train),
         valid=args.valid,
         test=args.test,
         unlabeled=tuple(args.unlabeled),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 _BATCH_CHARACTERS = 1 << 20
 _DOCUMENT_OVERHEAD = 100  # counted as characters, so that a batch of empty texts ends too
@@ -18,6 +18,7 @@ class Document(NamedTuple):
     label: str | None
     place: str  # the file and the line, for messages
     cells: dict[str, str] | None = None  # a table's whole row by its columns' names, if the command asks for it
+    is_rejected: bool = False  # a labelling tool marks it as rejected, skipped or cancelled
 
 
 class ColumnNames(NamedTuple):
@@ -49,6 +50,14 @@ class ReadOptions:
     header: bool | None = None
     skip_unlabeled: bool = False
     quotes: str | None = None
+    separator: str | None = None
+
+    def for_fingerprint(self) -> dict[str, Any]:
+        """Return the fields. One that an earlier release lacks is there only if it is set, so that old work resumes."""
+        fields = asdict(self)
+        if self.separator is None:
+            del fields["separator"]
+        return fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +70,7 @@ class ReadRequest:
     lenient: bool  # a table may lack the columns that the flags name
     train_columns: ColumnNames  # those of the train split, which are used if this table has them too
     keep_cells: bool = False  # it wants each document's whole row
+    inside: tuple[str, ...] = ()  # the keys by which the source leads on into a JSON file
 
 
 def digest(text: str) -> int:

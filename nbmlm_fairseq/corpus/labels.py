@@ -11,12 +11,15 @@ import numpy as np
 
 from nbmlm_fairseq.corpus.documents import quoted
 from nbmlm_fairseq.corpus.limits import check_classes
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, worded
 
 log = logging.getLogger(__name__)
 
 _MOST_SHOWN = 12  # classes in one message
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_SCORE = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
+_MOST_GRADES = 5  # so many fractions may still be meant as classes
+_BRACKETED_LIST = re.compile(r"[\[(][^,]*,.*[\])]")
 _WHOLE_NUMBER_WITH_DECIMALS = re.compile(r"^([-+]?\d+)[.,]0+$")
 
 
@@ -51,6 +54,34 @@ def balancing_weights(indices: np.ndarray) -> np.ndarray:
     return sizes.mean() / sizes
 
 
+def _warn_of_lists_and_scores(names: list[str], source: str) -> None:
+    """Point out labels that are probably not meant as one class each."""
+    known = set(names)
+    lists = [name for name in names if _is_a_list(name, known)]
+    fractions = [name for name in names if _SCORE.fullmatch(name) and re.search("[.,]", label_key(name))]
+    if lists:
+        log.warning(
+            "%s: cells such as %s look like lists of labels. Each combination becomes a class of its own, %s in all",
+            source,
+            quoted(lists[0]),
+            f"{len(names):,}",
+        )
+    elif fractions and len(names) > _MOST_GRADES and all(map(_SCORE.fullmatch, names)):
+        log.warning(
+            "%s: labels such as %s look like scores. Each of the %s values becomes a class, and their order is not "
+            "used. Consider rounding them to a few grades",
+            source,
+            quoted(fractions[0]),
+            f"{len(names):,}",
+        )
+
+
+def _is_a_list(name: str, known: set[str]) -> bool:
+    """Tell a label such as "(1, 0, 1)", or one such as "4,27" of which a piece is a class by itself."""
+    pieces = [piece.strip() for piece in re.split("[,;|]", name) if piece.strip()]
+    return _BRACKETED_LIST.fullmatch(name) is not None or (len(pieces) > 1 and not known.isdisjoint(pieces))
+
+
 class Classes:
     """Learns the classes from the training labels as they stream by, and then fixes their order.
 
@@ -77,7 +108,9 @@ class Classes:
         if index is None:
             first_spellings = [next(iter(spellings)) for spellings in self._spellings[:_MOST_SHOWN]]
             known = ", ".join(map(quoted, first_spellings))
-            advice = "If it stands for no label, give the file to `nbmlm predict`" if label == "-1" else "Mend it"
+            advice = "Mend it"
+            if label == "-1":
+                advice = f"If it stands for no label, {worded('give the file to `nbmlm predict`', 'pass the text in unlabeled=')}"
             raise NbmlmError(
                 f"{place}: the label {quoted(label)} is not among the training labels ({known}). {advice}."
             )
@@ -91,21 +124,26 @@ class Classes:
         names = [max(spellings, key=spellings.__getitem__) for spellings in self._spellings]
         self._refuse_implausible(names, source)
         self._warn_of_spellings(names, source)
+        _warn_of_lists_and_scores(names, source)
         all_numbers = all(_NUMBER.fullmatch(name) for name in names)
         ordered = sorted(names, key=float) if all_numbers else sorted(names)
         final_index = {name: index for index, name in enumerate(ordered)}
         return ordered, np.array([final_index[name] for name in names], np.int32)
 
     def _refuse_implausible(self, names: list[str], source: str) -> None:
+        check = worded("check --label-column", "check that it holds the labels")
         if len(names) < 2:
-            raise NbmlmError(
-                f"{source} has one class only, {quoted(names[0])}. Two or more are needed; check --label-column."
-            )
+            raise NbmlmError(f"{source} has one class only, {quoted(names[0])}. Two or more are needed; {check}.")
         rows = sum(spellings.total() for spellings in self._spellings)
-        if len(names) == rows or look_like_ids(len(names), rows):
+        if look_like_ids(len(names), rows):
             raise NbmlmError(
                 f"{source} has {len(names):,} classes in {rows:,} rows, so those look like ids or texts, not labels. "
-                "Check --label-column."
+                f"{check.capitalize()}."
+            )
+        if len(names) == rows:
+            raise NbmlmError(
+                f"{source} has {len(names):,} classes in {rows:,} rows, which is too few to learn from. Add more "
+                f"documents of each class, or {check}."
             )
         check_classes(len(names), source)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, worded
 
 MOST_CHARACTERS = 20_000_000  # in a document, a line or a JSON value
 MOST_NESTING = 100  # levels in a JSON value
@@ -21,7 +21,8 @@ def too_long(place: str) -> NbmlmError:
 
 def check_classes(count: int, source: str) -> None:
     if count > MOST_CLASSES:
-        raise NbmlmError(f"{source} has {count:,} classes, and the limit is {MOST_CLASSES:,}. Check --label-column.")
+        advice = worded("Check --label-column", "Check that it holds the labels")
+        raise NbmlmError(f"{source} has {count:,} classes, and the limit is {MOST_CLASSES:,}. {advice}.")
 
 
 def check_expansion(size: int, stored: int, name: str) -> None:

@@ -12,7 +12,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -22,8 +22,9 @@ import numpy as np
 
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, ReadRequest, digest, quoted
 from nbmlm_fairseq.corpus.formats.archives import Unpacker, is_archive
-from nbmlm_fairseq.corpus.formats.detection import read_file
+from nbmlm_fairseq.corpus.formats.detection import is_named_as_json, read_file
 from nbmlm_fairseq.corpus.formats.folders import files_below, read_folder
+from nbmlm_fairseq.corpus.formats.lines import labels_beside
 from nbmlm_fairseq.corpus.labels import clean_label, show_counts
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.errors import NbmlmError
@@ -47,7 +48,7 @@ def locate(source: str | Path) -> Path:
     """Return the file or folder that a source names, or refuse a source that does not exist.
 
     A ``.texts``/``.labels`` pair goes by either file or by their common stem, and the ``.texts`` file is returned.
-    For a path that leads on into an archive, the archive is returned.
+    For a path that leads on into an archive or a JSON file, that file is returned.
     """
     given = Path(source)
     if str(source) == STANDARD_INPUT:
@@ -57,7 +58,7 @@ def locate(source: str | Path) -> Path:
         if candidate.exists():
             return candidate
     for parent in given.parents:
-        if parent.is_file() and is_archive(parent):
+        if parent.is_file() and (is_archive(parent) or is_named_as_json(parent)):
             return parent
 
     missing = path if given.exists() else given  # a file of labels may be there without its texts
@@ -92,7 +93,7 @@ def read(
         unpacker: A command with several sources gives one for all, as they may lead into the same archive.
         piped: A file with all that the source, which is a pipe, has given.
         missing_label: What to say of rows that have no label.
-        on_skip: Is called with each row that ``--skip-unlabeled`` leaves out.
+        on_skip: Is called with each row that ``--skip-unlabeled`` leaves out, and each that is marked as rejected.
         on_open: Is called with the columns that were chosen, before the first document.
     """
     request = ReadRequest(
@@ -115,6 +116,10 @@ def read(
         for document in opened.documents:
             if len(document.text) > MOST_CHARACTERS:
                 raise too_long(document.place)
+            if document.is_rejected:
+                tally.rejected += 1
+                on_skip(document._replace(label=None))
+                continue
             label = None
             if labelled:
                 label = clean_label(document.label or "")
@@ -133,7 +138,7 @@ def read(
             yield document._replace(label=label)
 
         if tally.documents == 0:
-            what = "labelled documents" if tally.skipped else "documents"
+            what = "labelled documents" if tally.skipped or tally.rejected else "documents"
             raise NbmlmError(f"{source} holds no {what}. Check that it is the right file.")
         _refuse_repeated_ids(id_digests, open_source)
     tally.report(source, missing_label)
@@ -146,11 +151,16 @@ class _Tally:
     documents: int = 0
     empty: int = 0
     skipped: int = 0
+    rejected: int = 0
     labels: Counter[str] = field(default_factory=Counter)
 
     def report(self, source: str | Path, missing_label: MissingLabel) -> None:
         if self.skipped and not missing_label.is_wanted:
             log.warning("%s: left out %s rows that have no label", source, f"{self.skipped:,}")
+        if self.rejected:
+            log.warning(
+                "%s: left out %s rows that are marked as rejected, skipped or cancelled", source, f"{self.rejected:,}"
+            )
         summary = f"{self.documents:,} documents"
         if self.labels:
             summary += f" ({show_counts(self.labels)})"
@@ -178,12 +188,14 @@ def source_digest(source: str | Path) -> str:
     files = [path]
     if path.suffix == ".texts" and path.with_suffix(".labels").is_file():
         files.append(path.with_suffix(".labels"))
+    if labels := labels_beside(path):
+        files.append(labels)
     for one in files:
         with open(one, "rb") as content:
             megabytes = iter(partial(content.read, _MEGABYTE), b"")
             for megabyte in islice(megabytes, _DIGESTED_MEGABYTES):
                 hashed.update(megabyte)
-    inside = os.path.relpath(source, path) if is_archive(path) else ""
+    inside = os.path.relpath(source, path) if is_archive(path) or path in Path(source).parents else ""
     return f"{hashed.hexdigest()} {path.stat().st_size} {inside}"
 
 
@@ -210,6 +222,8 @@ def _opener(
     if path.is_file() and is_archive(path):
         path = unpacker.unpacked(path, given, name)
         not_classes = [path / other.name for other in map(Path, not_classes) if other.parent == given]
+    elif found in given.parents:
+        request = replace(request, inside=given.relative_to(found).parts)
     elif path == found:
         name = str(found)  # of a pair, messages name the file of texts
 

@@ -33,6 +33,7 @@ class Sources:
     cleaning: Cleaning = field(default_factory=Cleaning)
     test_has_labels: bool = True
     partly_labeled: bool | None = None  # None in a command that has no such flag
+    more_train: tuple[str, ...] = ()  # the sources of --train after the first
 
     def __post_init__(self) -> None:
         for path in self.paths:
@@ -58,12 +59,17 @@ class Sources:
         return ("train", "unlabeled") if self.unlabeled or self.partly_labeled else ("train",)
 
     @property
+    def all_train(self) -> tuple[str, ...]:
+        return (self.train, *self.more_train)
+
+    @property
     def paths(self) -> list[str]:
         return [path for _, path in self.by_split()]
 
     def by_split(self) -> list[tuple[Split, str]]:
         """Return every path with its split, in the order of reading."""
-        given = [(Split.TRAIN, self.train), (Split.VALID, self.valid), (Split.TEST, self.test)]
+        given: list[tuple[Split, str | None]] = [(Split.TRAIN, path) for path in self.all_train]
+        given += [(Split.VALID, self.valid), (Split.TEST, self.test)]
         given += [(Split.UNLABELED, path) for path in self.unlabeled]
         return [(split, path) for split, path in given if path]
 
@@ -79,27 +85,33 @@ class SourceReader:
     def inputs(self) -> Iterator[SplitInput]:
         """Yield each source with its split. Read its documents, if at all, before asking for the next source."""
         with Unpacker(self.sources.paths) as unpacker:
+            train_name = " and ".join(self.sources.all_train)
+            yield SplitInput(Split.TRAIN, train_name, self._train_documents(unpacker))
             for split, path in self.sources.by_split():
-                if split != Split.UNLABELED:
+                if split in (Split.VALID, Split.TEST):
                     yield SplitInput(split, path, self._documents(split, path, unpacker))
             if self._rows_without_labels:
-                yield SplitInput(
-                    Split.UNLABELED, f"The unlabelled part of {self.sources.train}", self._rows_without_labels
-                )
+                yield SplitInput(Split.UNLABELED, f"The unlabelled part of {train_name}", self._rows_without_labels)
             for number, path in enumerate(self.sources.unlabeled, 1):
                 documents = self._documents(Split.UNLABELED, path, unpacker)
                 if len(self.sources.unlabeled) > 1 or self._rows_without_labels:  # each may have the id 1
                     documents = _with_id_prefix(documents, f"{number}:")
                 yield SplitInput(Split.UNLABELED, path, documents)
 
-    def _documents(self, split: Split, path: str, unpacker: Unpacker) -> Iterator[Document]:
+    def _train_documents(self, unpacker: Unpacker) -> Iterator[Document]:
+        for number, path in enumerate(self.sources.all_train, 1):
+            prefix = f"train{number}:" if self.sources.more_train else ""  # each source may have the id 1
+            documents = self._documents(Split.TRAIN, path, unpacker, prefix)
+            yield from _with_id_prefix(documents, prefix) if prefix else documents
+
+    def _documents(self, split: Split, path: str, unpacker: Unpacker, skipped_prefix: str = "") -> Iterator[Document]:
         def remember(columns: ColumnNames) -> None:
-            if split == Split.TRAIN:
+            if split == Split.TRAIN and self.train_columns == ColumnNames():
                 self.train_columns = columns
 
-        def keep(row_without_label: Document) -> None:
-            if missing_label.is_wanted:
-                self._rows_without_labels.append(row_without_label)
+        def keep(row: Document) -> None:
+            if missing_label.is_wanted and not row.is_rejected:
+                self._rows_without_labels.append(row._replace(id=skipped_prefix + row.id))
 
         missing_label = REFUSE_OR_SKIP
         if split == Split.TRAIN and self.sources.partly_labeled is not None:

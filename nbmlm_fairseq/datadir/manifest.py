@@ -9,7 +9,7 @@ from typing import Any
 
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # its n-grams record how words are split. Subwords are still written as version 1
 NAME = "manifest.json"
 
 # The kinds of features that a directory can hold.
@@ -35,7 +35,8 @@ class Manifest:
     )  # the folders of the texts to adapt on, relative to this one
 
     def write(self, folder: Path) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
+        version = FORMAT_VERSION if self.features == NGRAMS else 1
+        text = json.dumps({"format_version": version, **asdict(self)}, indent=2)
         (folder / NAME).write_text(text + "\n", encoding="utf-8")
 
     @classmethod

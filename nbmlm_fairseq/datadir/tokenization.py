@@ -93,7 +93,9 @@ class NgramTokenization:
         from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary  # imports numba
 
         texts = items if adapted.all() else items.take(np.flatnonzero(adapted))
-        ngrams = NgramVocabulary.build(texts, self._indexer.words, self.settings["ngrams"], self.settings["min_count"])
+        ngrams = NgramVocabulary.build(
+            texts, self._indexer.words, self.settings["ngrams"], self.settings["min_count"], "--min-count"
+        )
         log.info("Kept %s n-grams, with --min-count %d", f"{len(ngrams) - RESERVED:,}", ngrams.min_count)
         self._ngrams = ngrams
         self.settings["min_count"] = ngrams.min_count

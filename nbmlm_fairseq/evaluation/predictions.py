@@ -111,7 +111,7 @@ def read_predictions(path: Path) -> tuple[list[str], list[str]]:
     """
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. Give a CSV from `nbmlm predict`.")
-    rows = _open_table(TextFile.open(path, str(path), None))
+    rows = _open_table(TextFile.without_flag(path))
     may_be_open = _CONFIDENCE in (rows.fieldnames or ())
     ids = []
     labels = []

@@ -14,11 +14,11 @@ from typing import IO
 
 import numpy as np
 
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, check_format_version
 from nbmlm_fairseq.jit import jit
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS
-from nbmlm_fairseq.tokens.words import WordIndexer
+from nbmlm_fairseq.tokens.words import FIRST_RULE, LATEST_RULE, WordIndexer
 
 FILE_NAME = "ngrams.npz"
 RESERVED = len(FAIRSEQ_SPECIALS)  # these ids are never emitted
@@ -62,10 +62,16 @@ class NgramVocabulary:
     words: list[str]  # the unigrams' spellings, from id RESERVED
     keys: np.ndarray  # of the longer n-grams, in the order of their ids
     unigrams: np.ndarray  # by the indexer's word id: the unigram's id, or 0
+    word_rule: int = FIRST_RULE  # how texts are split; a file or a pickle that records no rule has the first
 
     @classmethod
-    def build(cls, texts: Ragged, words: Sequence[str], order: int, min_count: int | None = None) -> NgramVocabulary:
-        """Count the 1- to ``order``-grams of ``texts``, whose ids index ``words``."""
+    def build(
+        cls, texts: Ragged, words: Sequence[str], order: int, min_count: int | None = None, setting: str = ""
+    ) -> NgramVocabulary:
+        """Count the 1- to ``order``-grams of ``texts``, whose ids index ``words``.
+
+        ``setting`` is the flag or the argument by which the user sets ``min_count``, if there is one.
+        """
         if min_count is None:
             min_count = default_min_count(int(texts.sizes.sum()))
         if order < 1 or min_count < 1:
@@ -80,9 +86,8 @@ class NgramVocabulary:
         if not seen.any():
             raise NbmlmError(f"All {len(texts):,} texts are empty. Check which column they were read from.")
         if not len(kept):
-            raise NbmlmError(
-                f"No word reaches a count of {min_count} in {len(texts):,} texts. Lower the minimum, or add texts."
-            )
+            advice = f"Lower {setting}, or add texts" if setting else "Add texts, or check that these are the texts"
+            raise NbmlmError(f"No word reaches a count of {min_count} in {len(texts):,} texts. {advice}.")
         unigrams = np.zeros(len(words), np.int32)
         unigrams[kept] = RESERVED + np.arange(len(kept))
         vocabulary = cls(
@@ -92,6 +97,7 @@ class NgramVocabulary:
             words=[words[i] for i in kept.tolist()],
             keys=np.empty(0, np.int64),
             unigrams=unigrams,
+            word_rule=LATEST_RULE,
         )
         while vocabulary.order < order:
             vocabulary = vocabulary._extended(texts)
@@ -106,7 +112,7 @@ class NgramVocabulary:
 
     def encode(self, texts: Iterable[str]) -> Ragged:
         """Return the known n-grams of each new text."""
-        indexer = WordIndexer()
+        indexer = WordIndexer(self.word_rule)
         return self.encode_words(indexer.encode(texts), indexer.words)
 
     def encode_words(self, texts: Ragged, words: Sequence[str]) -> Ragged:
@@ -141,12 +147,22 @@ class NgramVocabulary:
     def save(self, path: Path) -> None:
         """Write an .npz file. The words are stored as one run of UTF-8, with spaces between them."""
         words = np.frombuffer(" ".join(self.words).encode("utf-8", "surrogatepass"), np.uint8)
-        np.savez(path, order=self.order, min_count=self.min_count, counts=self.counts, words=words, keys=self.keys)
+        np.savez(
+            path,
+            order=self.order,
+            min_count=self.min_count,
+            counts=self.counts,
+            words=words,
+            keys=self.keys,
+            word_rule=self.word_rule,
+        )
 
     @classmethod
     def load(cls, file: Path | IO[bytes]) -> NgramVocabulary:
         """Read what ``save`` wrote. The result can ``encode``, but not ``transform``, as the indexer is not saved."""
         with np.load(file) as arrays:
+            word_rule = arrays["word_rule"].item() if "word_rule" in arrays else FIRST_RULE
+            check_format_version(word_rule, LATEST_RULE, "The splitting of words in this vocabulary")
             return cls(
                 order=arrays["order"].item(),
                 min_count=arrays["min_count"].item(),
@@ -154,6 +170,7 @@ class NgramVocabulary:
                 words=arrays["words"].tobytes().decode("utf-8", "surrogatepass").split(" "),
                 keys=arrays["keys"],
                 unigrams=np.empty(0, np.int32),
+                word_rule=word_rule,
             )
 
     @property

@@ -49,7 +49,7 @@ def read_table(path: Path, vocabulary: Vocabulary) -> np.ndarray:
         path = path / FILE_NAME
     if not path.is_file():
         raise NbmlmError(f"{path}: no such weight table. Make one with `nbmlm weights`, and name it in --nb-weights.")
-    lines = enumerate(TextFile.open(path, str(path), None).lines(), 1)
+    lines = enumerate(TextFile.without_flag(path).lines(), 1)
     notes = _read_notes_and_header(lines, path)
     check_format_version(notes.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     by_id = _read_rows(lines, path)

@@ -58,7 +58,7 @@ def _labelled_items(data: DataDirectory, labels_file: Path | None, given_path: P
 def _labels_from_lines(path: Path) -> np.ndarray:
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. --labels takes a file with one label a line.")
-    labels = [clean_label(line.text) for line in read_lines(TextFile.open(path, str(path), None))]
+    labels = [clean_label(line.text) for line in read_lines(TextFile.without_flag(path))]
     while labels and not labels[-1]:  # blank lines at the end are harmless
         labels.pop()
     if not labels or "" in labels:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from nbmlm_fairseq.corpus.documents import quoted
 from nbmlm_fairseq.corpus.formats.folders import visible
+from nbmlm_fairseq.corpus.formats.lines import names_of_labels
 from nbmlm_fairseq.corpus.formats.workbooks import is_workbook
 from nbmlm_fairseq.corpus.limits import check_expansion
 from nbmlm_fairseq.errors import NbmlmError, first_line
@@ -122,7 +123,7 @@ def _places_inside(archive: Path, source: Path) -> list[Path]:
     inside = source.relative_to(archive) if archive in source.parents else Path()
     if inside.suffix in (".texts", ".labels"):
         return [inside.with_suffix(".texts"), inside.with_suffix(".labels")]
-    return [inside]
+    return [inside, *map(inside.with_name, names_of_labels(inside.name))]
 
 
 def _extract_wanted(archive: Path, wanted: list[Path], folder: Path, name: str) -> None:

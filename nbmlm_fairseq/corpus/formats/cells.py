@@ -39,5 +39,10 @@ def is_wordy(values: Sequence[str]) -> bool:
     return fmean(map(words_in, values)) >= _FEWEST_WORDS_OF_TEXT
 
 
+def is_phrase(cell: str) -> bool:
+    """Tell whether a cell has several words, and is no timestamp."""
+    return words_in(cell) > 1 and not _is_timestamp(cell)
+
+
 def _is_timestamp(cell: str) -> bool:
     return len(cell) <= _LONGEST_TIMESTAMP and _TIME.search(cell) is not None

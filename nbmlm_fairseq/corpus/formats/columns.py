@@ -18,6 +18,10 @@ _Taken = Sequence[int | None]  # the columns that have a role already; None stan
 _MOST_LISTED = 30  # columns in one message
 
 
+class NoLabelsError(NbmlmError):
+    """A table has no column that could hold the labels."""
+
+
 @dataclass(frozen=True)
 class Columns:
     """The columns that were chosen."""
@@ -36,13 +40,15 @@ class Columns:
         return Document(id_, text, label, place)
 
 
-def choose_columns(name: str, header: Row | None, rows: Sequence[Row], request: ReadRequest) -> Columns:
+def choose_columns(
+    name: str, header: Row | None, rows: Sequence[Row], request: ReadRequest, nested: Sequence[str] = ()
+) -> Columns:
     """Choose the columns of a table from its header and its first rows.
 
     A flag comes first, then the name that the train split had, then a usual name. Failing those, the column is guessed
-    from its values, and the description says so.
+    from its values, and the description says so. ``nested`` are the paths inside its fields, which are never guessed.
     """
-    table = _TableHead(name, header, list(zip(*rows, strict=True)))
+    table = _TableHead(name, header, list(zip(*rows, strict=True)), nested)
     text_flags = request.options.text_columns
     if request.lenient and not all(map(table.has, text_flags)):
         text_flags = ()
@@ -50,6 +56,7 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], request: 
     id_ = _flagged_id(table, request)
     text = _named_text(table, text_flags, request)
     label = _named_label(table, request, taken=[id_, *text]) if request.labelled else None
+    text_was_named = bool(text)
     if not text:
         text = _usual_text(table, taken=[id_, label])
 
@@ -66,6 +73,8 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], request: 
         label_note = " (a guess; see --label-column)"
     if label is not None and label in text:
         raise NbmlmError(f"{name}: {table.show(label)} cannot be both the text and the label. {table.listing()}")
+    if nested and (text_note or label_note):
+        log.warning("%s: a column was guessed, passing over nested fields. %s", name, table.nested_listing())
 
     notes = []
     if not request.labels_only:
@@ -76,6 +85,9 @@ def choose_columns(name: str, header: Row | None, rows: Sequence[Row], request: 
         notes.append(f"ids from {table.show(id_)}")
     elif table.has("id"):
         notes.append("ids are row numbers (see --id-column)")
+    if not text_was_named and not request.labels_only:
+        for column in _wordy_columns(table, taken=[id_, label, *text])[:_MOST_LISTED]:
+            notes.append(f"the text in {table.show(column)} is left out (repeat --text-column to join it)")
     return Columns(tuple(text), label, id_, ", ".join(notes), _names_to_remember(header, text, label, text_flags))
 
 
@@ -98,6 +110,7 @@ class _TableHead:
     name: str
     header: Row | None
     values: list[tuple[str, ...]]  # one tuple a column
+    nested: Sequence[str]
 
     def show(self, column: int) -> str:
         """Name a column for a message."""
@@ -106,8 +119,16 @@ class _TableHead:
     def listing(self) -> str:
         """Return a sentence that tells the user which columns there are to choose from."""
         if self.header:
-            return f"Its columns are {', '.join(map(quoted, self.header[:_MOST_LISTED]))}."
+            return (
+                f"Its columns are {', '.join(map(quoted, self.header[:_MOST_LISTED]))}. {self.nested_listing()}".strip()
+            )
         return f"It has no header, so give a number from 1 to {len(self.values)}."
+
+    def nested_listing(self) -> str:
+        if not self.nested:
+            return ""
+        paths = ", ".join(quoted(path, 80) for path in self.nested)
+        return f"--text-column and --label-column can also name {paths}."
 
     def free(self, taken: _Taken) -> list[int]:
         return [column for column in range(len(self.values)) if column not in taken]
@@ -225,6 +246,8 @@ def _guess_text(table: _TableHead, taken: _Taken) -> list[int]:
     free = table.free([*taken, *table.named("id", *LABEL_NAMES)])
     candidates = [column for column in free if not all(map(is_number, table.values[column]))]
     candidates.sort(key=lambda column: fmean(map(len, table.values[column])), reverse=True)
+    if table.nested:  # a field of those is likelier to be the text than a column that is empty
+        candidates = [column for column in candidates if any(table.values[column])]
     return [table.only(candidates[:1], "text")]
 
 
@@ -242,5 +265,5 @@ def _vary_and_repeat(values: Sequence[str]) -> bool:
 def _guess_label(table: _TableHead, taken: _Taken) -> int:
     candidates = _label_candidates(table, taken)
     if not candidates:
-        raise NbmlmError(f"{table.name} has no column of labels. Add one, or pass the file as --unlabeled.")
+        raise NoLabelsError(f"{table.name} has no column of labels. {table.nested_listing()}".strip())
     return table.only(candidates, "label")

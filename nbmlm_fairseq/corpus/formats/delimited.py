@@ -7,7 +7,8 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from nbmlm_fairseq.corpus.documents import Opened, ReadRequest
+from nbmlm_fairseq.corpus.documents import Opened, ReadRequest, quoted
+from nbmlm_fairseq.corpus.formats.columns import NoLabelsError
 from nbmlm_fairseq.corpus.formats.delimiters import choose_delimiter, has_row_names
 from nbmlm_fairseq.corpus.formats.dialects import (
     BACKSLASH_ESCAPES,
@@ -18,6 +19,7 @@ from nbmlm_fairseq.corpus.formats.dialects import (
     SPACED_QUOTES,
     Dialect,
     Quoting,
+    RaggedRowError,
     shielded,
 )
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
@@ -31,8 +33,15 @@ _QUOTING_OF_FLAG = {"double": DOUBLE_QUOTES, "single": SINGLE_QUOTES, "none": NO
 
 def read_delimited(file: TextFile, usual_delimiter: str, request: ReadRequest) -> Opened:
     """Open a text table. ``usual_delimiter`` is the one that the file's name suggests."""
-    dialect = _choose_dialect(file, usual_delimiter, request)
-    return read_rows(file.name, partial(dialect.rows, file), dialect.notes(), request)
+    try:
+        dialect = _choose_dialect(file, usual_delimiter, request)
+        return read_rows(file.name, partial(dialect.rows, file), dialect.notes(), request)
+    except (NoLabelsError, RaggedRowError) as error:
+        first_line = next(line.strip() for line in file.lines() if line.strip())
+        raise NbmlmError(
+            f"{error} Its first line is {quoted(first_line, 80)}. If each line is a label and a text, name what stands "
+            "between them with --separator."
+        ) from None
 
 
 def _choose_dialect(file: TextFile, usual_delimiter: str, request: ReadRequest) -> Dialect:

@@ -11,6 +11,7 @@ from collections import Counter
 from itertools import islice
 
 from nbmlm_fairseq.corpus.documents import ReadRequest
+from nbmlm_fairseq.corpus.formats.cells import is_phrase, is_wordy
 from nbmlm_fairseq.corpus.formats.dialects import (
     DELIMITER_NAMES,
     DOUBLE_QUOTES,
@@ -20,7 +21,14 @@ from nbmlm_fairseq.corpus.formats.dialects import (
     shielded,
     without_empty_tail,
 )
-from nbmlm_fairseq.corpus.formats.headers import MOST_TITLE_ROWS, are_names, heads_a_table, names_a_column
+from nbmlm_fairseq.corpus.formats.headers import (
+    MOST_TITLE_ROWS,
+    TEXT_NAMES,
+    are_names,
+    fold,
+    heads_a_table,
+    names_a_column,
+)
 
 _EXCEL_DECLARATION = re.compile(r'"?sep=(?P<delimiter>[\t;,|])"?\s*')
 _CLAUSE_MARKS = (",", ";")  # the delimiters that ordinary sentences hold too
@@ -82,11 +90,29 @@ def is_table(head: list[str], request: ReadRequest) -> bool:
         # "Hello, message" is a sentence, unless the lines below it have columns too.
         has_regular_rows = len(head) > 1 and regularity >= _LEAST_REGULARITY
         may_have_header = options.header is not False and (has_regular_rows or not is_spaced)
+        if is_spaced and _only_ends_like_a_header(head, delimiter, request):
+            may_have_header = False
         if may_have_header and _ends_with_header(head[:1], delimiter, request):
             return True
         if regularity == 1 and (flags_number_a_column or _has_labels(head, delimiter, is_spaced)):
             return True
     return False
+
+
+def has_tabbed_columns(head: list[str]) -> bool:
+    """Tell whether every line has tabs, and they set apart something other than phrases, such as ids or labels."""
+    if not head or not all("\t" in line for line in head):
+        return False
+    columns = zip(*(line.split("\t") for line in head), strict=False)
+    return any(sum(map(is_phrase, column)) <= len(head) / 2 for column in columns)
+
+
+def _only_ends_like_a_header(head: list[str], delimiter: str, request: ReadRequest) -> bool:
+    """Tell a first line such as "Good product, review", which has no texts below the name of a text column."""
+    (first, *first_fields), (last, *last_fields) = _outer_fields(head, delimiter)
+    if not last_fields or fold(last) not in TEXT_NAMES or names_a_column([first], request):
+        return False
+    return _are_mostly_phrases([first]) and _are_mostly_phrases(first_fields) and not is_wordy(last_fields)
 
 
 def has_row_names(head: list[str], delimiter: str) -> bool:

@@ -7,16 +7,27 @@ from pathlib import Path
 
 from nbmlm_fairseq.corpus.documents import Opened, ReadRequest
 from nbmlm_fairseq.corpus.formats.delimited import read_delimited
-from nbmlm_fairseq.corpus.formats.delimiters import is_table
+from nbmlm_fairseq.corpus.formats.delimiters import has_tabbed_columns, is_table
 from nbmlm_fairseq.corpus.formats.encoding import COMPRESSED_SUFFIXES, TextFile
 from nbmlm_fairseq.corpus.formats.json_files import read_json
-from nbmlm_fairseq.corpus.formats.lines import is_fasttext, read_fasttext, read_lines, read_pair
+from nbmlm_fairseq.corpus.formats.lines import (
+    has_more_columns,
+    is_fasttext,
+    labels_beside,
+    read_fasttext,
+    read_lines,
+    read_pair,
+    read_parallel,
+)
 from nbmlm_fairseq.corpus.formats.parquet import is_parquet, read_parquet
 from nbmlm_fairseq.corpus.formats.rows import head_of
+from nbmlm_fairseq.corpus.formats.separated import is_separated, read_separated
 from nbmlm_fairseq.corpus.formats.workbooks import is_workbook, read_workbook
+from nbmlm_fairseq.errors import NbmlmError
 
 PLAIN_LINES = "one document a line"  # the description of that format
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_DELIMITER_OF_SUFFIX = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 # An array of objects, or an indented object, as far as the colon after its first key.
 _JSON_START = re.compile(r'\s*(\[\s*\{\s*|\{\s+)"[^"\n]*"\s*:')
 
@@ -29,10 +40,11 @@ def read_file(path: Path, name: str, request: ReadRequest) -> Opened:
         return read_workbook(path, name, request)
     file = TextFile.open(path, name, request.options.encoding)
     opened = _read_text_file(file, request)
-    encoding = file.encoding
-    if encoding == "windows-1252" and not request.options.encoding:
-        encoding += " (a guess; see --encoding)"
-    return opened._replace(description=f"{encoding}, {opened.description}")
+    return opened._replace(description=f"{file.described_encoding()}, {opened.description}")
+
+
+def is_named_as_json(path: Path) -> bool:
+    return _format_suffix(path) in _JSON_SUFFIXES
 
 
 def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
@@ -45,18 +57,26 @@ def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
     head = [line.strip("\n ") for line in head_of(file.lines()) if line.strip()]
     if head and all(line.startswith('{"') for line in head):
         return read_json(file, request)
-    if suffix == ".csv":
-        return read_delimited(file, ",", request)
-    if suffix in (".tsv", ".tab"):
+    if suffix == ".texts":
+        return Opened(PLAIN_LINES, read_lines(file))
+    if suffix == ".arff":
+        raise NbmlmError(f"{file.name} is in Weka's ARFF format, which is not read. Export it as CSV.")
+    if request.options.separator and is_separated(head, request):
+        return read_separated(file, request.options.separator, request)
+
+    usual_delimiter = _DELIMITER_OF_SUFFIX.get(suffix)
+    if _holds_fasttext_lines(head, request) and not (usual_delimiter and has_more_columns(head)):
+        return Opened("fastText's lines", read_fasttext(file, head, request.labelled))
+    if usual_delimiter:
+        return read_delimited(file, usual_delimiter, request)
+    if has_tabbed_columns(head) or is_table(head, request):
         return read_delimited(file, "\t", request)
-    if suffix != ".texts":
-        if _holds_fasttext_lines(head, request):
-            return Opened("fastText's lines", read_fasttext(file, request.labelled))
-        has_tabs_throughout = bool(head) and all("\t" in line for line in head)
-        # Plain lines have no labels, so a file that must have some can only be a table.
-        if request.labelled or has_tabs_throughout or is_table(head, request):
-            return read_delimited(file, "\t", request)
-    return Opened(PLAIN_LINES, read_lines(file))
+    if not request.labelled:
+        return Opened(PLAIN_LINES, read_lines(file))
+    labels = labels_beside(file.path)
+    if labels and not request.options.label_column:
+        return read_parallel(file, labels, request.options)
+    return read_delimited(file, "\t", request)  # plain lines have no labels, so it can only be a table
 
 
 def _format_suffix(path: Path) -> str:

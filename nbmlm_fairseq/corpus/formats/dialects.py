@@ -18,6 +18,10 @@ NO_DELIMITER = "\x1f"  # the csv module needs one even for a table of one column
 csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
 
 
+class RaggedRowError(NbmlmError):
+    """A row has more or fewer fields than the first."""
+
+
 class Quoting(NamedTuple):
     """A way to write a field that holds the delimiter or a quote."""
 
@@ -78,7 +82,7 @@ class Dialect:
                 width = len(row)
                 needed = len(without_empty_tail(row))
             if len(row) < needed or any(row[width:]):
-                raise _broken_row(file, line, f"{len(row)} fields, where the first row has {width}")
+                raise RaggedRowError(_broken_row(file, line, f"{len(row)} fields, where the first row has {width}"))
             padding = [""] * (width - len(row))
             yield line, [*map(_restored, row[:width]), *padding]
 
@@ -94,11 +98,11 @@ class Dialect:
         except csv.Error as error:
             if "field limit" in str(error):
                 raise too_long(f"{file.name}, line {line}") from None
-            raise _broken_row(file, line, "a quote is not closed where its field ends") from None
+            raise NbmlmError(_broken_row(file, line, "a quote is not closed where its field ends")) from None
 
 
-def _broken_row(file: TextFile, line: int, cause: str) -> NbmlmError:
-    return NbmlmError(
+def _broken_row(file: TextFile, line: int, cause: str) -> str:
+    return (
         f"{file.name}, line {line}: {cause}. Put a text that holds the separator or a quote between double quotes, "
         "and double the quotes inside it."
     )

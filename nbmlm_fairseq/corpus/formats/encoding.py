@@ -1,23 +1,26 @@
-"""Turns bytes into text. It deals with compression, byte-order marks, and the guess between UTF-8 and Windows-1252."""
+"""Turns a file's bytes into text and lines. It deals with compression, byte-order marks and line ends."""
 
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import io
+import logging
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from nbmlm_fairseq.corpus.formats.charsets import choose_encoding, described, is_misnamed_utf8
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, check_expansion, too_long
 from nbmlm_fairseq.errors import NbmlmError, first_line
+
+log = logging.getLogger(__name__)
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 BYTE_ORDER_MARK = "\ufeff"
@@ -28,15 +31,6 @@ _OPENER_OF_SIGNATURE: dict[bytes, Callable[..., Any]] = {  # a signature is a pa
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-_ENCODING_OF_MARK = {  # UTF-32's mark begins with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that does not decode
-_ASCII = bytes(range(128))
 
 
 @dataclass(frozen=True)
@@ -49,8 +43,21 @@ class TextFile:
 
     @classmethod
     def open(cls, path: Path, name: str, encoding: str | None) -> TextFile:
-        """Check the whole file against ``encoding``, or find its encoding if that is None."""
-        return cls(path, name, choose_encoding(partial(_byte_chunks, path, name), name, encoding))
+        """Check the whole file against ``encoding``, which is that of the flag, or find its encoding if that is None."""
+        chunks = partial(_byte_chunks, path, name)
+        chosen = choose_encoding(chunks, name, encoding)
+        if encoding and is_misnamed_utf8(chunks, chosen):
+            warn_of_utf8(name, encoding)
+        return cls(path, name, chosen)
+
+    @classmethod
+    def without_flag(cls, path: Path) -> TextFile:
+        """Open a file to which no ``--encoding`` applies."""
+        chunks = partial(_byte_chunks, path, str(path))
+        return cls(path, str(path), choose_encoding(chunks, str(path), None, advice="save the file as UTF-8"))
+
+    def described_encoding(self) -> str:
+        return described(self.encoding, self.chunks())
 
     def chunks(self) -> Iterator[str]:
         """Yield the text in pieces, with its line ends as they are. Even an empty file has a first piece."""
@@ -76,89 +83,8 @@ class TextFile:
                 yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
 
-def choose_encoding(chunks: Callable[[], Iterable[bytes]], name: str, asked: str | None) -> str:
-    """Return an encoding in which all of the bytes decode, or refuse them. Each call of ``chunks`` gives them anew.
-
-    A byte-order mark comes first, then the encoding that the user ``asked`` for, and then the likeliest.
-    """
-    start = next(iter(chunks()), b"")
-    stated = _marked_encoding(start) or asked
-    encoding = stated or _unmarked_utf16(start) or "utf-8"
-    has_nuls_by_design = encoding.lower().startswith(("utf-16", "utf-32"))
-    if _looks_binary(start) and not has_nuls_by_design:
-        raise NbmlmError(f"{name} is not a text file. Export it as CSV, or check its name and --encoding.")
-
-    bad_line = _first_undecodable_line(chunks(), encoding)
-    if bad_line is None:
-        return encoding
-    tried = encoding
-    if not stated and encoding == "utf-8" and _looks_western(chunks()):
-        bad_line = _first_undecodable_line(chunks(), "windows-1252")
-        if bad_line is None:
-            return "windows-1252"
-        tried = "UTF-8 or Windows-1252"
-    raise NbmlmError(
-        f"{name}, line {bad_line}: these bytes are not {tried}. Mend the line, or name the encoding with --encoding."
-    )
-
-
-def _marked_encoding(start: bytes) -> str | None:
-    for mark, encoding in _ENCODING_OF_MARK.items():
-        if start.startswith(mark):
-            return encoding
-    return None
-
-
-def _looks_binary(start: bytes) -> bool:
-    """Tell a PDF, or a file with several NULs near its start. Scraped text has a single one now and then."""
-    return start.startswith(b"%PDF") or start[:512].count(0) > 1
-
-
-def _unmarked_utf16(start: bytes) -> str | None:
-    """Recognise UTF-16 that has no byte-order mark. In Latin script, every second byte of it is zero."""
-    sample = start[:400]
-    even_zeros = sample[0::2].count(0)
-    odd_zeros = sample[1::2].count(0)
-    fewer, more = sorted((even_zeros, odd_zeros))
-    if more > len(sample) / 4 and fewer < more / 10:
-        return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
-    return None
-
-
-def _first_undecodable_line(chunks: Iterable[bytes], encoding: str) -> int | None:
-    try:
-        "".encode(encoding)  # unlike codecs.lookup, this also refuses codecs that are not for text, such as base64
-    except LookupError:
-        raise NbmlmError(f"--encoding {encoding} is unknown. Try utf-8, windows-1252, utf-16 or latin-1.") from None
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line = 1
-    try:
-        for chunk in chunks:
-            line += decoder.decode(chunk).count("\n")
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return line + error.object[: error.start].count(b"\n")
-    except UnicodeError:
-        return line
-    return None
-
-
-def _looks_western(chunks: Iterable[bytes]) -> bool:
-    """Tell whether bytes that are not UTF-8 may be Windows-1252.
-
-    That encoding takes nearly any bytes, so it would silently garble damaged UTF-8, in which most bytes beyond ASCII do
-    decode, and Cyrillic or Asian code pages, in which most bytes are beyond ASCII.
-    """
-    total = 0
-    beyond_ascii = 0
-    undecodable = 0
-    for chunk in chunks:
-        total += len(chunk)
-        beyond_ascii += len(chunk.translate(None, delete=_ASCII))
-        undecodable += len(_ESCAPED_BYTE.findall(chunk.decode("utf-8", "surrogateescape")))
-    is_damaged_utf8 = undecodable <= beyond_ascii / 2
-    is_another_script = beyond_ascii >= total / 4 + 8  # the 8 lets a very short file have a few accents
-    return not is_damaged_utf8 and not is_another_script
+def warn_of_utf8(name: str, asked: str) -> None:
+    log.warning("%s looks like UTF-8, and --encoding %s will garble it. Try without that flag", name, asked)
 
 
 def _byte_chunks(path: Path, name: str) -> Iterator[bytes]:

@@ -11,8 +11,9 @@ from itertools import chain
 from pathlib import Path
 
 from nbmlm_fairseq.corpus.documents import Document, Opened, ReadRequest
-from nbmlm_fairseq.corpus.formats.encoding import BYTE_ORDER_MARK, TextFile, choose_encoding
-from nbmlm_fairseq.corpus.formats.lines import read_lines
+from nbmlm_fairseq.corpus.formats.charsets import choose_encoding, described, is_misnamed_utf8
+from nbmlm_fairseq.corpus.formats.encoding import BYTE_ORDER_MARK, TextFile, warn_of_utf8
+from nbmlm_fairseq.corpus.formats.lines import labels_beside, read_lines
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.errors import NbmlmError
 
@@ -24,6 +25,8 @@ _TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|xlsx)(\.(gz|bz2|xz))?", 
 _SPLIT_FOLDERS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
 _FORMAT_SUFFIXES = {"", ".txt", ".md", ".html", ".csv", ".tsv", ".json", ".jsonl", ".texts", ".labels", ".gz"}
 _UNLABELLED_FOLDER = "unsup"  # as in IMDB
+_MOST_CLASS_FILES = 100
+_BYTES_OF_TWO_LINES = 1 << 20
 _MOST_BYTES = 4 * MOST_CHARACTERS  # a character takes four bytes at most
 
 
@@ -35,7 +38,9 @@ def read_folder(root: Path, name: str, request: ReadRequest, not_classes: Collec
     files = [entry for entry in entries if not entry.is_dir()]
     if not subfolders:
         if _are_class_files(files):
-            return _read_class_files(files, name, encoding)
+            return _read_class_files({file: file.suffix.removeprefix(".") for file in files}, name, encoding)
+        if request.labelled and _are_named_for_classes(files):
+            return _read_class_files({file: file.stem for file in files}, name, encoding)
         _refuse_tables(files, name)
 
     if not request.labelled:
@@ -57,11 +62,31 @@ def _are_class_files(files: list[Path]) -> bool:
     return not any(suffix in _FORMAT_SUFFIXES or suffix.removeprefix(".").isdigit() for suffix in suffixes)
 
 
-def _read_class_files(paths: list[Path], name: str, encoding: str | None) -> Opened:
-    files = [TextFile.open(path, os.path.join(name, path.name), encoding) for path in paths]
-    encodings = " and ".join(sorted({file.encoding for file in files}))
+def _are_named_for_classes(files: list[Path]) -> bool:
+    """Tell whether the files are like ``positive.txt`` and ``negative.txt``, and not documents or splits."""
+    if not 2 <= len(files) <= _MOST_CLASS_FILES:
+        return False
+    for file in files:
+        words = set(re.split(r"[\s._-]+", file.stem.lower()))
+        is_numbered = any(map(str.isdigit, file.stem))
+        if file.suffix.lower() != ".txt" or is_numbered or words & _SPLIT_FOLDERS or labels_beside(file):
+            return False
+    return all(map(_has_several_lines, files))
+
+
+def _has_several_lines(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with open(file, "rb") as content:
+        return len(content.read(_BYTES_OF_TWO_LINES).strip().splitlines()) > 1
+
+
+def _read_class_files(labels: dict[Path, str], name: str, encoding: str | None) -> Opened:
+    files = [TextFile.open(path, os.path.join(name, path.name), encoding) for path in labels]
+    one_for_each_encoding = {file.encoding: file for file in files}
+    encodings = " and ".join(sorted(file.described_encoding() for file in one_for_each_encoding.values()))
     documents = chain.from_iterable(
-        read_lines(file, label=file.path.suffix.removeprefix("."), id_prefix=f"{file.path.name}:") for file in files
+        read_lines(file, label=labels[file.path], id_prefix=f"{file.path.name}:") for file in files
     )
     return Opened(f"{encodings}, one file a class, one document a line", documents)
 
@@ -79,7 +104,8 @@ def _class_folders(subfolders: list[Path], name: str, not_classes: Collection[Pa
     ]
     if not classes:
         raise NbmlmError(
-            f"{name} has no subfolders, so no labels. Make one for each class, or name a file inside the folder."
+            f"{name} has no subfolders, so no labels. Make a subfolder or a file such as positive.txt for each class, "
+            "or name a labelled file inside the folder."
         )
     if len(classes) > 1 and all(folder.name.lower() in _SPLIT_FOLDERS for folder in classes):
         raise NbmlmError(f"{name} holds splits, not classes. Name one, such as {os.path.join(name, classes[-1].name)}.")
@@ -94,23 +120,36 @@ def _read_files(
     At the end, the user is told of the files that were ``skipped``.
     """
     encodings: Counter[str] = Counter()
+    descriptions: dict[str, str] = {}  # of each encoding, from its first file that is not ASCII
+    misnamed = None
     last_table = None
     for path in chain.from_iterable(map(files_below, folders)):
         id_ = _id_of(path, root)
         place = os.path.join(name, id_)
         text, encoding = _read_whole(path, place, asked_encoding)
         encodings[encoding] += 1
+        if not text.isascii() and encoding not in descriptions:
+            descriptions[encoding] = described(encoding, [text])
+        if asked_encoding and not misnamed and _is_misnamed_utf8(path, encoding):
+            misnamed = place
         if _TABLE.fullmatch(path):
             last_table = place
         top_folder, _, _ = id_.partition("/")
         yield Document(id_, text, top_folder, place)
 
     if encodings:
-        log.info("%s: %s", name, ", ".join(f"{count:,} files in {encoding}" for encoding, count in encodings.items()))
+        counts = [f"{count:,} files in {descriptions.get(one, one)}" for one, count in encodings.items()]
+        log.info("%s: %s", name, ", ".join(counts))
+    if misnamed and asked_encoding:
+        warn_of_utf8(misnamed, asked_encoding)
     if last_table:
         log.warning("%s is read as one document. To read its rows, name that file", last_table)
     if skipped:
         log.warning("%s: skipped %d files outside the subfolders, such as %s", name, len(skipped), skipped[0].name)
+
+
+def _is_misnamed_utf8(path: str, encoding: str) -> bool:
+    return is_misnamed_utf8(lambda: [Path(path).read_bytes()], encoding)
 
 
 def _id_of(path: str, root: Path) -> str:

@@ -108,6 +108,25 @@ def has_header(rows: Sequence[Row], request: ReadRequest) -> bool:
     return bool(categories) or any(map(_is_unlike_its_values, columns))
 
 
+def may_be_a_document(first_row: Row, rows_below: Sequence[Row], request: ReadRequest) -> bool:
+    """Tell whether a row that was guessed to be a header is written just like the rows below, as "Loved it,great"."""
+    if request.options.header is not None or names_a_column(first_row, request) or not rows_below:
+        return False
+    columns = [_Column(cells[0], cells[1:]) for cells in zip(first_row, *rows_below, strict=True)]
+    has_text = any(is_wordy(column.below) for column in columns)
+    return has_text and all(map(_is_written_like_its_values, columns))
+
+
+def _is_written_like_its_values(column: _Column) -> bool:
+    if not column.top or "_" in column.top or _is_question(column.top) or _is_unlike_its_values(column):
+        return False
+    return any(_style(cell) == _style(column.top) for cell in column.below)
+
+
+def _style(cell: str) -> tuple[bool, ...]:
+    return cell.islower(), cell.isupper(), cell.istitle(), words_in(cell) > 1, any(map(str.isdigit, cell))
+
+
 def _is_numbered_by_pandas(columns: list[_Column]) -> bool:
     """Tell whether the first row counts 0, 1, 2 and so on, with one of those numbers above a column of texts."""
     named = [column for column in columns if column.top]  # the index has no name

@@ -1,15 +1,23 @@
-"""Reads JSON: one object a line, an array of objects, or one object that holds a whole table."""
+"""Reads JSON: one object a line, an array of objects, or one object that holds a table or several splits."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from nbmlm_fairseq.corpus.documents import Opened, ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
+from nbmlm_fairseq.corpus.formats.exports import find_export
 from nbmlm_fairseq.corpus.formats.headers import fold, names_a_column
 from nbmlm_fairseq.corpus.formats.json_stream import stream_objects
-from nbmlm_fairseq.corpus.formats.records import Record, Records, as_cell, read_records
+from nbmlm_fairseq.corpus.formats.nesting import Record, unwrapped, value_at
+from nbmlm_fairseq.corpus.formats.records import Records, as_cell, read_records
+from nbmlm_fairseq.corpus.formats.rows import read_rows
+from nbmlm_fairseq.errors import NbmlmError
+
+_MOST_LISTED = 30  # keys in one message
 
 
 class _InnerTable(NamedTuple):
@@ -22,24 +30,91 @@ class _InnerTable(NamedTuple):
 def read_json(file: TextFile, request: ReadRequest) -> Opened:
     """Open a JSON file. It is streamed, unless it is one object that holds the whole table."""
     first_objects = [record for _, record in islice(stream_objects(file), 2)]
-    table = _inner_table(first_objects[0], request) if len(first_objects) == 1 else None
+    if request.inside:
+        if len(first_objects) != 1:
+            raise NbmlmError(f"{file.name}: that file is not one object with splits. Name the file alone.")
+        return _read_part(file.name, _part_of(first_objects[0], file.name, request.inside), request)
+    table = _inner_table(file.name, first_objects[0], request) if len(first_objects) == 1 else None
     if table is None:
         return read_records(file.name, lambda: stream_objects(file), "JSON", request)
+    return _read_table(file.name, table, request)
 
+
+def _read_table(name: str, table: _InnerTable, request: ReadRequest) -> Opened:
     def records() -> Records:
         for number, record in enumerate(table.records, 1):
-            yield f"{file.name}, record {number}", record
+            yield f"{name}, record {number}", record
 
-    return read_records(file.name, records, f"JSON, {table.description}", request)
+    return read_records(name, records, f"JSON, {table.description}", request)
 
 
-def _inner_table(whole: Record, request: ReadRequest) -> _InnerTable | None:
+def _part_of(whole: Record, name: str, keys: tuple[str, ...]) -> Any:
+    """Return what a source such as ``data.json/train`` leads to."""
+    part: Any = whole
+    for key in keys:
+        known = list(part) if isinstance(part, dict) else []
+        if key not in known:
+            advice = f"It has {_listed(known)}" if known else "Check the path"
+            raise NbmlmError(f"{name}: the file has no {quoted(key)} there. {advice}.")
+        part = part[key]
+    return part
+
+
+def _read_part(name: str, part: Any, request: ReadRequest) -> Opened:
+    """Open one split of a file. It holds records, bare texts, rows such as ``["good", "pos"]``, or a table."""
+    if isinstance(part, dict) and (table := _inner_table(name, part, request)):
+        return _read_table(name, table, request)
+    if isinstance(part, list):
+        records = [{"text": item} if isinstance(item, str) else item for item in part]
+        if all(isinstance(record, dict) for record in records):
+            return _read_table(name, _InnerTable("records", records), request)
+        if isinstance(part[0], list) and _are_lists(part, len(part[0])):
+            return read_rows(name, partial(_rows, name, part), ["JSON, a list a row"], request, unit="row")
+    raise NbmlmError(f"{name} is not a table. It should be a list of objects, or of lists that have one length.")
+
+
+def _rows(name: str, rows: list[list[Any]], *, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
+    for number, row in enumerate(rows, 1):
+        values = [unwrapped(value) for value in row]
+        if any(isinstance(value, list | dict) for value in values):
+            raise NbmlmError(f"{name}, row {number}: a cell holds several values. Give each document one.")
+        cells = [as_cell(value) for value in values]
+        if keep_empty or any(cells):
+            yield number, cells
+
+
+def _inner_table(name: str, whole: Record, request: ReadRequest) -> _InnerTable | None:
     """Find the table inside a file's only object. Return None if that object is a single record."""
-    text_names = {fold(name) for name in ("text", *request.options.text_columns, *request.train_columns.text)}
+    wanted = ("text", *request.options.text_columns, *request.train_columns.text)
+    text_names = {fold(column) for column in wanted}
     has_its_own_text = any(isinstance(value, str) and fold(key) in text_names for key, value in whole.items())
-    if has_its_own_text or not whole:
+    has_a_nested_text = any(isinstance(value_at(whole, path), str) for path in wanted if "." in path)
+    export = find_export([whole])
+    if has_its_own_text or has_a_nested_text or not whole or (export and export.text_field):
         return None
-    return _from_columns_and_data(whole) or _from_lists(whole) or _from_objects(whole, request)
+    table = _from_columns_and_data(whole)
+    if table is None:
+        _refuse_splits(name, whole, request)
+    return table or _from_lists(whole) or _from_objects(whole, request)
+
+
+def _refuse_splits(name: str, whole: Record, request: ReadRequest) -> None:
+    """Refuse an object that holds several tables, and say how to name one."""
+    splits = [key for key, value in whole.items() if _is_a_table(value)]
+    has_one_list_of_records = sum(map(_is_list_of_records, whole.values())) == 1
+    if len(splits) > 1 and not has_one_list_of_records and not names_a_column(list(whole), request):
+        example = "train" if "train" in splits else splits[0]
+        raise NbmlmError(f"{name} holds the splits {_listed(splits)}. Name one, such as {name}/{example}.")
+
+
+def _is_a_table(value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(value) and all(isinstance(column, list) for column in value.values())
+    return isinstance(value, list) and bool(value) and all(isinstance(row, list | dict) for row in value)
+
+
+def _listed(keys: list[str]) -> str:
+    return ", ".join(map(quoted, keys[:_MOST_LISTED]))
 
 
 def _from_columns_and_data(whole: Record) -> _InnerTable | None:

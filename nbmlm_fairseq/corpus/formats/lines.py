@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import zip_longest
+from pathlib import Path
 
 from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions
+from nbmlm_fairseq.corpus.formats.cells import is_category
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError
 
 _FASTTEXT_PREFIX = "__label__"
 _FASTTEXT_LABEL = re.compile(rf"(?<!\S){_FASTTEXT_PREFIX}(\S+)\s?")
+_NAME_OF_TEXTS = re.compile(r"(?P<start>(.*[._-])?)(texts?|sentences)(?P<end>([._-].*)?\.txt(\.(gz|bz2|xz))?)")
 
 
 def read_lines(file: TextFile, label: str | None = None, id_prefix: str = "") -> Iterator[Document]:
@@ -26,7 +29,23 @@ def read_pair(texts: TextFile, options: ReadOptions) -> Opened:
     path = texts.path.with_name(".labels".join(stem_and_compressor))
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. It should hold one label for each line of {texts.name}.")
-    labels = TextFile.open(path, str(path), options.encoding)
+    return read_parallel(texts, path, options)
+
+
+def names_of_labels(name: str) -> list[str]:
+    """Return what the labels of a file of texts may be called, such as ``train_labels.txt`` for ``train_text.txt``."""
+    match = _NAME_OF_TEXTS.fullmatch(name)
+    return [f"{match['start']}{word}{match['end']}" for word in ("labels", "label")] if match else []
+
+
+def labels_beside(texts: Path) -> Path | None:
+    """Return the file of labels that runs parallel to a file of texts, if there is one."""
+    return next(filter(Path.is_file, map(texts.with_name, names_of_labels(texts.name))), None)
+
+
+def read_parallel(texts: TextFile, path: Path, options: ReadOptions) -> Opened:
+    """Open a file of texts together with the file at ``path``, which has a label for each of its lines."""
+    labels = TextFile.open(path, texts.name.removesuffix(texts.path.name) + path.name, options.encoding)
     return Opened(f"one document a line, labels from {path.name}", _paired(texts, labels, options.skip_unlabeled))
 
 
@@ -55,13 +74,32 @@ def _has_fasttext_label(line: str) -> bool:
     return line.lstrip().startswith(_FASTTEXT_PREFIX) or last_word.startswith(_FASTTEXT_PREFIX)
 
 
-def read_fasttext(file: TextFile, labelled: bool) -> Iterator[Document]:
+def has_more_columns(head: list[str]) -> bool:
+    """Tell whether lines with fastText's labels are a table's rows: a delimiter touches the label, or tabs abound."""
+    labels = [label for line in head for label in _FASTTEXT_LABEL.findall(line)]
+    return any(re.search("[,;|]", label) for label in labels) or all(line.count("\t") > 1 for line in head)
+
+
+def _tabs_end_the_labels(head: list[str]) -> bool:
+    """Tell whether each line has its label before a tab. Such a label may hold spaces."""
+    if not all(line.startswith(_FASTTEXT_PREFIX) and "\t" in line for line in head):
+        return False
+    return is_category([line.partition("\t")[0] for line in head])
+
+
+def read_fasttext(file: TextFile, head: list[str], labelled: bool) -> Iterator[Document]:
     """Yield a document for each line that is not blank. Its id is its line number."""
+    tabs_end_the_labels = _tabs_end_the_labels(head)
     for line in read_lines(file):
         if not line.text.strip():
             continue
         labels = set(_FASTTEXT_LABEL.findall(line.text))
         if labelled and len(labels) > 1:
             raise NbmlmError(f"{line.place}: {len(labels)} labels. Give each document one.")
+        front, tab, rest = line.text.partition("\t")
+        if tabs_end_the_labels and tab and front.startswith(_FASTTEXT_PREFIX):
+            label = front.removeprefix(_FASTTEXT_PREFIX)
+            yield line._replace(text=_FASTTEXT_LABEL.sub("", rest).strip(), label=label)
+            continue
         text = _FASTTEXT_LABEL.sub("", line.text).strip()
         yield line._replace(text=text, label=min(labels, default=None))

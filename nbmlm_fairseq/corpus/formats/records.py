@@ -4,48 +4,119 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
-from nbmlm_fairseq.corpus.documents import Document, Opened, ReadRequest, quoted
+from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.columns import Columns, choose_columns
-from nbmlm_fairseq.corpus.formats.rows import head_of, row_size
+from nbmlm_fairseq.corpus.formats.exports import Export, find_export
+from nbmlm_fairseq.corpus.formats.headers import LABEL_NAMES, TEXT_NAMES, fold
+from nbmlm_fairseq.corpus.formats.nesting import Record, nested_paths, value_at
+from nbmlm_fairseq.corpus.formats.rows import head_of
 from nbmlm_fairseq.errors import NbmlmError
 
-Record = dict[str, Any]
 Records = Iterator[tuple[str, Record]]  # each comes after its place, for messages
 
 
 def read_records(name: str, records: Callable[[], Records], kind: str, request: ReadRequest) -> Opened:
-    """Open records as a table whose columns are the keys of the first ones.
+    """Open records as a table. Its columns are the keys of the first ones, and any paths that are asked for.
 
     Each call of ``records`` starts at the beginning. ``kind`` names the format for the user.
     """
-    as_cells = (_as_cells(record) for _, record in records())
-    head = head_of(as_cells, size=lambda cells: row_size(cells.values()))
+    head = head_of((record for _, record in records()), size=lambda record: len(str(record)))
     keys = list(dict.fromkeys(chain.from_iterable(head)))  # in the order of first appearance
     if not keys:
         return Opened(kind, iter(()))
+    export = find_export(head)
+    if export:
+        request = replace(request, train_columns=_columns_of_export(export, head, keys, request))
+    if export and export.text_field and not (request.options.text_columns or request.labels_only):
+        _refuse_a_guess_at_the_text(name, export, head, keys, request)
+    paths = [path for path in _wanted_columns(request) if path not in keys and _has_values(head, path)]
     rows = []
-    for cells in head:
-        rows.append([cells.get(key, "") for key in keys])
-    columns = choose_columns(name, keys, rows, request)
-    documents = _documents(records(), keys, columns, request.keep_cells)
-    return Opened(f"{kind}, {columns.description}", documents, columns.names)
+    for record in head:
+        rows.append([as_cell(record.get(key)) for key in keys] + [as_cell(value_at(record, path)) for path in paths])
+    columns = choose_columns(name, keys + paths, rows, request, nested_paths(head))
+    documents = _documents(records(), keys, paths, columns, export, request.keep_cells)
+    origin = f", as {export.tool} exports them" if export else ""
+    return Opened(f"{kind}, {columns.description}{origin}", documents, columns.names)
 
 
-def _documents(records: Records, keys: list[str], columns: Columns, keep_cells: bool) -> Iterator[Document]:
+def _wanted_columns(request: ReadRequest) -> list[str]:
+    options = request.options
+    train = request.train_columns
+    wanted = (*options.text_columns, options.label_column, options.id_column, *train.text, train.label)
+    return [name for name in dict.fromkeys(wanted) if name]
+
+
+def _has_values(head: list[Record], path: str) -> bool:
+    return any(value_at(record, path) is not None for record in head)
+
+
+def _columns_of_export(export: Export, head: list[Record], keys: list[str], request: ReadRequest) -> ColumnNames:
+    """Return the columns to read where no flag names any. The train split's come first, and then the usual names."""
+    text, label = request.train_columns
+    folded_keys = {fold(key) for key in keys}
+    has_train_text = bool(text) and all(_has_values(head, name) for name in text)
+    if export.text_field and not has_train_text and folded_keys.isdisjoint(TEXT_NAMES):
+        text = _text_inside(export.text_field, head) or text
+    has_train_label = label is not None and _has_values(head, label)
+    if export.label_field in keys and not has_train_label and folded_keys.isdisjoint(LABEL_NAMES):
+        label = export.label_field
+    return ColumnNames(text, label)
+
+
+def _refuse_a_guess_at_the_text(
+    name: str, export: Export, head: list[Record], keys: list[str], request: ReadRequest
+) -> None:
+    """Refuse an export whose text was not found, as a guess would fall on the tool's own fields."""
+    text = request.train_columns.text
+    is_found = bool(text) and all(_has_values(head, path) for path in text)
+    if not is_found and {fold(key) for key in keys}.isdisjoint(TEXT_NAMES):
+        paths = nested_paths({str(export.text_field): record.get(str(export.text_field))} for record in head)
+        raise NbmlmError(
+            f"{name}: cannot tell which field is the text. Pass --text-column, with one of {', '.join(map(quoted, paths))}."
+        )
+
+
+def _text_inside(field: str, head: list[Record]) -> tuple[str, ...]:
+    """Return the path of the text in the object under ``field``: its one usual name, or else its only key."""
+    objects = [record[field] for record in head if isinstance(record.get(field), dict)]
+    keys = list(dict.fromkeys(chain.from_iterable(objects)))
+    usual = [key for key in keys if fold(key) in TEXT_NAMES]
+    candidates = ["text"] if "text" in keys else usual or keys
+    return (f"{field}.{candidates[0]}",) if len(candidates) == 1 else ()
+
+
+def _documents(
+    records: Records, keys: list[str], paths: list[str], columns: Columns, export: Export | None, keep_cells: bool
+) -> Iterator[Document]:
+    names = keys + paths
+    label_name = None if columns.label is None else names[columns.label]
     used_columns = [column for column in (*columns.text, columns.label, columns.id) if column is not None]
-    row = [""] * len(keys)  # only the cells that are used get filled in, so other fields may hold anything
+    row = [""] * len(names)  # only the cells that are used get filled in, so other fields may hold anything
     for number, (place, record) in enumerate(records, 1):
+        is_rejected = bool(export and label_name and export.is_left_out(record, label_name))
         for column in used_columns:
-            value = record.get(keys[column])
-            if isinstance(value, list | dict):
-                raise NbmlmError(f"{place}: {quoted(keys[column])} holds several values. Give each document one.")
-            row[column] = as_cell(value)
+            is_void = is_rejected and column == columns.label
+            row[column] = "" if is_void else _cell(record, names[column], export, place)
         cells = dict.fromkeys(keys, "") | _whole_cells(record) if keep_cells else None
-        yield columns.document(row, number, place)._replace(cells=cells)
+        yield columns.document(row, number, place)._replace(cells=cells, is_rejected=is_rejected)
+
+
+def _cell(record: Record, name: str, export: Export | None, place: str) -> str:
+    """Return the one value of a column, or refuse several."""
+    if export and name == export.label_field:
+        record = {name: export.labels(record.get(name))}
+    value = value_at(record, name)
+    if isinstance(value, list):
+        raise NbmlmError(f"{place}: {quoted(name)} holds several values. Give each document one.")
+    if isinstance(value, dict):
+        example = next(iter(nested_paths([{name: value}])), name)
+        raise NbmlmError(f"{place}: {quoted(name)} holds an object. Name a field of it, such as {quoted(example, 80)}.")
+    return as_cell(value)
 
 
 def _whole_cells(record: Record) -> dict[str, str]:

@@ -9,7 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 from nbmlm_fairseq.corpus.documents import Document, Opened, ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.columns import choose_columns
-from nbmlm_fairseq.corpus.formats.headers import has_header, names_a_column, repeats
+from nbmlm_fairseq.corpus.formats.headers import has_header, may_be_a_document, names_a_column, repeats
+from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,11 @@ def read_rows(name: str, rows: Rows, notes: list[str], request: ReadRequest, uni
     if head and has_header(head, request):
         header = head[0]
         head = [row for row in head[1:] if not repeats(row, header)]
+        if may_be_a_document(header, head, request):
+            raise NbmlmError(
+                f"{name}: cannot tell whether the first row, {quoted(', '.join(header))}, is a document or holds the "
+                "names of the columns. Pass --header no if it is a document, or else --header yes."
+            )
     if not head:
         return Opened("a header alone (see --header)" if header else "a table", iter(()))
 

@@ -38,7 +38,7 @@ def identity(sources: Sources, selection: Selection, settings: CompareSettings) 
     """Return a digest of all that the runs share. It goes by the files' contents, so that they may move."""
     facts: list[object] = [
         [(split, source_digest(path)) for split, path in sources.by_split()],
-        [sources.adapted, sources.seed, asdict(sources.options), asdict(sources.cleaning), asdict(selection)],
+        [sources.adapted, sources.seed, sources.options.for_fingerprint(), asdict(sources.cleaning), asdict(selection)],
         asdict(replace(settings, encoder=encoder_identity(settings.encoder), after=None)),
         Path(settings.after, "fingerprint").read_text() if settings.after else None,
     ]
