@@ -1,6 +1,7 @@
 """How the tests are run, and the fixtures that they share. These need no network."""
 
 import contextlib
+import logging
 import os
 import random
 import sys
@@ -41,6 +42,16 @@ def pytest_runtest_setup(item):
         needed = max(counts)
         if torch.cuda.device_count() < needed:
             pytest.skip("needs a CUDA GPU" if needed == 1 else f"needs {needed} CUDA GPUs")
+
+
+@pytest.fixture
+def said(caplog, monkeypatch):
+    """What the reader logs, even after a command has taken over the logger."""
+    logger = logging.getLogger("nbmlm_fairseq")
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", True)
+    caplog.set_level(logging.INFO, logger.name)
+    return caplog
 
 
 @pytest.fixture(autouse=True)

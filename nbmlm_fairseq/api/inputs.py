@@ -72,9 +72,7 @@ def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
 def warn_of_minus_one(labels: list[Any]) -> None:
     """Point out the label by which scikit-learn's semi-supervised estimators mark a text that has none."""
     if -1 in labels:
-        log.warning(
-            "y holds -1, which is learned as a class. If it stands for no label, pass those texts as unlabeled="
-        )
+        log.warning("y holds -1, which is learned as a class. If it means no label, pass those texts in unlabeled=")
 
 
 def as_class_indices(labels: Any, rows: int, name: str = "y") -> np.ndarray:

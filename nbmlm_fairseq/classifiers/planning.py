@@ -13,7 +13,7 @@ from nbmlm_fairseq.classifiers.sentence.finetuning import LEAST_LABELS, longest_
 from nbmlm_fairseq.classifiers.sentence.fitting import MOST_UNLABELED, READING_SHARE, UNLABELED_BELOW
 from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.classifiers.settings import WITH_ENCODER, WITHOUT_ENCODER, FitSettings
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, worded
 from nbmlm_fairseq.progress import duration
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,8 @@ def make_plan(examples: Examples, settings: FitSettings, stages: Stages, started
     except (NbmlmError, ImportError) as error:
         if settings.sentence_encoder or not settings.is_auto:
             raise
-        log.warning("Going on as --method %s, which is less accurate on most sets. %s", WITHOUT_ENCODER, error)
+        method = worded(f"--method {WITHOUT_ENCODER}", f"method={WITHOUT_ENCODER!r}")
+        log.warning("Going on as %s, which is less accurate on most sets. %s", method, error)
         given_deadline = deadline if settings.minutes else None
         return Plan(replace(settings, method=WITHOUT_ENCODER), given_deadline, given_deadline)
 

@@ -77,9 +77,7 @@ def add_overwrite(parser: ArgumentParser) -> None:
 
 
 def add_reading(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "reading tables (a COLUMN is a name, a path such as data.text, or a 1-based number)"
-    ).add_argument
+    add = parser.add_argument_group("reading tables (a COLUMN is a name, a JSON path or a 1-based number)").add_argument
     add("--text-column", action="append", default=[], metavar="COLUMN", help="repeat it to join a title and a body")
     add("--label-column", metavar="COLUMN", help="default: the one with a usual name, such as label")
     add("--id-column", metavar="COLUMN", help="default: the row number, or the path inside a folder")

@@ -110,7 +110,8 @@ class Classes:
             known = ", ".join(map(quoted, first_spellings))
             advice = "Mend it"
             if label == "-1":
-                advice = f"If it stands for no label, {worded('give the file to `nbmlm predict`', 'pass the text in unlabeled=')}"
+                way_out = worded("give the file to `nbmlm predict`", "pass the text in unlabeled=")
+                advice = f"If it stands for no label, {way_out}"
             raise NbmlmError(
                 f"{place}: the label {quoted(label)} is not among the training labels ({known}). {advice}."
             )

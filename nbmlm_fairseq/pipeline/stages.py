@@ -29,6 +29,7 @@ from nbmlm_fairseq.progress import duration
 log = logging.getLogger(__name__)
 
 _ALTERNATIVES = "Consider --minutes, a GPU, --encoder google/bert_uncased_L-2_H-128_A-2, or --method auto"
+_PYTHON_ALTERNATIVES = "Consider minutes=, a GPU, encoder='google/bert_uncased_L-2_H-128_A-2', or method='auto'"
 _LONG_RUN = 2 * 3600  # seconds
 _SECONDS_BETWEEN_SAVES = 600
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -123,9 +124,12 @@ class FairseqStages:
         _log_estimate("fine-tuning", finetuning, finetune_seconds)
         is_cut = finetuning.updates < workload.finetuning_alone(None).updates
         if is_cut and (finetuning.epochs < 1 or finetuning.updates < LEAST_UPDATES):
-            log.warning("The budget affords too little fine-tuning for a good classifier. %s", _ALTERNATIVES)
+            log.warning(
+                "The budget affords too little fine-tuning for a good classifier. %s",
+                worded(_ALTERNATIVES, _PYTHON_ALTERNATIVES),
+            )
         elif finetune_seconds + adapt_seconds > _LONG_RUN:
-            log.warning("That is hours on this machine. %s", _ALTERNATIVES)
+            log.warning("That is hours on this machine. %s", worded(_ALTERNATIVES, _PYTHON_ALTERNATIVES))
 
         finetuning_settings = {
             **_schedule_settings(finetuning, finetune_seconds),

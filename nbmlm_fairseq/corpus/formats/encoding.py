@@ -43,7 +43,7 @@ class TextFile:
 
     @classmethod
     def open(cls, path: Path, name: str, encoding: str | None) -> TextFile:
-        """Check the whole file against ``encoding``, which is that of the flag, or find its encoding if that is None."""
+        """Check the whole file against the flag's ``encoding``, or find its encoding if that is None."""
         chunks = partial(_byte_chunks, path, name)
         chosen = choose_encoding(chunks, name, encoding)
         if encoding and is_misnamed_utf8(chunks, chosen):

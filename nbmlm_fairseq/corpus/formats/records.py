@@ -76,9 +76,8 @@ def _refuse_a_guess_at_the_text(
     is_found = bool(text) and all(_has_values(head, path) for path in text)
     if not is_found and {fold(key) for key in keys}.isdisjoint(TEXT_NAMES):
         paths = nested_paths({str(export.text_field): record.get(str(export.text_field))} for record in head)
-        raise NbmlmError(
-            f"{name}: cannot tell which field is the text. Pass --text-column, with one of {', '.join(map(quoted, paths))}."
-        )
+        listed = ", ".join(map(quoted, paths))
+        raise NbmlmError(f"{name}: cannot tell which field is the text. Pass --text-column, with one of {listed}.")
 
 
 def _text_inside(field: str, head: list[Record]) -> tuple[str, ...]:
