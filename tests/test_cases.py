@@ -136,7 +136,7 @@ def test_a_turkish_capital_is_the_same_word(tmp_path):
         ("tweets_german/train_text.txt", {}, 1839, 3),
         ("tweets_german/val_text.txt", {}, 324, 3),
         ("tweets_german/test_text.txt", {}, 870, 3),
-        ("chemprot/dev.txt", {}, 2427, 13),
+        ("chemprot/train.txt", {}, 4169, 13),
         ("banking77/test.csv", {}, 3080, 77),
     ],
 )

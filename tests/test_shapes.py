@@ -167,14 +167,16 @@ def test_an_encoding_is_found(encoding, text, tmp_path):
 
 def test_an_encoding_is_found_after_megabytes_of_ascii(tmp_path):
     text = "эта лампа очень хорошая вещь и стоит своих денег"
-    (tmp_path / "a.texts").write_bytes((b"x" * 999 + b"\n") * 1500 + f"{text}\n".encode("cp1251") * 50)
+    (tmp_path / "a.texts").write_bytes(
+        b"this lamp is a very good thing, and worth its price\n" * 30_000 + f"{text}\n".encode("cp1251") * 50
+    )
     assert pairs(tmp_path / "a.texts", labelled=False)[-1] == (text, None)
 
 
 def test_damaged_utf8_is_refused_and_any_spelling_of_an_encoding_is_taken(tmp_path):
     path = tmp_path / "a.txt"
-    path.write_bytes("it was a very good café, and we will be there again\n".encode() * 50 + b"\xff\n")
-    with pytest.raises(NbmlmError, match=r"line 51.*--encoding"):
+    path.write_bytes("a café\n".encode() * 3 + b"it was very good, and we will be there again\n" * 500 + b"\xff\n")
+    with pytest.raises(NbmlmError, match=r"line 504.*--encoding"):
         pairs(path, labelled=False)
     path.write_bytes("a café\n".encode("utf-16-le"))
     for spelling in ("utf_16_le", "UTF-16LE"):
@@ -223,8 +225,18 @@ def test_python_takes_generators_and_keys():
 
 
 def test_a_data_frame_is_read_by_the_models_columns():
-    pandas = pytest.importorskip("pandas")
-    frame = pandas.DataFrame({"stars": [1, 2], "body": ["so good", "so bad"], "title": ["Fine", None]})
+    class Frame:
+        """What is used of a DataFrame. pandas is not among the tests' packages."""
+
+        columns = ("stars", "body", "title")
+
+        def __iter__(self):
+            return iter(self.columns)
+
+        def __getitem__(self, column):
+            return {"stars": [1, 2], "body": ["so good", "so bad"], "title": ["Fine", float("nan")]}[column]
+
+    frame = Frame()
     assert as_texts(frame, "X", ["title", "body"]) == ["Fine\nso good", "so bad"]
 
 

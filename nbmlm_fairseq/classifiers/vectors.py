@@ -20,6 +20,7 @@ from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.words import LATEST_RULE
 from nbmlm_fairseq.vectors.model import SETTINGS_FILE, VectorModel
 from nbmlm_fairseq.vectors.preparation import LabelledWords, keep_probabilities, naive_bayes_scores, prepare_from_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
@@ -91,7 +92,10 @@ class VectorPart:
             if kept_in:
                 with new_folder(kept_in, False, SETTINGS_FILE) as folder:
                     self.main.save(folder)
-        self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
+        if self.main.vocabulary.word_rule == LATEST_RULE:
+            self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
+        else:  # an earlier release trained it, and was interrupted
+            self._items = self.main.vocabulary.encode(examples.labelled.texts)
 
     def features(self, fold: Fold) -> Features:
         if fold not in self._features:

@@ -17,6 +17,7 @@ from nbmlm_fairseq.classifiers.examples import Examples, Fold
 from nbmlm_fairseq.classifiers.part import HydraSettings, Result
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.pipeline.budget import LEAST_UPDATES, Workload
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command

@@ -48,7 +48,7 @@ def choose_encoding(chunks: Chunks, name: str, asked: str | None, advice: str = 
             raise NbmlmError(f"{name} is not a text file. Export it as CSV, or {advice}.")
 
     bad_line = _first_undecodable_line(chunks(), encoding)
-    if bad_line is not None and not stated and (guess := _guess(_evidence(chunks()))):
+    if bad_line is not None and not stated and (guess := _guess(chunks)):
         encoding = guess
         bad_line = _first_undecodable_line(chunks(), encoding)
     if bad_line is not None:
@@ -117,18 +117,23 @@ def _detected(evidence: bytes) -> str | None:
     return _usual_name(found["encoding"])
 
 
-def _guess(evidence: bytes) -> str | None:
+def _guess(chunks: Chunks) -> str | None:
     """Return the encoding of bytes that are not UTF-8, or None if they are to be refused.
 
     chardet's confidence is about the language. So it is high for English in UTF-8 with a damaged byte, and next to
     nothing for a few Western words in Windows-1252. Those two cases are told by counting bytes.
     """
-    beyond_ascii = len(evidence.translate(None, delete=_ASCII))
-    undecodable = len(evidence) - len(evidence.decode("utf-8", "ignore").encode())
+    beyond_ascii = sum(map(_beyond_ascii, chunks()))
+    undecodable = sum(len(chunk) - len(chunk.decode("utf-8", "ignore").encode()) for chunk in chunks())
     if undecodable <= beyond_ascii / 2:
         return None
-    has_few_accents = beyond_ascii < len(evidence) / 4 + 8
+    evidence = _evidence(chunks())
+    has_few_accents = _beyond_ascii(evidence) < len(evidence) / 4 + 8  # the 8 lets a very short file have a few
     return _detected(evidence) or ("windows-1252" if has_few_accents else None)
+
+
+def _beyond_ascii(content: bytes) -> int:
+    return len(content.translate(None, delete=_ASCII))
 
 
 def _first_undecodable_line(chunks: Iterable[bytes], encoding: str) -> int | None:

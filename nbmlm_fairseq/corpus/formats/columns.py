@@ -119,9 +119,8 @@ class _TableHead:
     def listing(self) -> str:
         """Return a sentence that tells the user which columns there are to choose from."""
         if self.header:
-            return (
-                f"Its columns are {', '.join(map(quoted, self.header[:_MOST_LISTED]))}. {self.nested_listing()}".strip()
-            )
+            names = ", ".join(map(quoted, self.header[:_MOST_LISTED]))
+            return f"Its columns are {names}. {self.nested_listing()}".strip()
         return f"It has no header, so give a number from 1 to {len(self.values)}."
 
     def nested_listing(self) -> str:
