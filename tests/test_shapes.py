@@ -173,6 +173,17 @@ def test_an_encoding_is_found_after_megabytes_of_ascii(tmp_path):
     assert pairs(tmp_path / "a.texts", labelled=False)[-1] == (text, None)
 
 
+@pytest.mark.parametrize("text", ["café", "a naïve café, très bon"])
+def test_a_few_western_words_are_windows_1252(text, tmp_path):
+    (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
+    assert pairs(tmp_path / "a.txt", labelled=False) == [(text, None)]
+
+
+def test_one_fasttext_line_keeps_the_space_in_its_label(tmp_path):
+    (tmp_path / "a.txt").write_text("__label__very good\tso fine\n")
+    assert pairs(tmp_path / "a.txt") == [("so fine", "very good")]
+
+
 def test_damaged_utf8_is_refused_and_any_spelling_of_an_encoding_is_taken(tmp_path):
     path = tmp_path / "a.txt"
     path.write_bytes("a café\n".encode() * 3 + b"it was very good, and we will be there again\n" * 500 + b"\xff\n")

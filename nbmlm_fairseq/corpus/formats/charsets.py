@@ -104,14 +104,14 @@ def _evidence(chunks: Iterable[bytes]) -> bytes:
         except UnicodeDecodeError as error:
             line_start = error.object.rfind(b"\n", 0, max(error.start - _LEAD_BYTES, 0)) + 1
             return error.object[line_start : error.start + _EVIDENCE_BYTES]
-    return b""
+    return chunk[-_EVIDENCE_BYTES:]  # the last character looked like the start of one in UTF-8
 
 
 def _detected(evidence: bytes) -> str | None:
     """Return chardet's answer, unless its confidence is next to nothing."""
     import chardet  # most files are UTF-8, and need not wait for it
 
-    found = chardet.detect(evidence, max_bytes=len(evidence), include_encodings=_CANDIDATES, compat_names=False)
+    found = chardet.detect(evidence, max_bytes=len(evidence) + 1, include_encodings=_CANDIDATES, compat_names=False)
     if found["encoding"] is None or found["confidence"] < _LEAST_CONFIDENCE:
         return None
     return _usual_name(found["encoding"])

@@ -14,6 +14,7 @@ from nbmlm_fairseq.errors import NbmlmError
 
 _FASTTEXT_PREFIX = "__label__"
 _FASTTEXT_LABEL = re.compile(rf"(?<!\S){_FASTTEXT_PREFIX}(\S+)\s?")
+_MOST_WORDS_OF_A_LABEL = 3
 _NAME_OF_TEXTS = re.compile(r"(?P<start>(.*[._-])?)(texts?|sentences)(?P<end>([._-].*)?\.txt(\.(gz|bz2|xz))?)")
 
 
@@ -84,7 +85,8 @@ def _tabs_end_the_labels(head: list[str]) -> bool:
     """Tell whether each line has its label before a tab. Such a label may hold spaces."""
     if not all(line.startswith(_FASTTEXT_PREFIX) and "\t" in line for line in head):
         return False
-    return is_category([line.partition("\t")[0] for line in head])
+    fronts = [line.partition("\t")[0].strip() for line in head]
+    return is_category(fronts) or all(len(front.split()) <= _MOST_WORDS_OF_A_LABEL for front in fronts)
 
 
 def read_fasttext(file: TextFile, head: list[str], labelled: bool) -> Iterator[Document]:
