@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, KeysView, Mapping, MappingView, Sequence, Set
+from collections.abc import Iterator, KeysView, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ def _advice_on(value: object) -> str:
 
 def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
     """Return one label for each of ``rows`` texts, as plain Python values."""
-    if isinstance(labels, Iterator | MappingView):
+    if isinstance(labels, Iterator | KeysView | ValuesView):
         labels = list(labels)
     values = np.asarray(labels, dtype=object)
     if values.shape not in ((rows,), (rows, 1)):
