@@ -45,7 +45,7 @@ setup(
         "numpy>=1.23",
         "protobuf",
         "py3langid>=0.3",
-        "scikit-learn>=1.3,<1.12",  # 1.12 drops liblinear
+        "scikit-learn>=1.3",
         "scipy>=1.10",
         "sentencepiece>=0.2",
         "tokenizers>=0.21",

@@ -2,10 +2,9 @@
 
     epochs    five short epochs with one loader worker, and with none
     waiting   how long an update of 1,024 reviews waits for its data, if the model takes 0.7 s, as on a fast card
-    earlier   adaptation's speed and peak memory, against the checkout that the variable NBMLM_EARLIER names
+    earlier   adaptation's speed and peak memory, against the first release
 
-With no name, it runs the first two, and the third too if that variable is set. NBMLM_ROUNDS says how often
-the first and the third are repeated (default: 3).
+NBMLM_ROUNDS says how often the first and the third are repeated (default: 3).
 """
 
 import json
@@ -15,7 +14,19 @@ import sys
 import time
 from itertools import pairwise
 
-from common import CACHE, ROOT, SMALL_MODEL, chosen_names, imdb, markdown, measure, note, read_review, write_records
+from common import (
+    CACHE,
+    ROOT,
+    SMALL_MODEL,
+    chosen_names,
+    first_release,
+    imdb,
+    markdown,
+    measure,
+    note,
+    read_review,
+    write_records,
+)
 
 ROUNDS = int(os.environ.get("NBMLM_ROUNDS", 3))
 CARD_SECONDS = 0.7
@@ -105,9 +116,7 @@ def waiting():
 
 
 def earlier():
-    if "NBMLM_EARLIER" not in os.environ:
-        sys.exit("Set NBMLM_EARLIER to a checkout of the commit to compare with.")
-    checkouts = {"earlier": os.path.abspath(os.environ["NBMLM_EARLIER"]), "this": ROOT}
+    checkouts = {"the first release": first_release(), "this one": ROOT}
     rates = {name: [] for name in checkouts}
     peaks = {name: [] for name in checkouts}
     for _ in range(ROUNDS):
@@ -117,13 +126,14 @@ def earlier():
             rates[name].append(report["tokens"] / seconds_of(report))
             peaks[name].append(gigabytes)
     rows = [(name, listed(rates[name], ",.0f"), listed(peaks[name], ".3f")) for name in checkouts]
-    return markdown(("checkout", "tokens a second, each round", "peak GB, each round"), rows)
+    then, now = map(statistics.median, rates.values())
+    table = markdown(("checkout", "tokens a second, each round", "peak GB, each round"), rows)
+    return f"{table}\n\nBy the medians, this one is {now / then:.2f} times as fast."
 
 
 def main():
     parts = {"epochs": epochs, "waiting": waiting, "earlier": earlier}
-    by_default = [name for name in parts if name != "earlier" or "NBMLM_EARLIER" in os.environ]
-    for name in chosen_names(parts, __doc__) or by_default:
+    for name in chosen_names(parts, __doc__) or parts:
         note(f"Measuring: {name}")
         print(f"{parts[name]()}\n", flush=True)
 

@@ -5,11 +5,11 @@ Each public function runs one benchmark, and returns its section of docs/speed.m
 
 import json
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 from common import (
     ROBERTA,
-    evaluate,
     imdb,
     imdb_ngrams,
     markdown,
@@ -17,10 +17,10 @@ from common import (
     measure_script,
     memory_bandwidth,
     note,
-    on_all_imdb_texts,
     read_review,
     write_records,
 )
+from fit_speed import fit_and_predict
 
 SCORE_HEADINGS = ("IMDB test accuracy", "seconds", "peak GB")
 
@@ -59,26 +59,22 @@ def accuracy():
     rows = [
         _peers_row("gensim", "seen"),
         _our_row("`fit --method dv --epochs 5`", "never seen", "--method", "dv", "--epochs", 5),
-        _our_row("`fit --method bon`", "never seen", "--method", "bon"),
         _peers_row("scikit-learn", "never seen"),
-        _our_row(
-            "`fit --method dv+bon --epochs 25`, on all texts",
-            "seen",
-            *["--method", "dv+bon", "--epochs", "25"],
-            *on_all_imdb_texts(),
-        ),
     ]
     return markdown(("method", "test texts", *SCORE_HEADINGS), rows)
 
 
 def against_fasttext():
-    names = {"ours": "`DocumentVectorizer`", "fasttext": "fastText"}
-    rows = []
-    for contender in ("ours", "fasttext", "ours"):  # ours runs on both sides, as the machine's speed drifts
+    """``bon`` runs on both sides of fastText, as the machine's speed drifts."""
+
+    def trials_of(contender, name):
         for trial in _printed_by("peers.py", contender, imdb())["all"]:
             cells = _score_cells(trial["accuracy"], trial["seconds"], trial["gigabytes"])
-            rows.append((f"{names[contender]}: {trial['settings']}", *cells))
-    return markdown(("method", *SCORE_HEADINGS), rows)
+            yield (f"{name}: {trial['settings']}", "never seen", *cells)
+
+    bon = partial(_our_row, "`fit --method bon`", "never seen", "--method", "bon")
+    rows = [bon(), *trials_of("fasttext", "fastText"), bon(), *trials_of("ours", "`DocumentVectorizer`")]
+    return markdown(("method", "test texts", *SCORE_HEADINGS), rows)
 
 
 def scaling():
@@ -149,11 +145,5 @@ def _peers_row(peer, test_texts):
 
 def _our_row(name, test_texts, *options):
     """Go from the raw files to predictions, with those options of ``nbmlm fit``."""
-    test = imdb() / "test"
-    fitting = measure("nbmlm", "fit", "--train", imdb() / "train", "--out", "speed-model", "--overwrite", *options)
-    predicting = measure("nbmlm", "predict", "speed-model", test, "--out", "speed.csv", "--overwrite")
-    score = 100 * evaluate("speed.csv", test)["accuracy"]
-    note(f"{name}: accuracy {score:.2f}; fit {fitting}; predict {predicting}")
-    seconds = fitting.seconds + predicting.seconds
-    gigabytes = max(fitting.gigabytes, predicting.gigabytes)
-    return (name, test_texts, *_score_cells(score, seconds, gigabytes))
+    ours = fit_and_predict(imdb() / "test", "--train", imdb() / "train", *options)
+    return (name, test_texts, *_score_cells(ours.accuracy, ours.seconds, ours.gigabytes))

@@ -1,5 +1,6 @@
 """Words and n-grams, against scikit-learn's."""
 
+import sys
 from collections import Counter
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.tokens import ngrams
+from nbmlm_fairseq.tokens import words as words_module
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 from nbmlm_fairseq.tokens.words import WordIndexer, split_words
 
@@ -30,6 +32,23 @@ def counter(order):
 )
 def test_words(text, words):
     assert split_words(text) == words.split()
+
+
+EVERY_SPACE = "".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
+PIECES = [*EVERY_SPACE, *'aAb.",!é好İ\0\ud800', "<br />", "ab"]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=40).map("".join), max_size=8))
+def test_the_compiled_splitting_gives_the_words_of_pythons_and_numbers_them_as_they_come(texts):
+    texts = [*texts, "x".join(EVERY_SPACE)]
+    indexer = WordIndexer()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(words_module, "_BYTES_AT_ONCE", 50)  # so that there are several batches
+        rows = [*indexer.encode(texts[:1]), *indexer.encode([]), *indexer.encode(iter(texts[1:]))]
+    expected = [split_words(text) for text in texts]
+    assert [[indexer.words[i] for i in row] for row in rows] == expected
+    assert indexer.words == list(dict.fromkeys(word for words in expected for word in words))
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=100)

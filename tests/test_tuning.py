@@ -9,12 +9,13 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers.bag import GRIDS, SMOOTHING, BagPart, vocabulary_of
+from nbmlm_fairseq.classifiers.bag import GRIDS, BagPart, vocabulary_of
 from nbmlm_fairseq.classifiers.examples import Examples, Texts
-from nbmlm_fairseq.classifiers.join import DocumentRows, concatenate_features, stack_logits
+from nbmlm_fairseq.classifiers.join import DocumentRows, stack_logits
 from nbmlm_fairseq.classifiers.joint import JointFit
-from nbmlm_fairseq.classifiers.linear import widened
+from nbmlm_fairseq.classifiers.linear import scored_classes, widened
 from nbmlm_fairseq.classifiers.part import Choice, FitContext
+from nbmlm_fairseq.classifiers.ratios import SMOOTHING
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.classifiers.tuning import Tuner
 from nbmlm_fairseq.classifiers.vectors import VectorPart
@@ -26,6 +27,11 @@ from nbmlm_fairseq.vectors.settings import VectorSettings
 def examples_of(texts, labels):
     names, indices = np.unique(labels, return_inverse=True)
     return Examples(Texts([f"d{i}" for i in range(len(texts))], list(texts)), indices, list(map(str, names)))
+
+
+def context_of(examples):
+    weights = np.ones(len(examples.labels))
+    return FitContext(examples, examples.folds(1, True), weights, FitSettings(threads=1), stages=None)
 
 
 def test_the_fault_behind_97_42_cannot_be_written():
@@ -42,10 +48,9 @@ def test_the_fault_behind_97_42_cannot_be_written():
 
     assert accuracy(first.values + second.values) > accuracy(logits) + 0.05
     assert accuracy(stack_logits([first, second], ids).sum(axis=0)) == accuracy(logits)
-    np.testing.assert_array_equal(concatenate_features([first, second], ids).toarray(), np.hstack([logits, logits]))
-    for together in (stack_logits, concatenate_features):
-        with pytest.raises(TypeError):
-            together([first, second.values], ids)
+    np.testing.assert_array_equal(second.in_order_of(ids).values, logits)
+    with pytest.raises(TypeError):
+        stack_logits([first, second.values], ids)
     for bad_ids, message in ((ids[1:], "lacks 1 ids"), (np.r_[ids[:-1], ids[:1]], "repeated")):
         with pytest.raises(NbmlmError, match=message):
             stack_logits([first, DocumentRows("bon", bad_ids, logits[: len(bad_ids)])], ids)
@@ -71,7 +76,7 @@ def test_an_ensemble_is_never_worse_on_dev_than_its_best_part(metric):
 
 def test_the_nb_block_is_logistic_regression_on_log_ratios(texts, labels):
     examples = examples_of(texts[:240], labels[:240])
-    bag = BagPart(examples, vocabulary_of(examples), np.ones(240), 1).finish({"nb": Choice(1, 1.0)})
+    bag = BagPart(context_of(examples), vocabulary_of(examples)).finish({"nb": Choice(1, 1.0)})
     vectorizer = CountVectorizer(tokenizer=split_words, token_pattern=None, ngram_range=(1, 3), binary=True)
     x, y = vectorizer.fit_transform(texts[:240]), examples.labels
     p, q = (np.asarray(x[y == label].sum(axis=0))[0] + SMOOTHING for label in (1, 0))
@@ -104,6 +109,12 @@ def test_folds_are_stratified_keep_copies_together_and_every_class_in_train(seed
         assert np.bincount(labels[fold == number])[:3].min() >= 3
 
 
+@pytest.mark.parametrize(("labels", "held_by_fold"), [(1000, [200] * 5), (3000, [1000] * 3), (10_000, [2000])])
+def test_more_labels_take_fewer_folds(labels, held_by_fold):
+    examples = examples_of(list(map(str, range(labels))), np.arange(labels) % 2)
+    assert [len(fold.held) for fold in examples.folds(1, False)] == held_by_fold
+
+
 def test_a_class_that_dev_lacks_is_still_predicted(caplog):
     (texts, labels), (new, new_labels) = topics(600, 0), topics(900, 1)
     new, dev = np.array(new), new_labels < 2
@@ -114,17 +125,17 @@ def test_a_class_that_dev_lacks_is_still_predicted(caplog):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_fitted_parts_add_up_to_a_regression_on_the_concatenated_blocks(classes):
     texts, labels = topics(300, 0)
-    examples, ones = examples_of(texts, labels % classes), np.ones(300)
-    parts = {"bon": BagPart(examples, vocabulary_of(examples), ones, 1)}
-    context = FitContext(examples, examples.folds(1, True), ones, FitSettings(threads=1), stages=None)
-    parts["dv"] = VectorPart(context, VectorSettings(32))
-    by_part, found = JointFit(examples, parts, ones, 1).fit({"bon": 8, "dv": 2}, examples.everything)
+    examples = examples_of(texts, labels % classes)
+    context = context_of(examples)
+    parts = {"bon": BagPart(context, vocabulary_of(examples)), "dv": VectorPart(context, VectorSettings(32))}
+    by_part, found = JointFit(context, parts).fit({"bon": 8, "dv": 2}, examples.everything)
     for name, part in parts.items():
         scorer = part.finish(dict.fromkeys(part.blocks, Choice(0, 0.0)), widened(by_part[name]))
         found = found + scorer(examples.labelled).values
 
     bon, dv = (part.features(examples.everything) for part in parts.values())
-    x = np.hstack([bon.raw.values.toarray() * bon.scaling(1), 0.5 * dv.centred().values * dv.scaling(1)])
+    ratios_of_class_1 = bon.scaling[:, scored_classes(classes).index(1)]
+    x = np.hstack([bon.raw.values.toarray() * ratios_of_class_1, 0.5 * (dv.raw.values - dv.centre) * dv.scaling.T])
     expected = LogisticRegression(C=8, solver="liblinear").fit(x, examples.labels == 1).decision_function(x)
     np.testing.assert_allclose(found[:, 1] * (2 if classes == 2 else 1), expected, atol=0.15)
     assert expected.std() > 1

@@ -11,9 +11,11 @@ would be too many, rare n-grams are left out, or ``centroids.py`` takes over.
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +26,20 @@ from nbmlm_fairseq.classifiers.centroids import CentroidPart, Centroids
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.joint import MOST_CLASSES
-from nbmlm_fairseq.classifiers.linear import narrowed, one_against_rest, scored_classes, widened
+from nbmlm_fairseq.classifiers.linear import membership, narrowed, scored_classes, widened
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
 from nbmlm_fairseq.classifiers.presence import inverse_frequencies, presence, row_lengths, with_unit_rows
+from nbmlm_fairseq.classifiers.ratios import NgramCounts
+from nbmlm_fairseq.classifiers.regressions import Regressions, Scaling, same_for_all
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary
 
 log = logging.getLogger(__name__)
 
 ORDER = 3
-SMOOTHING = 0.5
 GRIDS = {"nb": (2, 10, 50, 250), "idf": (2, 10, 50, 250), "bayes": (0,)}  # each block's values of C; bayes has no C
 _MOST_WEIGHTS = 50_000_000  # n-grams times classes
+_MANY_CLASSES = 10
+_ROUNDING_NOISE = 0.02  # the standard deviation that rounding the weights adds to a logit
 _TELLING_SHARE = 0.25  # a word that is in this share of a class's texts, and in no others, must not be lost
 _LARGE_CORPUS = 1_000_000  # words; from here up, an n-gram that occurs only once is left out
 
@@ -45,7 +50,7 @@ def build(context: FitContext) -> BagPart | CentroidPart:
     whole = vocabulary_of(examples)
     least = _least_count_that_fits(whole, len(scored_classes(len(examples.classes))))
     if least == whole.min_count:
-        return BagPart(examples, whole, context.weights, context.settings.seed)
+        return BagPart(context, whole)
 
     classes = f"{len(examples.classes):,} classes"
     would_lose_telling_words = least > _TELLING_SHARE * np.median(np.bincount(examples.labels))
@@ -54,7 +59,7 @@ def build(context: FitContext) -> BagPart | CentroidPart:
         return CentroidPart(examples, whole)
     log.warning("With %s, bon has room only for the n-grams that occur %d times or more", classes, least)
     frequent = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, least)
-    return BagPart(examples, frequent, context.weights, context.settings.seed)
+    return BagPart(context, frequent)
 
 
 def load(folder: Path, saved: dict[str, Any]) -> Bag | Centroids:
@@ -83,7 +88,6 @@ class Bag:
         return DocumentRows("bon", documents.ids, logits, blank=items.sizes == 0)
 
     def logits(self, x: sparse.csr_matrix) -> np.ndarray:
-        x = x.astype(np.float32)
         return widened(x @ self.plain + (x @ self.normed) / row_lengths(x, self.idf)[:, None] + self.bias)
 
     def logits_by_word(self, text: str) -> dict[str, np.ndarray]:
@@ -100,84 +104,97 @@ class Bag:
                 by_word[word] = by_word.get(word, 0) + logits / len(words)
         return by_word
 
+    def rounded(self, x: sparse.csr_matrix) -> Bag:
+        """With many classes, round the weights. Most become zero, so that the saved file is small.
+
+        The steps are such that the logits of texts like the rows of ``x`` hardly move.
+        """
+        if len(self.bias) < _MANY_CLASSES:
+            return self
+        step = _ROUNDING_NOISE * math.sqrt(12 * x.shape[0] / max(x.nnz, 1))  # a rounding's variance is step**2 / 12
+        normed_step = step * float(row_lengths(x, self.idf).mean())
+        return replace(self, plain=_in_steps(self.plain, step), normed=_in_steps(self.normed, normed_step))
+
     def save(self, folder: Path) -> dict[str, Any]:
         self.vocabulary.save(folder / FILE_NAME)
-        np.savez(folder / "weights.npz", plain=self.plain, normed=self.normed, idf=self.idf, bias=self.bias)
+        write = np.savez if len(self.bias) < _MANY_CLASSES else np.savez_compressed
+        write(folder / "weights.npz", plain=self.plain, normed=self.normed, idf=self.idf, bias=self.bias)
         return {}
 
 
 class BagPart:
     joint_c = 10.0
 
-    def __init__(self, examples: Examples, vocabulary: NgramVocabulary, weights: np.ndarray, seed: int) -> None:
-        self._examples = examples
-        self._weights = weights
-        self._seed = seed
-        self._scored_classes = scored_classes(len(examples.classes))
+    def __init__(self, context: FitContext, vocabulary: NgramVocabulary) -> None:
+        examples = context.examples
+        self._context = context
+        self._members = membership(examples.labels, len(examples.classes))
         self._vocabulary = vocabulary
-        self._x = presence(self._vocabulary.transform(examples.words), len(self._vocabulary))
+        self._x = presence(vocabulary.transform(examples.words), len(vocabulary))
         self.blocks: Mapping[str, Block] = {name: partial(self._held_out_logits, name) for name in GRIDS}
 
     def features(self, fold: Fold) -> Features:
-        return Features(DocumentRows("bon", self._examples.labelled.ids, self._x), self._counts(fold).unit_ratios)
+        rows = DocumentRows("bon", self._context.examples.labelled.ids, self._x)
+        return Features(rows, self._counts(fold).unit_ratios())
 
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Bag:
-        used = {name: choice for name, choice in choices.items() if choice.scale}
-        bag = self._fit(self._counts(self._examples.everything), self._weights, used)
-        if joint_weights is None:
-            return bag
-        return replace(bag, plain=(bag.plain + narrowed(joint_weights)).astype(np.float32))
+        everything = self._context.examples.everything
+        counts = self._counts(everything)
+        plain = np.zeros((len(self._vocabulary), self._members.shape[1]), np.float32)
+        normed = np.zeros(plain.shape, np.float32)
+        bias = np.zeros(plain.shape[1])
+        for block, choice in choices.items():
+            if choice.scale:
+                weights, own_bias = next(self._fits(block, counts, everything, [GRIDS[block][choice.step]]))
+                weights *= choice.scale
+                summed = normed if block == "idf" else plain
+                summed += weights
+                bias += choice.scale * own_bias
+        if joint_weights is not None:
+            plain += narrowed(joint_weights)
+        return Bag(self._vocabulary, plain, normed, self._idf(counts), bias).rounded(self._x)
 
     def _held_out_logits(self, block: str, fold: Fold) -> Iterator[np.ndarray]:
         counts = self._counts(fold)
         held = self._x[fold.held]
-        for step in range(len(GRIDS[block])):
-            yield self._fit(counts, self._weights[fold.fit], {block: Choice(step, 1.0)}).logits(held)
+        if block == "idf":
+            held = with_unit_rows(held, self._idf(counts))
+        # Unlike a loop, this keeps no weights while the tuning turns to the other folds.
+        return starmap(
+            lambda weights, bias: widened(held @ weights + bias), self._fits(block, counts, fold, GRIDS[block])
+        )
+
+    def _fits(
+        self, block: str, counts: NgramCounts, fold: Fold, cs: Iterable[float]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Fit a block on ``fold.fit``, and yield its weights and its bias for each C."""
+        x = counts.x
+        if block == "bayes":  # its logits grow with a text's length, so they are brought to a common size
+            yield counts.ratios() / math.sqrt(max(x.nnz / len(fold.fit), 1)), np.zeros(self._members.shape[1])
+            return
+        scaling: Scaling = counts.unit_ratios
+        if block == "idf":
+            idf = self._idf(counts)
+            x = with_unit_rows(x, idf)
+            scaling = same_for_all(idf)
+        settings = self._context.settings
+        regressions = Regressions(counts.members, self._context.weights[fold.fit], settings.seed, settings.threads)
+        for c in cs:
+            yield regressions.fit(x, scaling, c)
 
     def _counts(self, fold: Fold) -> NgramCounts:
-        return NgramCounts(self._x[fold.fit], self._examples.labels[fold.fit], self._vocabulary.min_count)
+        return NgramCounts(self._x[fold.fit], self._members[fold.fit], self._vocabulary.min_count)
 
-    def _fit(self, counts: NgramCounts, weights: np.ndarray, choices: Mapping[str, Choice]) -> Bag:
-        """Fit the chosen blocks on the counted documents alone, and return their scaled sum."""
-        idf = counts.known * inverse_frequencies(self._vocabulary, counts.documents, len(weights))
-        plain = np.zeros((len(idf), len(self._scored_classes)), np.float32)
-        normed = np.zeros(plain.shape, np.float32)
-        bias = np.zeros(len(self._scored_classes))
-        for block, choice in choices.items():
-            x = with_unit_rows(counts.x, idf) if block == "idf" else counts.x
-            summed = normed if block == "idf" else plain
-            for column, label in enumerate(self._scored_classes):
-                if block == "bayes":  # its logits grow with a text's length, so they are brought to a common size
-                    summed[:, column] += choice.scale * counts.ratios(label) / np.sqrt(max(x.nnz / len(weights), 1))
-                    continue
-                scaling = idf if block == "idf" else counts.unit_ratios(label)
-                c = GRIDS[block][choice.step]
-                coefficients, intercept = one_against_rest(x, scaling, counts.labels == label, weights, c, self._seed)
-                summed[:, column] += choice.scale * coefficients
-                bias[column] += choice.scale * intercept
-        return Bag(self._vocabulary, plain, normed, idf.astype(np.float32), bias)
+    def _idf(self, counts: NgramCounts) -> np.ndarray:
+        idf = inverse_frequencies(self._vocabulary, counts.documents, len(counts.members))
+        return (counts.known * idf).astype(np.float32)
 
 
-class NgramCounts:
-    """How many of some labelled documents hold each n-gram."""
-
-    def __init__(self, x: sparse.csr_matrix, labels: np.ndarray, min_count: int) -> None:
-        self.x = x
-        self.labels = labels
-        self.documents = np.ones(len(labels)) @ x
-        self.known = self.documents >= min_count
-
-    def ratios(self, label: int) -> np.ndarray:
-        """Return ``log P(u | class) - log P(u | the rest)`` for each known n-gram u, and zero for the others."""
-        in_class = (self.labels == label) @ self.x
-        p = in_class + SMOOTHING
-        q = self.documents - in_class + SMOOTHING
-        return self.known * np.log(p / q * (q @ self.known + 1e-9) / (p @ self.known + 1e-9))
-
-    def unit_ratios(self, label: int) -> np.ndarray:
-        """Return the ratios, scaled so that the rows that they weight have a mean length of 1."""
-        ratios = self.ratios(label)
-        return ratios / (np.sqrt(self.documents @ ratios**2 / len(self.labels)) or 1.0)
+def _in_steps(weights: np.ndarray, step: float) -> np.ndarray:
+    rounded = np.rint(weights / step)
+    rounded *= step
+    rounded += 0  # this turns minus zero into zero, which compresses with the others
+    return rounded
 
 
 def vocabulary_of(examples: Examples) -> NgramVocabulary:

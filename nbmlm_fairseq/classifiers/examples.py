@@ -22,6 +22,8 @@ from nbmlm_fairseq.tokens.words import WordIndexer
 log = logging.getLogger(__name__)
 
 FOLDS = 5
+FEWER_FOLDS = 3
+FEWER_FOLDS_FROM = 2000  # labelled documents; two thirds of so many are enough to tune on
 CROSS_VALIDATE_BELOW = 10_000  # labelled documents; a fifth of fewer is too noisy to tune on
 USUAL_ADAPT_ON = ("train", "unlabeled")
 
@@ -75,8 +77,9 @@ class Examples:
         return folds
 
     def _draw(self, digests: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:
-        fold_of_row = draw_folds(self.labels, digests, FOLDS, seed)
-        held = [fold_of_row == number for number in range(FOLDS)]
+        count = FEWER_FOLDS if len(self.labels) >= FEWER_FOLDS_FROM and not one_fold else FOLDS
+        fold_of_row = draw_folds(self.labels, digests, count, seed)
+        held = [fold_of_row == number for number in range(count)]
         if one_fold:
             dev = draw_dev(self.labels, digests, seed)
             held = [dev if dev.any() else held[0]]  # a fifth of a tiny class rounds to nothing

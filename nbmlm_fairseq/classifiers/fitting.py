@@ -130,7 +130,7 @@ def _with_quick_parts(
     log.info("Choosing C and the blocks' scales")
     joint = None
     if len(parts) > 1 and len(examples.classes) <= MOST_CLASSES:
-        joint = JointFit(examples, parts, context.weights, settings.seed)
+        joint = JointFit(context, parts)
     tuned = Tuner(examples, context.folds, context.weights, settings.metric).tune(parts, joint)
 
     log.info("Fitting on all %s labels", f"{len(examples.labels):,}")

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from nbmlm_fairseq.corpus.ids import align
 from nbmlm_fairseq.errors import NbmlmError
@@ -43,11 +42,6 @@ class DocumentRows:
 def stack_logits(matrices: Sequence[DocumentRows], ids: Sequence[str]) -> np.ndarray:
     """Return the logits as ``[matrix, document, class]``, with the documents in the order of ``ids``."""
     return np.stack(_aligned(matrices, ids)).astype(np.float64)
-
-
-def concatenate_features(matrices: Sequence[DocumentRows], ids: Sequence[str]) -> sparse.csr_matrix:
-    """Return the features side by side, with the documents in the order of ``ids``."""
-    return sparse.hstack([sparse.csr_matrix(values) for values in _aligned(matrices, ids)], "csr", np.float64)
 
 
 def _aligned(matrices: Sequence[DocumentRows], ids: Sequence[str]) -> list[Any]:

@@ -1,15 +1,15 @@
-"""Logistic regression over dense vectors, and over sparse features one class at a time."""
+"""Logistic regression over dense vectors, and the columns in which classes are scored against the rest."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from scipy import sparse
 from scipy.special import log_softmax
+
+from nbmlm_fairseq.classifiers.softmax import SoftmaxRegression
 
 C_GRID = tuple(10 ** (power / 2) for power in range(-4, 7))  # the paper's 0.01 to 1,000
 Candidate = TypeVar("Candidate")
@@ -47,14 +47,10 @@ def heads(
     centre, length = centre_and_length(features)
     features = features - centre
     features /= length
-    model = _regression(warm_start=True, max_iter=300, tol=1e-5)
+    regression = SoftmaxRegression(features, labels, np.ones(len(labels)) if weights is None else weights)
     for c in grid:
-        _fit_quietly(model.set_params(C=c), features, labels, weights)
-        matrix = model.coef_.T / length
-        bias = model.intercept_.copy()
-        if len(bias) == 1:  # of two classes, scikit-learn scores only the second
-            matrix = np.hstack([np.zeros_like(matrix), matrix])
-            bias = np.append(0, bias)
+        matrix, bias = regression.fit(c)
+        matrix /= length
         yield LinearHead(matrix, bias - centre @ matrix, c)
 
 
@@ -95,28 +91,6 @@ def narrowed(scores: np.ndarray) -> np.ndarray:
     return np.diff(scores, axis=-1)
 
 
-def one_against_rest(
-    x: sparse.csr_matrix, scaling: np.ndarray, members: np.ndarray, weights: np.ndarray, c: float, seed: int
-) -> tuple[np.ndarray, float]:
-    """Fit ``x * scaling`` to tell the ``members`` from the rest. Return the weights for ``x`` itself, and the bias."""
-    model = _regression(C=c, solver="liblinear", dual=True, tol=0.3, random_state=seed % 2**32)
-    scaled = sparse.csr_matrix((x.data * scaling[x.indices], x.indices, x.indptr), x.shape)
-    _fit_quietly(model, scaled, members, weights)
-    return model.coef_[0] * scaling, model.intercept_[0]
-
-
-def _regression(**options: Any) -> Any:
-    from sklearn.linear_model import LogisticRegression  # takes a second, which prediction is spared
-
-    return LogisticRegression(**options)
-
-
-def _fit_quietly(model: Any, *data: Any) -> None:
-    from sklearn.exceptions import ConvergenceWarning
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        # scikit-learn 1.10 deprecates these. setup.py stays below 1.12, which removes the solver.
-        warnings.filterwarnings("ignore", ".*'(C|dual|liblinear)' was deprecated", FutureWarning)
-        model.fit(*data)
+def membership(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Return a column for each scored class, which marks its documents."""
+    return labels[:, None] == np.array(scored_classes(classes))

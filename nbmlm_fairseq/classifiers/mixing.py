@@ -10,10 +10,12 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from nbmlm_fairseq.classifiers.examples import Examples
+from nbmlm_fairseq.classifiers.softmax import probabilities_and_losses
 from nbmlm_fairseq.evaluation.metrics import Scores
 
 _TOO_FEW = 30  # held-out documents; with fewer, and no prior to lean on, the models are simply averaged
 _WEAK_PULL = 0.25
+_TOLERANCE = 1e-6  # the search ends when the loss falls by less than this share
 _MOST_CLASSES_FOR_BIAS = 1000
 _ENOUGH_FOR_SCALES = 1000  # documents
 
@@ -46,6 +48,53 @@ class Prior:
         return cls(np.full(models, 1 / models), np.full(models, _WEAK_PULL), _WEAK_PULL)
 
 
+class _MixLoss:
+    """The log loss of a mix plus the pulls of its prior, as a function of one vector: the scales, then the bias."""
+
+    def __init__(self, stacked: np.ndarray, labels: np.ndarray, weights: np.ndarray, prior: Prior) -> None:
+        self._models, documents, classes = stacked.shape
+        self._stacked = np.ascontiguousarray(stacked.transpose(0, 2, 1), np.float32)
+        self._true = (labels, np.arange(documents))
+        self._weights = weights.astype(np.float32)
+        self._pulls = np.concatenate([prior.scale_pulls, np.full(classes, prior.bias_pull)])
+        self.start = np.concatenate([prior.scales, np.zeros(classes)])
+
+    def minimum(self, bounds: list[tuple[int | None, int | None]]) -> np.ndarray:
+        """Search in units along which the loss curves about alike, which takes far fewer steps."""
+        units = self._curvatures() ** -0.5
+
+        def in_units(position: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, gradient = self.with_gradient(position * units)
+            return loss, gradient * units
+
+        options = {"ftol": _TOLERANCE}
+        return units * minimize(in_units, self.start / units, jac=True, bounds=bounds, options=options).x
+
+    def with_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        errors, losses = self._probabilities_and_losses(x)
+        errors[self._true] -= 1
+        errors *= self._weights
+        moved = x - self.start
+        gradient = np.concatenate([np.tensordot(self._stacked, errors, 2), errors.sum(axis=1)])
+        loss = (self._weights * losses).sum(dtype=np.float64) + self._pulls * moved @ moved
+        return float(loss), gradient + 2 * self._pulls * moved
+
+    def _curvatures(self) -> np.ndarray:
+        """Return the second derivatives at the start."""
+        probabilities, _ = self._probabilities_and_losses(self.start)
+        of_scales = []
+        for logits in self._stacked:
+            deviations = logits - (probabilities * logits).sum(axis=0)
+            of_scales.append((probabilities * deviations**2).sum(axis=0) @ self._weights)
+        return np.concatenate([of_scales, (probabilities * (1 - probabilities)) @ self._weights]) + 2 * self._pulls
+
+    def _probabilities_and_losses(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scales, bias = np.split(x.astype(np.float32), [self._models])
+        logits = np.tensordot(scales, self._stacked, 1)
+        logits += bias[:, None]
+        return probabilities_and_losses(logits, self._true)
+
+
 class HeldOut:
     """Some labelled documents that were held out. Logits must come in the order of ``rows`` and ``ids``."""
 
@@ -68,32 +117,16 @@ class HeldOut:
         if not tunes_bias:  # the scales alone need few documents, and each costs a logit for every class
             step = math.ceil(len(labels) / _ENOUGH_FOR_SCALES)
             stacked, labels, weights = stacked[:, ::step], labels[::step], weights[::step]
-        stacked = stacked[..., present]
+        is_tuned = prior is not None or len(labels) >= _TOO_FEW
+        loss = _MixLoss(stacked[..., present], labels, weights, prior or Prior.even(len(stacked)))
         models = len(stacked)
-        rows = np.arange(len(labels))
-        is_tuned = prior is not None or len(rows) >= _TOO_FEW
-        prior = prior or Prior.even(models)
-        start = np.concatenate([prior.scales, np.zeros(len(present))])  # the scales, then the bias
-        pulls = np.concatenate([prior.scale_pulls, np.full(len(present), prior.bias_pull)])
-
-        def loss_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
-            log_p = log_softmax(Mix(x[:models], x[models:]).logits(stacked), axis=1)
-            errors = np.exp(log_p)
-            errors[rows, labels] -= 1
-            errors *= weights[:, None]
-            moved = x - start
-            loss = -weights @ log_p[rows, labels] + pulls * moved @ moved
-            gradient = np.concatenate([np.tensordot(stacked, errors, 2), errors.sum(axis=0)])
-            return loss, gradient + 2 * pulls * moved
-
-        x = start
+        x = loss.start
         if is_tuned:
             bias_bounds = (None, None) if tunes_bias else (0, 0)
-            bounds = [(0, None)] * models + [bias_bounds] * len(present)
-            x = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
+            x = loss.minimum([(0, None)] * models + [bias_bounds] * len(present))
         bias = np.zeros(self._class_count)
         bias[present] = x[models:]
-        return Mix(x[:models], bias), loss_and_gradient(x)[0]
+        return Mix(x[:models], bias), loss.with_gradient(x)[0]
 
     def shifted_for_metric(self, mix: Mix, stacked: np.ndarray) -> Mix:
         """Return the mix with the bias that suits the metric. Only macro-F1 asks for a change."""

@@ -67,20 +67,16 @@ class Features:
     """A part's features of every labelled document, for the joint fit."""
 
     raw: DocumentRows
-    # Given a class, this returns a factor for each feature. With those, the centred rows have a mean length of 1.
-    scaling: Callable[[int], np.ndarray]
+    # A row of factors for each feature, with which the centred rows have a mean length of 1. There is one column, or
+    # for sparse features there may be one for each scored class.
+    scaling: np.ndarray
     centre: np.ndarray | None = None  # sparse features are not centred
 
     @classmethod
     def dense(cls, raw: DocumentRows, fit_rows: np.ndarray) -> Features:
         """Wrap dense vectors, taking their centre and length from ``fit_rows`` alone."""
         centre, length = centre_and_length(raw.values[fit_rows])
-        return cls(raw, lambda _: np.full(len(centre), 1 / length), centre)
-
-    def centred(self) -> DocumentRows:
-        if self.centre is None:
-            return self.raw
-        return DocumentRows(self.raw.name, self.raw.ids, self.raw.values - self.centre)
+        return cls(raw, np.full((len(centre), 1), 1 / length, np.float32), centre)
 
 
 # A block is one model whose logits the tuning may scale and add to the others'. Given a fold, it learns from

@@ -14,7 +14,7 @@ def presence(items: Ragged, size: int) -> sparse.csr_matrix:
     # A transpose sorts in linear time, which lets the repeats be summed cheaply.
     by_ngram = sparse.csr_matrix((np.ones(len(items.ids), bool), items.ids, items.offsets), (len(items), size)).tocsc()
     by_ngram.sum_duplicates()
-    return by_ngram.tocsr().astype(np.float64)
+    return by_ngram.tocsr().astype(np.float32)
 
 
 def inverse_frequencies(vocabulary: NgramVocabulary, holders: np.ndarray, documents: int) -> np.ndarray:
@@ -31,5 +31,5 @@ def row_lengths(x: sparse.csr_matrix, idf: np.ndarray) -> np.ndarray:
 
 def with_unit_rows(x: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
     """Divide each row of ``x`` so that, multiplied by ``idf``, it has a length of 1."""
-    values = np.repeat(1 / row_lengths(x, idf), np.diff(x.indptr))
+    values = np.repeat((1 / row_lengths(x, idf)).astype(np.float32), np.diff(x.indptr))
     return sparse.csr_matrix((values, x.indices, x.indptr), x.shape)

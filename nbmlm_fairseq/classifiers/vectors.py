@@ -29,6 +29,7 @@ from nbmlm_fairseq.vectors.training import SMALL_RUN
 log = logging.getLogger(__name__)
 
 ORDER = 3
+_ENOUGH_EPOCHS = 20  # more gain little on dev, so only the main table gets them, and only where they are cheap
 _TRAINING_SHARE = 0.6  # of the time that a table has under a budget; the rest goes to inference and the heads
 
 
@@ -142,14 +143,16 @@ class VectorPart:
             threads=threads,
             quiet=not is_main,
         )
+        cheap_epochs = round(SMALL_RUN / trainer.positives)
+        if not self._context.settings.epochs:
+            trainer.epochs = min(trainer.epochs, max(_ENOUGH_EPOCHS, cheap_epochs) if is_main else _ENOUGH_EPOCHS)
         if not is_main:
-            # On a small corpus a fold gets all the epochs. On a large one, the folds share them out.
-            cheap_epochs = round(SMALL_RUN / trainer.positives)
+            # On a small corpus a fold gets all those epochs. On a large one, the folds share them out.
             trainer.epochs = int(np.clip(cheap_epochs, math.ceil(trainer.epochs / folds), trainer.epochs))
         elif self._cross_validating:
             log.info(
                 "Training vectors %d times: for the final model, then for each of %d folds. The folds together take "
-                "from 1 to %d times as long as the final model",
+                "up to %d times as long as the final model",
                 folds + 1,
                 folds,
                 folds,

@@ -44,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="a budget of time: training is cut to it, and auto fine-tunes if there is time to spare",
     )
-    add("--epochs", type=at_least(1), default=0, metavar="N", help="for dv (default: 50, fewer on large corpora)")
+    add("--epochs", type=at_least(1), default=0, metavar="N", help="for dv (default: 20 to 50, by the size)")
     add("--subsampling", choices=("nb", "none"), default="nb", help="of n-grams, for dv (default: %(default)s)")
     add(
         "--threads",

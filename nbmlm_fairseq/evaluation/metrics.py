@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
 METRICS = ("accuracy", "macro-f1")
+_Z_95 = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +67,10 @@ class Scores:
 
     def accuracy_interval(self) -> tuple[float, float]:
         """Return Wilson's 95% interval of the accuracy."""
-        from scipy.stats import binomtest
-
-        low, high = binomtest(int(self.confusion.trace()), self.n).proportion_ci(method="wilson")
-        return float(low), float(high)
+        prior = _Z_95**2  # as if so many more documents were half right
+        centre = (self.accuracy * self.n + prior / 2) / (self.n + prior)
+        margin = _Z_95 * math.sqrt(self.accuracy * (1 - self.accuracy) * self.n + prior / 4) / (self.n + prior)
+        return max(centre - margin, 0.0), min(centre + margin, 1.0)
 
 
 def median_run(runs: Sequence[Scores]) -> int:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 import numpy as np
 
-from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
+from nbmlm_fairseq.tokens.numbering import PUNCTUATION, number_words
+from nbmlm_fairseq.tokens.ragged import Ragged
 
 # A vocabulary records the rule that split its words, and new texts are split by that same rule.
 FIRST_RULE = 1
 LATEST_RULE = 2  # flags and more symbols are words, and the Turkish capital of i is lowered to i
 
-_PUNCTUATION = '.",()!?:;'
+_BYTES_AT_ONCE = 1 << 21
 _LINE_BREAK = re.compile(r"<br ?/?>")
 _BY_ITSELF = (
     "\u00a1\u00ab\u00bb\u00bf\u201c-\u201e\u2026"  # inverted marks, quotes, the ellipsis
@@ -34,23 +35,29 @@ _SYMBOLS = (  # the emoji that lie outside those two blocks
 _FLAG = "[\U0001f1e6-\U0001f1ff]{2}"  # the two letters of a country
 _WORD_BY_ITSELF = {1: re.compile(f"([{_BY_ITSELF}])"), 2: re.compile(f"({_FLAG}|[{_BY_ITSELF}{_SYMBOLS}])")}
 _DOTTED_CAPITAL_I = re.compile("\u0130|I\u0307")  # Python lowers it to an i with a second dot
-# The zero-width space, the selector that follows emoji, the byte order mark, and the Ethiopic word space.
-_INVISIBLE_BREAK = re.compile("[\u200b\ufe0f\ufeff\u1361]")
+# Other spaces, the zero-width space, the selector that follows emoji, the byte order mark, and the Ethiopic word space.
+_BREAK_BEYOND_ASCII = re.compile("[\x85\xa0\u1680\u2000-\u200b\u2028\u2029\u202f\u205f\u3000\ufe0f\ufeff\u1361]")
 
 
 def split_words(text: str, rule: int = LATEST_RULE) -> list[str]:
     """Return the lower-cased words and punctuation marks. In scripts without spaces, a character is a word."""
+    text = _normalised(text, rule)
+    for mark in PUNCTUATION:
+        text = text.replace(mark, f" {mark} ")
+    return text.split()
+
+
+def _normalised(text: str, rule: int) -> str:
+    """Return the text in lower case, in a form whose words end only at ASCII spaces and marks."""
     if rule > FIRST_RULE and not text.isascii():
         text = _DOTTED_CAPITAL_I.sub("i", text)
     text = _LINE_BREAK.sub(" ", text.lower())
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text)
-        text = _INVISIBLE_BREAK.sub(" ", text)
-        text = text.replace("\u2019", "'")  # the curly apostrophe
-        text = " ".join(_WORD_BY_ITSELF[rule].split(text))
-    for mark in _PUNCTUATION:
-        text = text.replace(mark, f" {mark} ")
-    return text.split()
+    if text.isascii():
+        return text
+    text = unicodedata.normalize("NFC", text)
+    text = _BREAK_BEYOND_ASCII.sub(" ", text)
+    text = text.replace("\u2019", "'")  # the curly apostrophe
+    return " ".join(_WORD_BY_ITSELF[rule].split(text))
 
 
 def word_spans(text: str, rule: int = LATEST_RULE) -> list[tuple[str, int, int]]:
@@ -87,9 +94,21 @@ class WordIndexer:
 
     def encode(self, texts: Iterable[str]) -> Ragged:
         """Return the word ids of each text, and number the words that are new."""
-        rows = []
+        encoded = []
+        for batch in self._batches(texts):
+            numbered, words = number_words(batch)
+            own_ids = np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words))
+            encoded.append(Ragged(own_ids[numbered.ids], numbered.offsets))
+        return Ragged.concatenate(encoded)
+
+    def _batches(self, texts: Iterable[str]) -> Iterator[list[bytes]]:
+        """Yield the normalised texts in UTF-8. The last batch may be empty."""
+        batch: list[bytes] = []
+        size = 0
         for text in texts:
-            words = split_words(text, self._rule)
-            rows.append(np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words)))
-        sizes = np.fromiter(map(len, rows), np.int64, len(rows))
-        return Ragged(np.concatenate([np.empty(0, np.int32), *rows]), offsets_of(sizes))
+            batch.append(_normalised(text, self._rule).encode("utf-8", "surrogatepass"))
+            size += len(batch[-1])
+            if size >= _BYTES_AT_ONCE:
+                yield batch
+                batch, size = [], 0
+        yield batch

@@ -154,7 +154,7 @@ def _is_misnamed_utf8(path: str, encoding: str) -> bool:
 
 def _id_of(path: str, root: Path) -> str:
     """Return a file's path from ``root``, spelled alike on every system. Bytes that are not UTF-8 are escaped."""
-    relative = os.fsencode(os.path.relpath(path, root))
+    relative = os.fsencode(path.removeprefix(os.path.join(root, "")))
     return relative.decode(errors="backslashreplace").replace(os.sep, "/")
 
 

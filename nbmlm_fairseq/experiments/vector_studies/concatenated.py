@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.classifiers.bag import NgramCounts
 from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.linear import C_GRID, centre_and_length, heads, one_against_rest, scored_classes, widened
+from nbmlm_fairseq.classifiers.linear import C_GRID, centre_and_length, heads, membership, widened
+from nbmlm_fairseq.classifiers.ratios import NgramCounts
+from nbmlm_fairseq.classifiers.regressions import Regressions, by_column
 
 _SCALES = (0.25, 1, 4)  # of the first dense features, against the second
 # Giving the bag and the dense features a C each is the same as one C and a scale.
@@ -88,20 +89,18 @@ class Concatenated:
         ngrams, columns = _without_empty_columns(bag[rows])  # a fit knows only the n-grams of its own documents
         scored_ngrams = bag[scored][:, columns]
         dense, scored_dense = self._dense_features(rows, scored, scale=1)
-        x = sparse.hstack([ngrams, sparse.csr_matrix(dense)], "csr", np.float64)
-        counts = NgramCounts(ngrams, labels, min_count=1)
-        ratios = {label: counts.unit_ratios(label) for label in scored_classes(int(self._splits.labels.max()) + 1)}
+        members = membership(labels, int(self._splits.labels.max()) + 1)
+        ratios = NgramCounts(ngrams, members, min_count=1).unit_ratios()
 
         settings = [only] if only else product(_BAG_CS, _DENSE_CS if self._dense else [1])
         for bag_c, dense_c in settings:
             c = max(bag_c, dense_c)
-            scores = []
-            for label, its_ratios in ratios.items():
-                scaling = np.concatenate([its_ratios * bag_c**0.5, np.full(dense.shape[1], dense_c**0.5)]) / c**0.5
-                weights, bias = one_against_rest(x, scaling, labels == label, np.ones(len(rows)), c, self._seed)
-                ngram_weights, dense_weights = np.split(weights, [len(columns)])
-                scores.append(scored_ngrams @ ngram_weights + scored_dense @ dense_weights + bias)
-            yield (bag_c, dense_c), widened(np.transpose(scores))
+            bag_scale, dense_scale = (bag_c / c) ** 0.5, (dense_c / c) ** 0.5
+            regressions = Regressions(members, np.ones(len(rows)), self._seed)
+            weights, bias = regressions.fit(ngrams, by_column(bag_scale * ratios), c, [dense_scale * dense])
+            ngram_weights, dense_weights = np.split(weights, [len(columns)])
+            scores = scored_ngrams @ ngram_weights + dense_scale * scored_dense @ dense_weights + bias
+            yield (bag_c, dense_c), widened(scores)
 
     def _dense_features(self, rows: np.ndarray, scored: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the dense features of ``rows`` and of ``scored``, side by side.
