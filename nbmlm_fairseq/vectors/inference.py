@@ -10,8 +10,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
 from nbmlm_fairseq.vectors.kernel import TINY, aligned, compiled, inlined, sigmoid
 from nbmlm_fairseq.vectors.settings import VectorSettings, noise_distribution
 from nbmlm_fairseq.vectors.simd import LANES, load, store, total, zeros
@@ -45,10 +46,19 @@ class Frozen(NamedTuple):
     weights: np.ndarray  # by n-gram: what one occurrence counts for
     mean: np.ndarray  # as in Moments
     covariance: np.ndarray  # divided by ``spread``, so that it suits float16; viewed as uint16
+    covariance_rows: np.ndarray  # the numbers of all its rows
     spread: float  # the largest entry of the covariance
     cosine: bool
     alpha: float
     negatives: float  # for each positive
+
+
+class _Documents(NamedTuple):
+    """The distinct n-grams of some documents, end to end. Each document is padded to whole registers."""
+
+    offsets: np.ndarray
+    rows: np.ndarray  # of the table; the padding is row 0
+    weights: np.ndarray  # what all of an n-gram's occurrences count for; the padding has none
 
 
 class Embedder:
@@ -83,6 +93,7 @@ class Embedder:
             weights=np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32),
             mean=self.moments.mean,
             covariance=_read_only_bits((self.moments.covariance / spread).astype(np.float16)),
+            covariance_rows=np.arange(len(self.moments.mean)),
             spread=spread,
             cosine=settings.cosine,
             alpha=settings.scale,
@@ -93,13 +104,27 @@ class Embedder:
         """Return a float32 row for each row of n-gram ids. A document with no known n-gram gets zeros."""
         width = len(self.frozen.mean)
         vectors = np.zeros((len(items), width), np.float32)
-        ids = np.require(items.ids, np.int32, ["C_CONTIGUOUS", "WRITEABLE"])  # so that numba compiles one kernel
 
         def infer(rows: slice) -> None:
-            _infer(self.frozen, ids, items.offsets[rows.start :], vectors[rows])
+            some = Ragged(items.ids, items.offsets[rows.start : rows.stop + 1])
+            for chunk_rows, chunk in some.chunks():
+                _infer(self.frozen, _distinct_ngrams(chunk, self.frozen.weights), vectors[rows][chunk_rows])
 
         in_threads(infer, len(items), self.threads)
         return np.ascontiguousarray(vectors[:, : self.dimensions])
+
+
+def _distinct_ngrams(items: Ragged, weights: np.ndarray) -> _Documents:
+    """Sum the weights of each document's repeated n-grams. SciPy does the sorting, which is slow to compile."""
+    summed = sparse.csr_matrix((weights[items.ids], items.ids, items.offsets), (len(items), len(weights)), copy=True)
+    summed.sum_duplicates()
+    sizes = np.diff(summed.indptr)
+    offsets = offsets_of((sizes + LANES - 1) // LANES * LANES)
+    documents = _Documents(offsets, np.zeros(offsets[-1], np.int64), np.zeros(offsets[-1], np.float32))
+    places = np.arange(summed.nnz) + np.repeat(offsets[:-1] - summed.indptr[:-1], sizes)
+    documents.rows[places] = summed.indices
+    documents.weights[places] = summed.data
+    return documents
 
 
 def _read_only_bits(halves: np.ndarray) -> np.ndarray:
@@ -184,21 +209,6 @@ def _mix(out: np.ndarray, factor_a: float, a: np.ndarray, factor_b: float, b: np
         store(out, j, load(a, j, 1) * factor_a + load(b, j, 1) * factor_b)
 
 
-@compiled
-def _distinct_rows(frozen: Frozen, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a document's distinct rows, and each one's share of its positives. Row 0 pads them to whole registers."""
-    rows = np.zeros(len(ids) + LANES, np.int64)
-    weights = np.zeros(len(ids) + LANES, np.float32)
-    size = 0
-    for ngram in np.sort(ids):
-        is_new = size == 0 or rows[size - 1] != ngram
-        size += is_new  # without a branch, which would often be mispredicted
-        rows[size - 1] = ngram
-        weights[size - 1] += frozen.weights[ngram]
-    padded = (size + LANES - 1) // LANES * LANES
-    return rows[:padded], weights[:padded] / max(weights.sum(), np.float32(_NEVER_ZERO))
-
-
 @inlined
 def _expected_sigmoid(centre: float, deviation: float) -> tuple[float, float]:
     """Return the means of the sigmoid and of its slope, over a normal score with that centre and deviation."""
@@ -221,10 +231,9 @@ def _descent(
     document's distinct ``rows``.
     """
     alpha = frozen.alpha
-    width = len(vector)
 
     # The negatives. By Stein's lemma, the mean of s(score) * u' is E[s] * mean + alpha * E[s'] * covariance @ vector.
-    _project(frozen.covariance, np.arange(width), vector, out)
+    _project(frozen.covariance, frozen.covariance_rows, vector, out)
     centre = alpha * _dot(frozen.mean, vector)
     deviation = alpha * np.sqrt(max(frozen.spread * _dot(out, vector), 0.0))
     mean_sigmoid, mean_slope = _expected_sigmoid(centre, deviation)
@@ -246,7 +255,7 @@ def _descent(
 
 
 @compiled
-def _infer(frozen: Frozen, ids: np.ndarray, offsets: np.ndarray, vectors: np.ndarray) -> None:
+def _infer(frozen: Frozen, documents: _Documents, vectors: np.ndarray) -> None:
     """Fill each row of ``vectors`` by gradient descent, at Barzilai and Borwein's rates."""
     width = vectors.shape[1]
     vector = aligned(width)
@@ -254,13 +263,22 @@ def _infer(frozen: Frozen, ids: np.ndarray, offsets: np.ndarray, vectors: np.nda
     previous = aligned(width)  # the descent of the iteration before
     change = aligned(width)
     for document in range(len(vectors)):
-        rows, weights = _distinct_rows(frozen, ids[offsets[document] : offsets[document + 1]])
-        if not weights.any():
+        start, end = documents.offsets[document], documents.offsets[document + 1]
+        rows, weights = documents.rows[start:end], documents.weights[start:end]
+        total_weight = np.float32(0)
+        for weight in weights:
+            total_weight += weight
+        if total_weight == 0:
             continue
-        scales = frozen.scales[rows]
+        scales = np.empty(len(rows), np.float32)
+        scaled_weights = np.empty(len(rows), np.float32)
+        for i in range(len(rows)):
+            weights[i] /= total_weight
+            scales[i] = frozen.scales[rows[i]]
+            scaled_weights[i] = weights[i] * scales[i]
         # Start from the document's mean row, less the mean negative.
         _mix(vector, -1.0, frozen.mean, 0.0, frozen.mean)
-        _combine(frozen.ngrams, rows, weights * scales, vector)
+        _combine(frozen.ngrams, rows, scaled_weights, vector)
         rate = 1 / (frozen.alpha * frozen.negatives * (_dot(frozen.mean, frozen.mean) + frozen.spread))
         for iteration in range(_MOST_ITERATIONS + 1):
             if frozen.cosine:  # back to unit length
