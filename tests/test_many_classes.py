@@ -35,6 +35,12 @@ def test_small_classes_keep_their_own_words(monkeypatch):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(texts), model.predict_proba(texts))
 
 
+def test_many_classes_get_an_estimate_before_the_tuning(caplog):
+    with caplog.at_level("INFO", "nbmlm_fairseq"):
+        TextClassifier("bon").fit(*own_words(50, 3, seed=0))
+    assert caplog.text.index("With 50 classes, bon takes about") < caplog.text.index("Choosing C")
+
+
 def test_leaving_out_rare_ngrams_is_said(monkeypatch, caplog):
     monkeypatch.setattr(bag, "_MOST_WEIGHTS", 2000)
     TextClassifier("bon").fit(*own_words(4, 50, seed=0))

@@ -31,6 +31,7 @@ from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
 from nbmlm_fairseq.classifiers.presence import inverse_frequencies, presence, row_lengths, with_unit_rows
 from nbmlm_fairseq.classifiers.ratios import NgramCounts
 from nbmlm_fairseq.classifiers.regressions import Regressions, Scaling, same_for_all
+from nbmlm_fairseq.progress import duration
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary
 
 log = logging.getLogger(__name__)
@@ -43,23 +44,43 @@ _ROUNDING_NOISE = 0.02  # the standard deviation that rounding the weights adds 
 _TELLING_SHARE = 0.25  # a word that is in this share of a class's texts, and in no others, must not be lost
 _LARGE_CORPUS = 1_000_000  # words; from here up, an n-gram that occurs only once is left out
 
+# What the work takes for each class, on two cores. These serve only for the estimate that is shown.
+_SECONDS_A_DOCUMENT = 2e-6
+_SECONDS_AN_NGRAM = 3e-8
+_SECONDS_A_COSINE = 1e-7
+_CLASSES_FOR_AN_ESTIMATE = 50
+
 
 def build(context: FitContext) -> BagPart | CentroidPart:
     log.info("Counting n-grams")
     examples = context.examples
     whole = vocabulary_of(examples)
     least = _least_count_that_fits(whole, len(scored_classes(len(examples.classes))))
-    if least == whole.min_count:
-        return BagPart(context, whole)
-
     classes = f"{len(examples.classes):,} classes"
-    would_lose_telling_words = least > _TELLING_SHARE * np.median(np.bincount(examples.labels))
-    if would_lose_telling_words and len(examples.classes) > MOST_CLASSES:
-        log.info("With %s of few texts each, bon gives a text the class whose mean text is the nearest", classes)
-        return CentroidPart(examples, whole)
-    log.warning("With %s, bon has room only for the n-grams that occur %d times or more", classes, least)
-    frequent = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, least)
-    return BagPart(context, frequent)
+    vocabulary = whole
+    if least > whole.min_count:
+        would_lose_telling_words = least > _TELLING_SHARE * np.median(np.bincount(examples.labels))
+        if would_lose_telling_words and len(examples.classes) > MOST_CLASSES:
+            estimate = duration(len(examples.labels) * len(examples.classes) * _SECONDS_A_COSINE)
+            log.warning(
+                "With %s this small, bon compares a text with each class's mean, and fits no regression. "
+                "That takes about %s",
+                classes,
+                estimate,
+            )
+            return CentroidPart(examples, whole)
+        log.warning("With %s, bon has room only for the n-grams that occur %d times or more", classes, least)
+        vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, least)
+    if len(examples.classes) >= _CLASSES_FOR_AN_ESTIMATE:
+        log.info("With %s, bon takes about %s", classes, duration(_estimated_seconds(context, vocabulary)))
+    return BagPart(context, vocabulary)
+
+
+def _estimated_seconds(context: FitContext, vocabulary: NgramVocabulary) -> float:
+    examples = context.examples
+    fits = sum(map(len, GRIDS.values())) * len(context.folds) + len(GRIDS)
+    one_class = len(examples.labels) * _SECONDS_A_DOCUMENT + len(vocabulary) * _SECONDS_AN_NGRAM
+    return fits * len(examples.classes) * one_class
 
 
 def load(folder: Path, saved: dict[str, Any]) -> Bag | Centroids:

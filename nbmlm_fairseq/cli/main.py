@@ -14,6 +14,7 @@ from typing import Any
 from nbmlm_fairseq import __version__
 from nbmlm_fairseq.cli import compare, convert, doctor, embed, evaluate, fit, inspect, predict, preprocess, weights
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.exiting import skip_last_collection
 
 COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert, compare, doctor)
 
@@ -41,6 +42,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # this process is the command
+        skip_last_collection()
     args = build_parser().parse_args(argv)
     return guarded(f"nbmlm {args.command}", args.run, args)
 

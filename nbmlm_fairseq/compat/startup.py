@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+from pathlib import Path
+
 from nbmlm_fairseq.compat import arguments, distributed, libraries, logs, saving, updates
 from nbmlm_fairseq.compat.exits import plain_errors
+from nbmlm_fairseq.exiting import skip_last_collection
 
 
 @plain_errors()
@@ -14,3 +18,5 @@ def apply_patches() -> None:
     libraries.patch()
     updates.patch()
     logs.patch()
+    if Path(sys.argv[0]).name in ("fairseq-train", "fairseq-hydra-train"):
+        skip_last_collection()
