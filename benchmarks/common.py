@@ -83,6 +83,10 @@ def peak_gigabytes(usage):
     return usage.ru_maxrss * 1024 / 1e9  # Linux counts it in KiB
 
 
+def megabytes_in(folder):
+    return sum(path.stat().st_size for path in Path(folder).rglob("*.*")) / 1e6
+
+
 def note(*values):
     """Show progress, on standard error."""
     print(*values, file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from classifiers import write_csv
-from common import CACHE, ROOT, evaluate, first_release, imdb, markdown, measure, note, on_all_imdb_texts
+from common import CACHE, ROOT, evaluate, first_release, imdb, markdown, measure, megabytes_in, note, on_all_imdb_texts
 from suite_sets import SETS
 
 NBMLM = [sys.executable, "-c", "import sys; from nbmlm_fairseq.cli.main import main; sys.exit(main())"]
@@ -60,7 +60,7 @@ def fit_and_predict(test, *options, checkout=ROOT):
         accuracy=100 * evaluate("speed.csv", test)["accuracy"],
         seconds=fitting.seconds + predicting.seconds,
         gigabytes=max(fitting.gigabytes, predicting.gigabytes),
-        megabytes=sum(path.stat().st_size for path in (CACHE / model).rglob("*.*")) / 1e6,
+        megabytes=megabytes_in(CACHE / model),
     )
     note(f"{checkout.name}: {outcome}; fit {fitting}; predict {predicting}")
     return outcome

@@ -5,21 +5,24 @@ next-labels    100 more labels from to_label.csv, against 100 at random
 explanations   taking out an explanation's top three words, against three at random
 threshold      the threshold for 95% accuracy, on the test side
 time           what the report adds to a fit
+size           dv+bon on IMDB, with its table whole and made small
 serving        each method's size, memory and latency
 
 The first four use the default method. The same texts come in many fits, so the encoder's features are kept between
-them. No test text is seen in training.
+them. No test text is seen in training, except by size.
 """
 
 import sys
 import time
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 from classifiers import write_csv
-from common import CACHE, chosen_names, hardware, markdown, measure, note
+from common import CACHE, chosen_names, hardware, imdb, markdown, measure, megabytes_in, note
 from kept_features import features_kept
 from scipy.special import softmax
 from suite_sets import SETS
@@ -30,9 +33,12 @@ from nbmlm_fairseq.classifiers.fitting import fit_classifier
 from nbmlm_fairseq.classifiers.review.next_labels import texts_to_label
 from nbmlm_fairseq.classifiers.review.wording import Wording
 from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.corpus.documents import ReadOptions
+from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.evaluation.confidence import coverage_curve, likeliest_wrong_first, threshold_for
 from nbmlm_fairseq.pipeline.stages import FairseqStages
 from nbmlm_fairseq.tokens.words import split_words
+from nbmlm_fairseq.vectors.model import VectorModel
 
 SEEDS = range(5)
 POOL = 1500  # of a set's train side, from which each seed draws
@@ -62,11 +68,11 @@ def drawn(name, seed):
     return np.random.default_rng(seed).permutation(sides(name)[0])
 
 
-def fit(rows, unlabeled=()):
+def fit(rows, unlabeled=(), method="auto"):
     classes, labels = np.unique(rows[:, 1], return_inverse=True)
     labelled = Texts([f"train:{row}" for row in range(len(rows))], list(rows[:, 0]))
     examples = Examples(labelled, labels, classes.tolist(), unlabeled=list(unlabeled))
-    settings = FitSettings()
+    settings = FitSettings(method)
     with TemporaryDirectory() as folder:
         return fit_classifier(examples, settings, FairseqStages(Path(folder), examples, settings), time.monotonic())
 
@@ -182,6 +188,26 @@ def report_time():
     print(f"2,000 texts, 300 with labels: {plain} without the report, {reported} with it")
 
 
+def small_table():
+    """One fit is scored with its whole table, and then with the small one that a fit would have ended with."""
+
+    def reviews(folder):
+        documents = list(read(imdb() / folder, ReadOptions(), labelled=folder != "train/unsup"))
+        return [document.text for document in documents], np.array([document.label for document in documents])
+
+    (texts, labels), (unlabeled, _), (test_texts, gold) = map(reviews, ["train", "train/unsup", "test"])
+    with patch.object(VectorModel, "made_small", lambda model: model):
+        whole = fit(np.array([texts, labels], object).T, unlabeled + test_texts, "dv+bon").classifier
+    small_part = replace(whole.parts["dv"], model=whole.parts["dv"].model.made_small())
+    for name, classifier in {"whole": whole, "small": replace(whole, parts={**whole.parts, "dv": small_part})}.items():
+        predicted = np.array(classifier.classes)[classifier.probabilities(test_texts)[0].argmax(axis=1)]
+        with TemporaryDirectory(dir=CACHE) as folder:
+            classifier.save(Path(folder, "model"), overwrite=False)
+            print(
+                f"{name}: accuracy {100 * (predicted == gold).mean():.2f}, {megabytes_in(folder):,.0f} MB", flush=True
+            )
+
+
 def serving():
     data = SETS["ag-news"]()
     train = write_csv("train.csv", data.train[:1000])
@@ -190,7 +216,7 @@ def serving():
     for method in ("bon", "dv+bon", "auto"):
         note(method)
         measure("nbmlm", "fit", "--train", train, "--method", method, "--out", "model", "--overwrite")
-        megabytes = sum(path.stat().st_size for path in (CACHE / "model").rglob("*.*")) / 1e6
+        megabytes = megabytes_in(CACHE / "model")
         run = measure(sys.executable, "-c", LATENCY, "model", "texts.txt")
         rows.append([f"`{method}`", f"{megabytes:.0f}", f"{run.gigabytes:.2f}", f"{float(run.last_line):.1f}"])
     print(markdown(["method", "MB on disk", "GB of memory", "ms for one text, median"], rows))
@@ -203,6 +229,7 @@ def main():
         "explanations": explanations,
         "threshold": threshold,
         "time": report_time,
+        "size": small_table,
         "serving": serving,
     }
     print(hardware())
