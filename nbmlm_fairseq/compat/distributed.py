@@ -26,6 +26,12 @@ def patch() -> None:
     distributed_utils.call_main = partial(_call_main, stock_call)
 
 
+def terminate_when_the_parent_ends() -> None:
+    """Have this spawned process get SIGTERM then. torch asks for SIGINT, which cannot be told from Ctrl-C."""
+    ask_for = require(torch.multiprocessing, "_prctl_pr_set_pdeathsig", "save a run whose launcher was killed")
+    ask_for(signal.SIGTERM)
+
+
 def _broadcast_object(obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
     """Return the object of rank ``src_rank``. The stock function uses ``torch.load``, which now refuses most types."""
     objects = [obj]

@@ -15,7 +15,7 @@ import signal
 import threading
 from typing import Any
 
-from nbmlm_fairseq.compat.distributed import STOP_SIGNALS
+from nbmlm_fairseq.compat.distributed import STOP_SIGNALS, terminate_when_the_parent_ends
 from nbmlm_fairseq.tasks.run.processes import in_any_process
 
 STOPPED_STATUS = 128 + signal.SIGTERM  # as a shell reports a process that SIGTERM ended
@@ -29,7 +29,7 @@ def listen_for_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, _note_signal)
     if _was_spawned():
-        signal.signal(signal.SIGINT, _interrupt_unless_orphaned)
+        terminate_when_the_parent_ends()
     if hasattr(signal, "sigwaitinfo"):  # macOS and Windows lack it
         os.register_at_fork(after_in_child=_obey_the_parent_alone)
 
@@ -48,12 +48,6 @@ def _launcher_has_ended() -> bool:
     """Return whether torchrun or a spawning fairseq has ended. Any other parent may, as a shell does after nohup."""
     has_launcher = _was_spawned() or "TORCHELASTIC_RUN_ID" in os.environ
     return has_launcher and os.getppid() != _first_parent
-
-
-def _interrupt_unless_orphaned(number: int, frame: Any) -> None:
-    """Handle SIGINT, which comes from Ctrl-C, but which torch also has a spawned process get when its parent ends."""
-    if not _launcher_has_ended():
-        signal.default_int_handler(number, frame)
 
 
 def _note_signal(number: int, _frame: Any) -> None:

@@ -265,7 +265,8 @@ class EncoderTask(FairseqTask):
 
     def _history(self) -> dict[str, Any]:
         """Return the history of the starting weights, with this run added."""
-        history = dict(self.starting_notes.history) if self.starting_notes else {}
+        of_exported_folder = (self.encoder_config or {}).get("nbmlm_history", {})
+        history = dict(self.starting_notes.history if self.starting_notes else of_exported_folder)
         if self.whole_config is not None and not history:
             options = self.whole_config.checkpoint
             start = getattr(self.whole_config.model, "hf_model", None) or options.finetune_from_model
