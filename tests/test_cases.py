@@ -87,8 +87,8 @@ def test_rejected_rows_are_left_out_and_counted(said):
 @pytest.mark.parametrize(
     ("name", "warning"),
     [
-        ("several-labels-in-a-cell/commas.tsv", "look like lists of labels. Each combination becomes a class"),
-        ("several-labels-in-a-cell/tuples.csv", "look like lists of labels. Each combination becomes a class"),
+        ("several-labels-in-a-cell/commas.tsv", "To take each label apart, pass --multi-label"),
+        ("several-labels-in-a-cell/tuples.csv", "To take each label apart, pass --multi-label"),
         ("scores-as-classes/data.csv", "look like scores"),
         ("second-text-column/data.csv", "column 'text_pair' is left out (repeat --text-column"),
     ],

@@ -6,8 +6,9 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlm_fairseq.api.inputs import RandomState, as_labels, as_seed, as_texts, warn_of_minus_one
+from nbmlm_fairseq.api.label_sets import LabelSets, as_label_sets, holds_label_sets
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.classifiers.examples import load_examples
 from nbmlm_fairseq.classifiers.explaining import explain
@@ -25,9 +27,11 @@ from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document
-from nbmlm_fairseq.corpus.labels import clean_label
+from nbmlm_fairseq.corpus.label_sets import distinct_labels
+from nbmlm_fairseq.corpus.labels import clean_label, label_key
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError, advising_python, check_whole_number
+from nbmlm_fairseq.evaluation.thresholds import chosen_labels
 from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
 
 
@@ -46,6 +50,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         epochs: The epochs of "dv". 0 chooses them by the size of the corpus.
         subsampling: Whether "dv" sub-samples n-grams by Naive Bayes: "nb" or "none".
         sentence_encoder: The model of "auto" and "sentence": a hub name or a folder. None chooses by the language.
+        multi_label: Whether a text may have several labels. Lists of labels and a matrix say so by themselves, so this
+            is needed only for strings such as "a;b".
 
     Attributes:
         classes_: The labels, in the order of the columns of ``predict_proba``.
@@ -58,7 +64,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     """
 
     _fitted_attributes = ("_classifier", "_order", "classes_", "dev_scores_")
-    sentence_encoder: str | None = None  # for a pickle from before there was this argument
+    sentence_encoder: str | None = None  # for a pickle from before there were these two arguments
+    multi_label = False
 
     def __init__(
         self,
@@ -73,6 +80,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         epochs: int = 0,
         subsampling: str = FitSettings.subsampling,
         sentence_encoder: str | None = None,
+        multi_label: bool = False,
     ) -> None:
         self.method = method
         self.encoder = encoder
@@ -84,6 +92,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.epochs = epochs
         self.subsampling = subsampling
         self.sentence_encoder = sentence_encoder
+        self.multi_label = multi_label
 
     @advising_python()
     def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
@@ -91,7 +100,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
 
         Args:
             X: The texts, as a list, an array or a pandas column.
-            y: A label for each text, which is a string or a number.
+            y: A label for each text, which is a string or a number. Where a text may have several, a list of labels
+                for each, or a matrix of zeros and ones with a column for each label.
             unlabeled: More texts, from which every part but "bon" learns without labels.
             valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
         """
@@ -99,38 +109,70 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         settings = self._settings()
         check_installed(settings)
         texts = as_texts(X, "X")
-        labels = as_labels(y, len(texts))
-        warn_of_minus_one(labels)
+        y = list(y) if isinstance(y, Iterator) else y
+        multi_label = bool(self.multi_label) or holds_label_sets(y)
+        if multi_label:
+            settings = settings.for_several_labels()
+        labels = _checked_labels(y, len(texts), multi_label)
+        if not multi_label:
+            warn_of_minus_one([label for (label,) in labels.rows])
         if not texts:
             raise NbmlmError("X holds no texts.")
-        inputs = [_in_memory(Split.TRAIN, "y", texts, labels)]
+        inputs = [SplitInput(Split.TRAIN, "y", _documents("y", texts, labels, multi_label))]
         if valid is not None:
             if not (isinstance(valid, tuple | list) and len(valid) == 2):
                 raise NbmlmError("valid must be a pair: (texts, labels).")
             dev_texts = as_texts(valid[0], "valid")
-            inputs.append(_in_memory(Split.VALID, "valid", dev_texts, as_labels(valid[1], len(dev_texts))))
+            dev_labels = _checked_labels(valid[1], len(dev_texts), multi_label)
+            inputs.append(SplitInput(Split.VALID, "valid", _documents("valid", dev_texts, dev_labels, multi_label)))
         if unlabeled is not None:
-            inputs.append(_in_memory(Split.UNLABELED, "unlabeled", as_texts(unlabeled, "unlabeled")))
+            documents = _documents("unlabeled", as_texts(unlabeled, "unlabeled"))
+            inputs.append(SplitInput(Split.UNLABELED, "unlabeled", documents))
 
-        examples, _ = load_examples(inputs, Cleaning())
+        examples, _ = load_examples(inputs, Cleaning(), multi_label=multi_label)
         with _stages_folder() as folder:
-            classifier = fit_classifier(
-                examples, settings, FairseqStages(folder, examples, settings), started
-            ).classifier
-        classifier.about["labels"] = _labels_as_given(examples.classes, labels)
+            stages = FairseqStages(folder, examples, settings)
+            classifier = fit_classifier(examples, settings, stages, started).classifier
+        classifier.about["labels"] = _labels_as_given(examples.classes, chain.from_iterable(labels.rows))
+        if labels.columns:
+            classifier.about["label_columns"] = labels.columns
         self._adopt(classifier)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probabilities for the texts ``X``: a row for each text, and a column for each of ``classes_``."""
         check_is_fitted(self)
-        probabilities, _ = self._classifier.probabilities(as_texts(X, "X", self._classifier.text_columns))
-        return probabilities[:, self._order]
+        return self._in_own_order(self._probabilities(X))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the most likely label for each of the texts ``X``, of the same type as the labels in training."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+    def predict(self, X: Any) -> Any:
+        """Return the most likely label for each of the texts ``X``, of the same type as the labels in training.
+
+        Of several labels, return those that reach their thresholds: as a matrix if ``y`` was one, and else as lists.
+        """
+        check_is_fitted(self)
+        if self._classifier.thresholds is None:
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        marks = self._in_own_order(chosen_labels(self._probabilities(X), self._classifier.thresholds))
+        if "label_columns" in self._classifier.about:
+            return marks.astype(int)
+        return [self.classes_[row].tolist() for row in marks]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy. Of several labels, a text is right only if all are."""
+        check_is_fitted(self)
+        if self._classifier.thresholds is None or "label_columns" in self._classifier.about:
+            return super().score(X, y, sample_weight)
+        predicted = self.predict(X)
+        pairs = zip(predicted, as_label_sets(y, len(predicted)).rows, strict=True)
+        is_right = [set(map(_key, ours)) == set(map(_key, gold)) for ours, gold in pairs]
+        return float(np.average(is_right, weights=sample_weight))
+
+    def _probabilities(self, X: Any) -> np.ndarray:
+        return self._classifier.probabilities(as_texts(X, "X", self._classifier.text_columns))[0]
+
+    def _in_own_order(self, columns: np.ndarray) -> np.ndarray:
+        """Put the classifier's columns in the order of ``classes_``. A label that ``y`` never marked gets zeros."""
+        return np.pad(columns, [(0, 0), (0, 1)])[:, self._order]
 
     def explain(self, X: Any, k: int = 5) -> list[list[tuple[str, float]]]:
         """For each of the texts ``X``, return the ``k`` words that moved its prediction most, with their effects.
@@ -154,7 +196,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         classifier = open_classifier(Path(path))
         arguments = dict(classifier.about.get("settings", {"method": "+".join(classifier.parts)}))
         arguments["random_state"] = arguments.pop("seed", FitSettings.seed)
-        estimator = cls(**arguments)
+        estimator = cls(**arguments, multi_label=classifier.thresholds is not None)
         estimator._adopt(classifier)
         return estimator
 
@@ -177,16 +219,20 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self._classifier = classifier
         labels = classifier.about.get("labels", classifier.classes)
         mixes_strings_and_numbers = len({isinstance(label, str) for label in labels}) > 1
-        if mixes_strings_and_numbers:
+        if columns := classifier.about.get("label_columns"):
+            index_of = {_key(label): index for index, label in enumerate(labels)}
+            self._order = np.array([index_of.get(_key(column), len(labels)) for column in columns])
+            self.classes_ = np.array(columns)
+        elif mixes_strings_and_numbers:
             self._order = np.arange(len(labels))
             self.classes_ = np.array(labels, object)
         else:
             self._order = np.argsort(labels)  # here the string "10" comes before "2"
             self.classes_ = np.array(labels)[self._order]
-        self.dev_scores_ = {
-            name: {**scores, "recall": [scores["recall"][index] for index in self._order]}
-            for name, scores in classifier.about.get("dev", {}).items()
-        }
+        self.dev_scores_ = {}
+        for name, scores in classifier.about.get("dev", {}).items():
+            recall = dict(enumerate(scores["recall"]))
+            self.dev_scores_[name] = {**scores, "recall": [recall.get(index) for index in self._order]}
 
     def _write_saved_form(self, folder: Path) -> None:
         self.save(folder)
@@ -195,20 +241,36 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self._adopt(Classifier.load(folder))
 
 
-def _in_memory(split: Split, name: str, texts: list[str], labels: list[Any] | None = None) -> SplitInput:
+def _checked_labels(labels: Any, texts: int, multi_label: bool) -> LabelSets:
+    if multi_label:
+        return as_label_sets(labels, texts)
+    return LabelSets([[label] for label in as_labels(labels, texts)])
+
+
+def _documents(
+    name: str, texts: list[str], labels: LabelSets | None = None, multi_label: bool = False
+) -> Iterator[Document]:
     """Make documents of texts, as the reader does of a file. Their ids are their row numbers."""
-    documents = (
-        Document(str(row), text, None if labels is None else _spelled(labels[row]), f"{name}, row {row}")
-        for row, text in enumerate(texts)
-    )
-    return SplitInput(split, name, documents)
+    for row, text in enumerate(texts):
+        document = Document(str(row), text, None, f"{name}, row {row}")
+        if labels is not None:
+            spelled = [_spelled(label) for label in labels.rows[row]]
+            if multi_label:
+                document = document._replace(labels=distinct_labels(spelled, document.place))
+            else:
+                document = document._replace(label=spelled[0])
+        yield document
+
+
+def _key(label: Any) -> str:
+    return label_key(_spelled(label))
 
 
 def _spelled(label: Any) -> str:
     return clean_label(str(label))
 
 
-def _labels_as_given(classes: list[str], labels: list[Any]) -> list[Any]:
+def _labels_as_given(classes: list[str], labels: Iterable[Any]) -> list[Any]:
     """Return the user's own value for each class, such as the number 1 for "1". Of several, the commonest wins."""
     by_spelling: dict[str, Any] = {}
     for (spelling, label), _ in Counter((_spelled(label), label) for label in labels).most_common():

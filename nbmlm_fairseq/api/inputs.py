@@ -42,7 +42,7 @@ def as_texts(texts: Any, name: str, columns: Sequence[str] = ()) -> list[str]:
 
 def _joined(cells: Sequence[Any]) -> str:
     """Join a row's texts as the reader does. pandas has NaN or NA where a file has an empty cell."""
-    return "\n".join(str(cell) for cell in cells if _is_filled(cell))
+    return "\n".join(str(cell) for cell in cells if is_filled(cell))
 
 
 def _advice_on(value: object) -> str:
@@ -50,7 +50,7 @@ def _advice_on(value: object) -> str:
         return "If those are its words, pass ' '.join(words)"
     if isinstance(value, bytes):
         return "Decode it first"
-    if _is_filled(value):
+    if is_filled(value):
         return "Pass the texts first, and as strings"
     return "Fill in missing ones with ''"
 
@@ -64,7 +64,7 @@ def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
         raise NbmlmError(f"There are {rows:,} texts, but {name} has the shape {values.shape}. Give one label for each.")
     plain = [value.item() if isinstance(value, np.generic) else value for value in values.ravel()]
     for row, value in enumerate(plain):
-        if not _is_filled(value):
+        if not is_filled(value):
             raise NbmlmError(f"{name}, row {row}: no label, but {value!r:.40}. Keep texts without labels apart.")
     return plain
 
@@ -96,7 +96,7 @@ def as_seed(random_state: RandomState) -> int:
     return int(random_state)
 
 
-def _is_filled(value: object) -> bool:
+def is_filled(value: object) -> bool:
     if isinstance(value, float):
         return not np.isnan(value)
     return isinstance(value, str | int) and bool(str(value).strip())

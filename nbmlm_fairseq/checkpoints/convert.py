@@ -116,6 +116,8 @@ def to_transformers(
         else:
             model = export_roberta(checkpoint, stored, wanted, notes.classes)
         exported_tokenizer.model_max_length = notes.classifier_window or pretrained.max_positions(model.config)
+        if notes.thresholds:
+            pretrained.set_thresholds(model.config, notes.thresholds)
         model.config.nbmlm_cleaning = notes.cleaning
         model.config.nbmlm_history = {**notes.history, "test_texts_seen": notes.test_texts_seen}
         model.save_pretrained(folder)

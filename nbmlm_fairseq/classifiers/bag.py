@@ -59,8 +59,8 @@ def build(context: FitContext) -> BagPart | CentroidPart:
     classes = f"{len(examples.classes):,} classes"
     vocabulary = whole
     if least > whole.min_count:
-        would_lose_telling_words = least > _TELLING_SHARE * np.median(np.bincount(examples.labels))
-        if would_lose_telling_words and len(examples.classes) > MOST_CLASSES:
+        would_lose_telling_words = least > _TELLING_SHARE * np.median(examples.class_sizes)
+        if would_lose_telling_words and len(examples.classes) > MOST_CLASSES and not examples.multi_label:
             estimate = duration(len(examples.labels) * len(examples.classes) * _SECONDS_A_COSINE)
             log.warning(
                 "With %s this small, bon compares a text with each class's mean, and fits no regression. "
@@ -172,7 +172,7 @@ class BagPart:
                 summed += weights
                 bias += choice.scale * own_bias
         if joint_weights is not None:
-            plain += narrowed(joint_weights)
+            plain += narrowed(joint_weights, plain.shape[1])
         return Bag(self._vocabulary, plain, normed, self._idf(counts), bias).rounded(self._x)
 
     def _held_out_logits(self, block: str, fold: Fold) -> Iterator[np.ndarray]:

@@ -12,8 +12,8 @@ import numpy as np
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, digest
-from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds
-from nbmlm_fairseq.corpus.labels import balancing_weights
+from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds, strata_of
+from nbmlm_fairseq.corpus.labels import balancing_weights, class_sizes, is_multi_label
 from nbmlm_fairseq.corpus.splits import Catalog, Split, SplitInput, load_splits
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -51,7 +51,7 @@ class Fold:
 @dataclass(frozen=True, eq=False)
 class Examples:
     labelled: Texts  # the train split, then the user's dev split if there is one
-    labels: np.ndarray  # an index into ``classes`` for each labelled document
+    labels: np.ndarray  # an index into ``classes`` for each labelled document, or a row that marks its labels
     classes: list[str]
     given_dev: int = 0  # how many of the last rows are the user's dev split
     unlabeled: Sequence[str] = ()
@@ -62,6 +62,19 @@ class Examples:
     @property
     def texts_without_labels(self) -> list[str]:
         return [*self.unlabeled, *self.test]
+
+    @property
+    def multi_label(self) -> bool:
+        return is_multi_label(self.labels)
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return class_sizes(self.labels, len(self.classes))
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        """The group of each labelled document, for a stratified draw. With one label a text, that is its class."""
+        return strata_of(self.labels) if self.multi_label else self.labels
 
     def folds(self, seed: int, needs_dev_split: bool) -> list[Fold]:
         """Return one fold, which is a dev split, or several for cross-validation."""
@@ -78,10 +91,10 @@ class Examples:
 
     def _draw(self, digests: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:
         count = FEWER_FOLDS if len(self.labels) >= FEWER_FOLDS_FROM and not one_fold else FOLDS
-        fold_of_row = draw_folds(self.labels, digests, count, seed)
+        fold_of_row = draw_folds(self.strata, digests, count, seed)
         held = [fold_of_row == number for number in range(count)]
         if one_fold:
-            dev = draw_dev(self.labels, digests, seed)
+            dev = draw_dev(self.strata, digests, seed)
             held = [dev if dev.any() else held[0]]  # a fifth of a tiny class rounds to nothing
         return [Fold(np.flatnonzero(~marks), np.flatnonzero(marks)) for marks in held if marks.any()]
 
@@ -119,7 +132,10 @@ def held_rows(folds: Sequence[Fold]) -> np.ndarray:
 
 
 def load_examples(
-    inputs: Iterable[SplitInput], cleaning: Cleaning, adapt_on: Sequence[str] = USUAL_ADAPT_ON
+    inputs: Iterable[SplitInput],
+    cleaning: Cleaning,
+    adapt_on: Sequence[str] = USUAL_ADAPT_ON,
+    multi_label: bool = False,
 ) -> tuple[Examples, TestSplit]:
     """Load the splits into memory, and warn of dev and test texts that will be seen in training."""
     texts: dict[Split, list[str]] = {split: [] for split in Split}
@@ -133,7 +149,7 @@ def load_examples(
         elif split == Split.UNLABELED:
             unlabeled_ids.extend(document.id for document in batch)
 
-    catalog = load_splits(inputs, cleaning, keep)
+    catalog = load_splits(inputs, cleaning, keep, multi_label)
     for split in (Split.VALID, Split.TEST):
         _warn_of_overlap(catalog, split, Split.TRAIN)
         if str(split) not in adapt_on:

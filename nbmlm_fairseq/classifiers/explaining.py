@@ -35,7 +35,7 @@ def explain(classifier: Classifier, text: str, count: int) -> list[WordEffect]:
     if not words:
         return []
     logits, deciders = classifier.decision(text)
-    direction = _toward_the_best(logits)
+    direction = _toward_the_best(logits, has_rivals=classifier.thresholds is None)
 
     effects = dict.fromkeys(words, 0.0)
     linear = [(part, scale) for part, scale in deciders if hasattr(part, "logits_by_word")]
@@ -66,10 +66,11 @@ def _word_rule(classifier: Classifier) -> int:
     return LATEST_RULE
 
 
-def _toward_the_best(logits: np.ndarray) -> np.ndarray:
-    """Return the gradient of the best class's log odds. Its rivals count by how likely they are."""
+def _toward_the_best(logits: np.ndarray, has_rivals: bool) -> np.ndarray:
+    """Return the gradient of the best class's log odds. Any rivals count by how likely they are."""
     best = logits.argmax()
-    return np.insert(-softmax(np.delete(logits, best)), best, 1.0)
+    rivals = softmax(np.delete(logits, best)) if has_rivals else np.zeros(len(logits) - 1)
+    return np.insert(-rivals, best, 1.0)
 
 
 def _without(word: str, text: str, spans: Sequence[tuple[str, int, int]]) -> str:

@@ -39,6 +39,8 @@ def export(model: Path, dest: Path, overwrite: bool) -> None:
             scores[f"{split} macro-F1"] = 100 * own["macro_f1"]
     config = part.encoder.config
     config.nbmlm_cleaning = cleaning
+    if classifier.thresholds is not None:
+        config.nbmlm_thresholds = classifier.thresholds.tolist()
     with new_folder(dest, overwrite, "config.json") as folder:
         part.encoder.save_with_head(folder, part.scale, classifier.bias)
         write_card(folder, getattr(config, "nbmlm_history", {}), classifier.classes, scores)

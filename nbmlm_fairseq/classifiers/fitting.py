@@ -16,6 +16,7 @@ import numpy as np
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, held_rows
 from nbmlm_fairseq.classifiers.joint import MOST_CLASSES, JointFit
 from nbmlm_fairseq.classifiers.linear import widened
+from nbmlm_fairseq.classifiers.mixing import HeldOut
 from nbmlm_fairseq.classifiers.part import FitContext, FittedPart, Part, Stages
 from nbmlm_fairseq.classifiers.planning import make_plan
 from nbmlm_fairseq.classifiers.registry import PARTS
@@ -25,8 +26,9 @@ from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.classifiers.tuning import Tuned, Tuner
 from nbmlm_fairseq.corpus.documents import quoted
+from nbmlm_fairseq.corpus.labels import as_marks, class_sizes
 from nbmlm_fairseq.encoders.identity import encoder_identity
-from nbmlm_fairseq.evaluation.metrics import Scores
+from nbmlm_fairseq.evaluation.metrics import Figures, MultiLabelScores, Scores
 
 log = logging.getLogger(__name__)
 
@@ -77,15 +79,19 @@ def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, st
         scores["+".join(classifier.parts)] = last.held.scores(last.whole_logits)
         result = Fitted(classifier, context, last.held.rows, last.whole_logits, plan.reading, last.reading)
         classifier.about["sentence"] = last.about
+    thresholds = HeldOut(examples, result.held_rows, weights, settings.metric).thresholds(result.held_logits)
     classifier.about["dev"] = {name: score_summary(own) for name, own in scores.items()}
     _warn_of_poor_result(scores, settings, started)
-    return result
+    return replace(result, classifier=replace(classifier, thresholds=thresholds))
 
 
-def score_summary(scores: Scores) -> dict[str, Any]:
+def score_summary(scores: Figures) -> dict[str, Any]:
     """Return scores as a saved model records them. A class with no documents has no recall."""
     recall = [value if support else None for value, support in zip(scores.recall.tolist(), scores.support, strict=True)]
-    return {"n": scores.n, "accuracy": scores.accuracy, "macro_f1": scores.macro_f1, "recall": recall}
+    summary = {"n": scores.n, "accuracy": scores.accuracy, "macro_f1": scores.macro_f1, "recall": recall}
+    if isinstance(scores, MultiLabelScores):
+        summary["micro_f1"] = scores.micro_f1
+    return summary
 
 
 def fingerprint(examples: Examples, settings: FitSettings, more: object) -> str:
@@ -156,13 +162,16 @@ def _finish_parts(
     return {name: part.finish(tuned.choices[name], joint_weights.get(name)) for name, part in parts.items()}, bias
 
 
-def _majority_scores(examples: Examples, folds: Sequence[Fold]) -> Scores:
+def _majority_scores(examples: Examples, folds: Sequence[Fold]) -> Figures:
+    """Score the answer that is always the commonest class or label."""
     labels = examples.labels[held_rows(folds)]
-    commonest = np.bincount(examples.labels).argmax()
+    commonest = examples.class_sizes.argmax()
+    if examples.multi_label:
+        return MultiLabelScores(labels, as_marks(np.full(len(labels), commonest), len(examples.classes)))
     return Scores.of(labels, np.full_like(labels, commonest), len(examples.classes))
 
 
-def _warn_of_poor_result(scores: Mapping[str, Scores], settings: FitSettings, started: float) -> None:
+def _warn_of_poor_result(scores: Mapping[str, Figures], settings: FitSettings, started: float) -> None:
     majority, *_, whole = scores.values()
     lowest_plausible, _ = whole.accuracy_interval()
     if settings.metric == "accuracy" and lowest_plausible <= majority.accuracy:
@@ -180,13 +189,13 @@ def _warn_of_poor_result(scores: Mapping[str, Scores], settings: FitSettings, st
 
 
 def _warn_of_small_classes(examples: Examples, folds: Sequence[Fold]) -> None:
-    train_sizes = np.bincount(examples.labels[: len(examples.labels) - examples.given_dev])
-    held_labels = set(examples.labels[held_rows(folds)].tolist())
+    train_sizes = class_sizes(examples.labels[: len(examples.labels) - examples.given_dev], len(examples.classes))
+    held_sizes = class_sizes(examples.labels[held_rows(folds)], len(examples.classes))
     single, not_held = [], []
     for label, name in enumerate(examples.classes):
         if train_sizes[label] == 1:
             single.append(quoted(name))
-        elif label not in held_labels:
+        elif not held_sizes[label]:
             not_held.append(quoted(name))
     if single:
         log.warning(

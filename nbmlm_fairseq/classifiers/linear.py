@@ -9,7 +9,9 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import log_softmax
 
+from nbmlm_fairseq.classifiers.losses import document_losses
 from nbmlm_fairseq.classifiers.softmax import SoftmaxRegression
+from nbmlm_fairseq.corpus.labels import is_multi_label
 
 C_GRID = tuple(10 ** (power / 2) for power in range(-4, 7))  # the paper's 0.01 to 1,000
 Candidate = TypeVar("Candidate")
@@ -20,15 +22,17 @@ class LinearHead:
     weights: np.ndarray  # features x classes
     bias: np.ndarray
     c: float
+    multi_label: bool = False
 
     def log_probabilities(self, features: np.ndarray) -> np.ndarray:
         return log_softmax(features @ self.weights + self.bias, axis=1)
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        return self.log_probabilities(features).argmax(axis=1)
+        logits = features @ self.weights + self.bias
+        return logits > 0 if self.multi_label else logits.argmax(axis=1)
 
     def loss(self, features: np.ndarray, labels: np.ndarray) -> float:
-        return -float(self.log_probabilities(features)[np.arange(len(labels)), labels].mean())
+        return float(document_losses(features @ self.weights + self.bias, labels).mean())
 
 
 def centre_and_length(features: np.ndarray) -> tuple[np.ndarray, float]:
@@ -51,7 +55,7 @@ def heads(
     for c in grid:
         matrix, bias = regression.fit(c)
         matrix /= length
-        yield LinearHead(matrix, bias - centre @ matrix, c)
+        yield LinearHead(matrix, bias - centre @ matrix, c, is_multi_label(labels))
 
 
 def until_worse(candidates: Iterable[Candidate], loss: Callable[[Candidate], float]) -> Candidate:
@@ -84,13 +88,15 @@ def widened(scores: np.ndarray) -> np.ndarray:
     return np.concatenate([-scores / 2, scores / 2], axis=-1)
 
 
-def narrowed(scores: np.ndarray) -> np.ndarray:
-    """Turn a column for each class into a column for each scored class. This undoes ``widened``."""
-    if scores.shape[-1] > 2:
+def narrowed(scores: np.ndarray, scored: int) -> np.ndarray:
+    """Turn a column for each class into one for each of the ``scored`` classes. This undoes ``widened``."""
+    if scores.shape[-1] == scored:
         return scores
     return np.diff(scores, axis=-1)
 
 
 def membership(labels: np.ndarray, classes: int) -> np.ndarray:
-    """Return a column for each scored class, which marks its documents."""
+    """Return a column for each scored class, which marks its documents. Of several labels, every one is scored."""
+    if is_multi_label(labels):
+        return labels
     return labels[:, None] == np.array(scored_classes(classes))

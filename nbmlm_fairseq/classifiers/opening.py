@@ -7,16 +7,19 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nbmlm_fairseq.classifiers import saved, transformer
+from nbmlm_fairseq.classifiers.part import FittedPart
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.classifiers.sentence import head
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.reader import locate
 from nbmlm_fairseq.encoders.head_file import HEAD_FILE
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.thresholds import USUAL
 
 
 def open_classifier(path: Path, data: Path | None = None) -> Classifier:
@@ -27,12 +30,18 @@ def open_classifier(path: Path, data: Path | None = None) -> Classifier:
     with _as_folder(path, data) as folder:
         if (folder / HEAD_FILE).exists():  # fine-tuned with --pooling own
             sentences = head.load(folder, {})
-            classes = sentences.head.classes
-            cleaning = getattr(sentences.encoder.model.config, "nbmlm_cleaning", {})
-            return Classifier(classes, {"sentence": sentences}, np.zeros(len(classes)), Cleaning(**cleaning))
+            return _of_one_part("sentence", sentences, sentences.head.classes, sentences.encoder.model.config)
         part = transformer.load(folder, {})
-    classes = part.encoder.classes
-    return Classifier(classes, {"nb-mlm": part}, np.zeros(len(classes)), Cleaning(**part.encoder.cleaning))
+    return _of_one_part("nb-mlm", part, part.encoder.classes, part.encoder.config)
+
+
+def _of_one_part(name: str, part: FittedPart, classes: list[str], config: Any) -> Classifier:
+    """Wrap a fine-tuned model. Its Transformers config says how its texts were cleaned, and what it answers."""
+    thresholds = None
+    if config.problem_type == "multi_label_classification":
+        thresholds = np.array(getattr(config, "nbmlm_thresholds", [USUAL] * len(classes)))
+    cleaning = Cleaning(**getattr(config, "nbmlm_cleaning", {}))
+    return Classifier(classes, {name: part}, np.zeros(len(classes)), cleaning, thresholds=thresholds)
 
 
 def open_transformer(path: Path, data: Path | None = None) -> transformer.Transformer:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nbmlm_fairseq.classifiers.linear import fit_head
+from nbmlm_fairseq.corpus.labels import is_multi_label
 from nbmlm_fairseq.tokens.ragged import Ragged
 
 Labelled = tuple[Ragged, np.ndarray]
@@ -19,10 +20,14 @@ def probe(embed: Callable[[Ragged], np.ndarray], train: Labelled, dev: Labelled)
     dev_items, dev_labels = dev
     if len(labels) > MOST:
         drawn = np.random.default_rng(0).choice(len(labels), MOST, replace=False)
-        _, first_of_each_class = np.unique(labels, return_index=True)
+        if is_multi_label(labels):
+            first_of_each_class = labels.argmax(axis=0)
+        else:
+            _, first_of_each_class = np.unique(labels, return_index=True)
         rows = np.union1d(drawn, first_of_each_class)
         items, labels = items.take(rows), labels[rows]
     dev_vectors = embed(dev_items)
     head = fit_head(embed(items), labels, dev_vectors, dev_labels)
-    correct = int((head.predict(dev_vectors) == dev_labels).sum())
+    is_right = head.predict(dev_vectors) == dev_labels
+    correct = int(is_right.reshape(len(dev_labels), -1).all(axis=1).sum())  # of several labels, all must be right
     return head.loss(dev_vectors, dev_labels) * len(dev_labels), correct, len(dev_labels)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from nbmlm_fairseq.classifiers.checksums import check_files, checksums_of
 from nbmlm_fairseq.classifiers.examples import Texts
@@ -22,7 +22,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.errors import NbmlmError, check_format_version, first_line
 from nbmlm_fairseq.files import new_folder
 
-FORMAT_VERSION = 2  # version 1 has no checksums, and no compact table of vectors
+FORMAT_VERSION = 2  # version 1 has no checksums, no thresholds and no compact table of vectors
 NAME = "model.json"
 _TEXTS_AT_ONCE = 4096
 
@@ -35,6 +35,7 @@ class Classifier:
     cleaning: Cleaning = field(default_factory=Cleaning)
     about: dict[str, Any] = field(default_factory=dict)  # how it was fitted, and how it scored
     referral: Referral | None = None  # where one of the parts is slow, and is asked after the others
+    thresholds: np.ndarray | None = None  # one for each label, where a text may have several
 
     @property
     def text_columns(self) -> Sequence[str]:
@@ -48,9 +49,12 @@ class Classifier:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             batch = [self.cleaning(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
             logits, blank = self._logits(batch)
-            probabilities[start : start + len(batch)] = softmax(logits, axis=1)
+            probabilities[start : start + len(batch)] = self.as_probabilities(logits)
             blank_texts += int(blank.sum())
         return probabilities, blank_texts
+
+    def as_probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return softmax(logits, axis=1) if self.thresholds is None else expit(logits)
 
     def decision(self, cleaned_text: str) -> tuple[np.ndarray, list[tuple[FittedPart, float]]]:
         """Return one text's logits, and each part that had a say in them, with the factor of its own logits."""
@@ -114,6 +118,8 @@ class Classifier:
             }
             if self.referral:
                 fields["referral"] = asdict(self.referral)
+            if self.thresholds is not None:
+                fields["thresholds"] = self.thresholds.tolist()
             (folder / NAME).write_text(json.dumps(fields, indent=2, default=np.generic.item) + "\n", encoding="utf-8")
 
     @classmethod
@@ -128,7 +134,9 @@ class Classifier:
             parts = {name: _load_part(folder, name, saved) for name, saved in fields["parts"].items()}
             cleaning = Cleaning(**fields["cleaning"])
             referral = Referral(**fields["referral"]) if "referral" in fields else None
-            return cls(fields["classes"], parts, np.array(fields["bias"]), cleaning, fields["about"], referral)
+            thresholds = np.array(fields["thresholds"]) if "thresholds" in fields else None
+            bias = np.array(fields["bias"])
+            return cls(fields["classes"], parts, bias, cleaning, fields["about"], referral, thresholds)
         except NbmlmError:
             raise
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:

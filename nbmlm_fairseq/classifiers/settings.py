@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from nbmlm_fairseq.classifiers.registry import PARTS, PartEntry
-from nbmlm_fairseq.errors import NbmlmError, check_whole_number
+from nbmlm_fairseq.errors import NbmlmError, check_whole_number, worded
 from nbmlm_fairseq.evaluation.metrics import METRICS
 from nbmlm_fairseq.vectors.settings import VectorSettings
 
@@ -54,6 +54,15 @@ class FitSettings:
                 f"A sentence encoder is for the methods {AUTO} and sentence, not {self.method}. Add +sentence, or "
                 "leave the sentence encoder out."
             )
+
+    def for_several_labels(self) -> FitSettings:
+        """Return the settings of a multi-label fit. It is tuned for macro-F1, by thresholds and not by weights."""
+        if self.class_weights == "balanced":
+            raise NbmlmError(
+                "With several labels on a text, each label gets a threshold that does the work of class weights. "
+                f"Leave out {worded('--class-weights', 'class_weights')}."
+            )
+        return replace(self, metric="macro-f1", class_weights="none")
 
     @property
     def is_auto(self) -> bool:

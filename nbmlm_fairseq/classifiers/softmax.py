@@ -8,37 +8,46 @@ from __future__ import annotations
 
 import numpy as np
 
+from nbmlm_fairseq.classifiers.losses import LogLoss, prior_log_odds
+from nbmlm_fairseq.corpus.labels import is_multi_label
+
 _TOLERANCE = 1e-5  # the search ends when the loss falls by less than this share
 _MOST_STEPS = 300
-_LEAST_LOGIT = -60  # below the best; smaller probabilities are slow to compute with
 _LEAST_CURVATURE = 1e-3  # the bias is not regularised, so it could have none
 
 
 class SoftmaxRegression:
-    """Its features must be centred, and every class must occur in ``labels``. A fit starts from the last."""
+    """Its features must be centred, and every class must occur in ``labels``. A fit starts from the last.
+
+    Where a text may have several labels, it is a regression for each.
+    """
 
     def __init__(self, features: np.ndarray, labels: np.ndarray, document_weights: np.ndarray) -> None:
         features = features.astype(np.float32, copy=False)
         self._axes = _principal_axes(features)
         ones = np.ones((len(labels), 1), np.float32)  # the feature whose weight is the bias
         self._rows = np.hstack([features @ self._axes, ones])
-        self._true = (labels, np.arange(len(labels)))
+        self._loss = LogLoss(labels)
+        self._is_multi_label = is_multi_label(labels)
         self._document_weights = document_weights.astype(np.float32)
-        self._weights = np.zeros((labels.max() + 1, self._rows.shape[1]))
+        classes = labels.shape[1] if self._is_multi_label else labels.max() + 1
+        self._weights = np.zeros((classes, self._rows.shape[1]))
+        if self._is_multi_label:
+            self._weights[:, -1] = prior_log_odds(labels)
 
     def fit(self, c: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the weights, features x classes, and the bias. C is scikit-learn's."""
         from scipy.optimize import minimize  # a slow import, which prediction is spared
 
         # Of two classes scikit-learn scores only one. Its penalty is twice that of two opposite halves.
-        pulls = np.full(self._rows.shape[1], (2 if len(self._weights) == 2 else 1) / c)
+        has_opposite_halves = len(self._weights) == 2 and not self._is_multi_label
+        pulls = np.full(self._rows.shape[1], (2 if has_opposite_halves else 1) / c)
         pulls[-1] = 0
         units = (self._curvatures() + pulls + _LEAST_CURVATURE) ** -0.5
 
         def loss_and_gradient(position: np.ndarray) -> tuple[float, np.ndarray]:
             weights = position.reshape(self._weights.shape) * units
-            errors, losses = probabilities_and_losses(self._logits(weights), self._true)
-            errors[self._true] -= 1
+            errors, losses = self._loss.errors_and_losses(self._logits(weights))
             errors *= self._document_weights
             loss = (self._document_weights * losses).sum(dtype=np.float64) + (pulls * weights**2).sum() / 2
             return loss, ((errors @ self._rows + pulls * weights) * units).ravel()
@@ -54,23 +63,12 @@ class SoftmaxRegression:
         return weights.astype(np.float32) @ self._rows.T
 
     def _curvatures(self) -> np.ndarray:
-        """Return the log loss's second derivative along each axis, as a mean over the classes."""
-        probabilities, _ = probabilities_and_losses(self._logits(self._weights), self._true)
+        """Return the log loss's second derivative along each axis, for each label or as a mean over the classes."""
+        probabilities, _ = self._loss.probabilities_and_losses(self._logits(self._weights))
+        if self._is_multi_label:
+            return (probabilities * (1 - probabilities) * self._document_weights) @ self._rows**2
         by_document = (probabilities * (1 - probabilities)).mean(axis=0) * self._document_weights
         return np.einsum("d,df,df->f", by_document, self._rows, self._rows)
-
-
-def probabilities_and_losses(logits: np.ndarray, true: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Turn logits, classes x documents, into probabilities in place. ``true`` indexes each document's own class.
-
-    With the classes first, numpy sums over them quickly however few they are.
-    """
-    logits -= logits.max(axis=0)
-    true_logits = logits[true]
-    probabilities = np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
-    sums = probabilities.sum(axis=0)
-    probabilities /= sums
-    return probabilities, np.log(sums) - true_logits
 
 
 def _principal_axes(features: np.ndarray) -> np.ndarray:

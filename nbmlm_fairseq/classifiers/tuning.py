@@ -23,7 +23,7 @@ from nbmlm_fairseq.classifiers.joint import JointFit
 from nbmlm_fairseq.classifiers.linear import until_worse
 from nbmlm_fairseq.classifiers.mixing import HeldOut, Mix
 from nbmlm_fairseq.classifiers.part import Block, Choice, Part
-from nbmlm_fairseq.evaluation.metrics import Scores
+from nbmlm_fairseq.evaluation.metrics import Figures
 from nbmlm_fairseq.progress import progress
 
 
@@ -33,7 +33,7 @@ class Tuned:
     joint_cs: dict[str, float]  # by the part's name
     joint_scale: float
     bias: np.ndarray
-    scores: dict[str, Scores]  # on the held-out documents: each part, and last the whole
+    scores: dict[str, Figures]  # on the held-out documents: each part, and last the whole
     held_out_logits: DocumentRows  # the whole's
 
 

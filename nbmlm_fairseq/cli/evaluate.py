@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nbmlm_fairseq.cli import options
-from nbmlm_fairseq.cli.tables import percent, table
+from nbmlm_fairseq.cli.tables import FIGURES, percent, table
 
 _MOST_CLASSES_IN_MATRIX = 20
 
@@ -38,7 +38,11 @@ def run(args: Namespace) -> None:
 
 
 def _as_text(report: dict[str, Any]) -> str:
-    lines = [_runs(report), "By class", _by_class(report), _confusion(report)]
+    lines = [_runs(report), "By class", _by_class(report)]
+    if "confusion" in report:
+        lines.append(_confusion(report))
+    else:
+        lines.append("For the accuracy, a document is right only if all of its labels are.")
     if "against" in report:
         lines += ["", f"Against {_runs(report['against'])}", "", _mcnemar(report)]
     return "\n".join(lines)
@@ -57,9 +61,10 @@ def _runs(report: dict[str, Any]) -> str:
     if report["answered"] < 1:
         title += f", which are the {percent(report['answered'])}% that were answered"
 
-    rows = [("", "accuracy", "error", "macro-F1")]
+    keys = [key for key in FIGURES if key in report]
+    rows = [("", *(FIGURES[key] for key in keys))]
     for name, figures in figures_by_row.items():
-        rows.append((name, percent(figures["accuracy"]), percent(figures["error"]), percent(figures["macro_f1"])))
+        rows.append((name, *(percent(figures[key]) for key in keys)))
     return f"{title}\n{table(rows)}"
 
 

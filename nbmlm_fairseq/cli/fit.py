@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.options import at_least
-from nbmlm_fairseq.cli.tables import percent, table
+from nbmlm_fairseq.cli.tables import FIGURES, percent, table
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.classifiers.saved import Classifier
@@ -35,7 +35,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for nb-mlm: a hub name, a folder or a checkpoint (default: RoBERTa-base)",
     )
     add(
-        "--metric", choices=("accuracy", "macro-f1"), default="accuracy", help="what to tune for (default: %(default)s)"
+        "--metric",
+        choices=("accuracy", "macro-f1"),
+        default="accuracy",
+        help="what to tune for (default: %(default)s; with --multi-label, it is always macro-f1)",
     )
     add("--class-weights", choices=("auto", "none", "balanced"), default="auto", help="auto is balanced for macro-f1")
     add(
@@ -93,8 +96,9 @@ def _print_scores(classifier: Classifier) -> None:
 def _score_table(by_name: dict[str, dict[str, Any]]) -> str:
     """Return a row for each score. One from fewer documents than the first says so."""
     most = next(iter(by_name.values()))["n"]
+    figures = {key: heading for key, heading in FIGURES.items() if key in next(iter(by_name.values()))}
     rows = []
     for name, scores in by_name.items():
         title = name if scores["n"] == most else f"{name}, on {scores['n']:,} of them"
-        rows.append((title, percent(scores["accuracy"]), percent(scores["macro_f1"])))
-    return table([("", "accuracy", "macro-F1"), *rows])
+        rows.append((title, *(percent(scores[key]) for key in figures)))
+    return table([("", *figures.values()), *rows])

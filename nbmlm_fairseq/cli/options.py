@@ -79,7 +79,14 @@ def add_overwrite(parser: ArgumentParser) -> None:
 def add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("reading tables (a COLUMN is a name, a JSON path or a 1-based number)").add_argument
     add("--text-column", action="append", default=[], metavar="COLUMN", help="repeat it to join a title and a body")
-    add("--label-column", metavar="COLUMN", help="default: the one with a usual name, such as label")
+    add(
+        "--label-column",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="default: the one with a usual name, such as label; with --multi-label, repeat it for columns of 0 and 1",
+    )
+    add("--multi-label", action="store_true", help="a text may have several labels, as in a;b, or none")
     add("--id-column", metavar="COLUMN", help="default: the row number, or the path inside a folder")
     add("--encoding", metavar="NAME", help="default: UTF-8, else a guess")
     add("--header", choices=("yes", "no"), help="whether the first row holds names (default: a guess)")
@@ -93,15 +100,20 @@ def add_reading(parser: ArgumentParser) -> None:
 
 
 def read_options(args: Namespace) -> ReadOptions:
+    label_columns = tuple(dict.fromkeys(args.label_column))
+    if len(label_columns) > 1 and not args.multi_label:
+        print("warning: only the last --label-column counts. They add up only with --multi-label", file=sys.stderr)
     return ReadOptions(
         text_columns=tuple(args.text_column),
-        label_column=args.label_column,
+        label_column=args.label_column[-1] if args.label_column else None,
         id_column=args.id_column,
         encoding=args.encoding,
         header=None if args.header is None else args.header == "yes",
         skip_unlabeled=args.skip_unlabeled,
         quotes=args.quotes,
         separator=args.separator,
+        multi_label=args.multi_label,
+        mark_columns=label_columns if args.multi_label and len(label_columns) > 1 else (),
     )
 
 

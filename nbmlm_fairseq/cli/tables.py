@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+# The headings of the figures that a table of scores may have.
+FIGURES = {"accuracy": "accuracy", "error": "error", "macro_f1": "macro-F1", "micro_f1": "micro-F1"}
+
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.2f}"

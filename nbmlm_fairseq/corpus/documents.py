@@ -19,6 +19,12 @@ class Document(NamedTuple):
     place: str  # the file and the line, for messages
     cells: dict[str, str] | None = None  # a table's whole row by its columns' names, if the command asks for it
     is_rejected: bool = False  # a labelling tool marks it as rejected, skipped or cancelled
+    labels: tuple[str, ...] | None = None  # under --multi-label, these take the place of ``label``
+
+    @property
+    def all_labels(self) -> tuple[str, ...]:
+        """Its one label, or its several, or none."""
+        return (self.labels or ()) if self.label is None else (self.label,)
 
 
 class ColumnNames(NamedTuple):
@@ -51,12 +57,15 @@ class ReadOptions:
     skip_unlabeled: bool = False
     quotes: str | None = None
     separator: str | None = None
+    multi_label: bool = False
+    mark_columns: tuple[str, ...] = ()  # under --multi-label, a repeated --label-column: each has zeros and ones
 
     def for_fingerprint(self) -> dict[str, Any]:
         """Return the fields. One that an earlier release lacks is there only if it is set, so that old work resumes."""
         fields = asdict(self)
-        if self.separator is None:
-            del fields["separator"]
+        for name in ("separator", "multi_label", "mark_columns"):
+            if not fields[name]:
+                del fields[name]
         return fields
 
 
@@ -71,6 +80,13 @@ class ReadRequest:
     train_columns: ColumnNames  # those of the train split, which are used if this table has them too
     keep_cells: bool = False  # it wants each document's whole row
     inside: tuple[str, ...] = ()  # the keys by which the source leads on into a JSON file
+
+    @property
+    def wanted_columns(self) -> list[str]:
+        """The columns that the flags name, and those of the train split."""
+        options, train = self.options, self.train_columns
+        flagged = (*options.text_columns, options.label_column, *options.mark_columns, options.id_column)
+        return [name for name in dict.fromkeys((*flagged, *train.text, train.label)) if name]
 
 
 def digest(text: str) -> int:

@@ -7,6 +7,7 @@ trained on.
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 DEV_SHARE = 0.2
 DEV_MOST = 10_000  # with the share, this gives the papers' 5,000 for IMDB and 10,000 for Yelp
@@ -34,6 +35,22 @@ class _DistinctTexts:
         in_reading_order = self.of_document[np.sort(self.first_document[marked_texts])]
         shuffled = np.random.default_rng(seed).permutation(in_reading_order)
         return shuffled[np.argsort(self.labels[shuffled], kind="stable")]
+
+
+def strata_of(marks: np.ndarray | sparse.csr_matrix) -> np.ndarray:
+    """Group documents that may have several labels, so that a draw can take the groups for classes.
+
+    A document goes with its rarest label. The first document of each label is a group by itself, and so is never held
+    out. That way every label is learned, whatever is drawn.
+    """
+    by_label = sparse.csc_matrix(marks)
+    documents, labels = by_label.shape
+    strata = np.full(documents, labels)  # for a document with no label
+    for label in np.argsort(-np.diff(by_label.indptr), kind="stable"):  # a rarer label overwrites a commoner one
+        strata[by_label[:, [label]].indices] = label
+    first_documents = np.asarray(by_label.argmax(axis=0)).ravel()
+    strata[first_documents] = labels + 1 + np.arange(labels)
+    return np.unique(strata, return_inverse=True)[1]
 
 
 def draw_dev(labels: np.ndarray, digests: np.ndarray, seed: int) -> np.ndarray:

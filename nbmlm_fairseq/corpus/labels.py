@@ -1,4 +1,8 @@
-"""Turns users' labels into class indices."""
+"""Turns users' labels into class indices.
+
+The labels of some documents are a vector of class indices. Where a text may have several, they are a boolean matrix
+instead, with a row for each document and a column for each label.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +20,8 @@ from nbmlm_fairseq.errors import NbmlmError, worded
 
 log = logging.getLogger(__name__)
 
+JOINER = "|"  # between a document's labels, in the files that we write
+SEVERAL_LABELS_ADVICE = "Give each document one, or pass --multi-label"
 _MOST_SHOWN = 12  # classes in one message
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _SCORE = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
@@ -48,25 +55,57 @@ def look_like_ids(classes: int, rows: int) -> bool:
     return rows >= 20 and classes > 0.9 * rows
 
 
+def is_multi_label(labels: np.ndarray) -> bool:
+    return labels.ndim == 2
+
+
+def as_marks(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Return labels of either form as a boolean matrix."""
+    return labels if is_multi_label(labels) else labels[:, None] == np.arange(classes)
+
+
+def class_sizes(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Count the documents of each class or label."""
+    return labels.sum(axis=0) if is_multi_label(labels) else np.bincount(labels, minlength=classes)
+
+
+def marked_names(marks: np.ndarray, names: Sequence[str]) -> list[str]:
+    """Return the names of the labels that one document's row marks."""
+    return [names[index] for index in np.flatnonzero(marks).tolist()]
+
+
+def spelled_labels(labels: np.ndarray, names: Sequence[str]) -> list[str]:
+    """Return a cell for each document, given labels of either form."""
+    if is_multi_label(labels):
+        return [JOINER.join(marked_names(marks, names)) for marks in labels]
+    return [names[index] for index in labels.tolist()]
+
+
 def balancing_weights(indices: np.ndarray) -> np.ndarray:
     """Return, for each class, the weight of one of its documents that makes all classes weigh the same."""
     sizes = np.bincount(indices)
     return sizes.mean() / sizes
 
 
-def _warn_of_lists_and_scores(names: list[str], source: str) -> None:
-    """Point out labels that are probably not meant as one class each."""
+def warn_of_lists(names: list[str], source: str) -> bool:
+    """Point out labels that look like lists of labels, and return whether there are any."""
     known = set(names)
     lists = [name for name in names if _is_a_list(name, known)]
-    fractions = [name for name in names if _SCORE.fullmatch(name) and re.search("[.,]", label_key(name))]
     if lists:
         log.warning(
-            "%s: cells such as %s look like lists of labels. Each combination becomes a class of its own, %s in all",
+            "%s: cells such as %s look like lists of labels. Each combination becomes a class of its own, %s in all. "
+            "To take each label apart, pass %s",
             source,
             quoted(lists[0]),
             f"{len(names):,}",
+            worded("--multi-label", "multi_label=True"),
         )
-    elif fractions and len(names) > _MOST_GRADES and all(map(_SCORE.fullmatch, names)):
+    return bool(lists)
+
+
+def _warn_of_scores(names: list[str], source: str) -> None:
+    fractions = [name for name in names if _SCORE.fullmatch(name) and re.search("[.,]", label_key(name))]
+    if fractions and len(names) > _MOST_GRADES and all(map(_SCORE.fullmatch, names)):
         log.warning(
             "%s: labels such as %s look like scores. Each of the %s values becomes a class, and their order is not "
             "used. Consider rounding them to a few grades",
@@ -88,7 +127,8 @@ class Classes:
     Until ``finish``, a class has a provisional index: its place in the order of first appearance.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, multi_label: bool = False) -> None:
+        self._multi_label = multi_label
         self._index_of_key: dict[str, int] = {}
         self._spellings: list[Counter[str]] = []  # by provisional index
 
@@ -125,7 +165,8 @@ class Classes:
         names = [max(spellings, key=spellings.__getitem__) for spellings in self._spellings]
         self._refuse_implausible(names, source)
         self._warn_of_spellings(names, source)
-        _warn_of_lists_and_scores(names, source)
+        if self._multi_label or not warn_of_lists(names, source):
+            _warn_of_scores(names, source)
         all_numbers = all(_NUMBER.fullmatch(name) for name in names)
         ordered = sorted(names, key=float) if all_numbers else sorted(names)
         final_index = {name: index for index, name in enumerate(ordered)}
@@ -133,6 +174,8 @@ class Classes:
 
     def _refuse_implausible(self, names: list[str], source: str) -> None:
         check = worded("check --label-column", "check that it holds the labels")
+        if not names:
+            raise NbmlmError(f"No document of {source} has a label. {check.capitalize()}.")
         if len(names) < 2:
             raise NbmlmError(f"{source} has one class only, {quoted(names[0])}. Two or more are needed; {check}.")
         rows = sum(spellings.total() for spellings in self._spellings)

@@ -25,6 +25,7 @@ from nbmlm_fairseq.corpus.formats.archives import Unpacker, is_archive
 from nbmlm_fairseq.corpus.formats.detection import is_named_as_json, read_file
 from nbmlm_fairseq.corpus.formats.folders import files_below, read_folder
 from nbmlm_fairseq.corpus.formats.lines import labels_beside
+from nbmlm_fairseq.corpus.label_sets import with_label_sets
 from nbmlm_fairseq.corpus.labels import clean_label, show_counts
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.errors import NbmlmError
@@ -84,7 +85,7 @@ def read(
     on_skip: Callable[[Document], object] = lambda _: None,
     on_open: Callable[[ColumnNames], object] = lambda _: None,
 ) -> Iterator[Document]:
-    """Yield the documents of a source in order. Each has a label if ``labelled``, and none otherwise.
+    """Yield the documents of a source in order. Each has its label, or its labels, only if ``labelled``.
 
     ``ReadRequest`` explains ``labels_only``, ``lenient``, ``train_columns`` and ``keep_cells``.
 
@@ -113,29 +114,31 @@ def read(
         log.info("%s: %s", source, opened.description)
         on_open(opened.columns)
 
-        for document in opened.documents:
+        documents = opened.documents
+        if labelled and options.multi_label:
+            documents = with_label_sets(documents, str(source))
+        for document in documents:
             if len(document.text) > MOST_CHARACTERS:
                 raise too_long(document.place)
-            if document.is_rejected:
-                tally.rejected += 1
-                on_skip(document._replace(label=None))
+            bare = document._replace(label=None, labels=None)
+            label = clean_label(document.label or "")
+            has_empty_cell = labelled and not label and document.labels is None
+            if document.is_rejected or (has_empty_cell and options.skip_unlabeled):
+                tally.count_left_out(document)
+                on_skip(bare)
                 continue
-            label = None
-            if labelled:
-                label = clean_label(document.label or "")
-                if not label and options.skip_unlabeled:
-                    tally.skipped += 1
-                    on_skip(document._replace(label=None))
-                    continue
-                if not label:
-                    raise NbmlmError(f"{document.place}: no label. {missing_label.advice}.")
-                tally.labels[label] += 1
+            if not labelled:
+                document = bare
+            elif options.multi_label:
+                document = bare._replace(labels=document.labels or ())
+            elif label:
+                document = bare._replace(label=label)
+            else:
+                raise NbmlmError(f"{document.place}: no label. {missing_label.advice}.")
             if options.id_column:
                 id_digests.append(digest(document.id))
-            tally.documents += 1
-            if not labels_only and not document.text.strip():
-                tally.empty += 1
-            yield document._replace(label=label)
+            tally.count(document, labels_only)
+            yield document
 
         if tally.documents == 0:
             what = "labelled documents" if tally.skipped or tally.rejected else "documents"
@@ -152,7 +155,22 @@ class _Tally:
     empty: int = 0
     skipped: int = 0
     rejected: int = 0
+    with_no_label: int = 0  # under --multi-label
     labels: Counter[str] = field(default_factory=Counter)
+
+    def count(self, document: Document, labels_only: bool) -> None:
+        self.documents += 1
+        if not labels_only and not document.text.strip():
+            self.empty += 1
+        self.labels.update(document.all_labels)
+        if document.labels == ():
+            self.with_no_label += 1
+
+    def count_left_out(self, document: Document) -> None:
+        if document.is_rejected:
+            self.rejected += 1
+        else:
+            self.skipped += 1
 
     def report(self, source: str | Path, missing_label: MissingLabel) -> None:
         if self.skipped and not missing_label.is_wanted:
@@ -164,6 +182,8 @@ class _Tally:
         summary = f"{self.documents:,} documents"
         if self.labels:
             summary += f" ({show_counts(self.labels)})"
+        if self.with_no_label:
+            summary += f", {self.with_no_label:,} to which no label applies"
         if self.empty:
             summary += f", {self.empty:,} of them empty"
         if missing_label.is_wanted:

@@ -13,13 +13,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, digest, in_batches
+from nbmlm_fairseq.corpus.draws import strata_of
 from nbmlm_fairseq.corpus.labels import Classes
 from nbmlm_fairseq.progress import progress
-
-NO_LABEL = -1
 
 
 class Split(IntEnum):
@@ -50,13 +50,29 @@ class Catalog:
     """What is remembered of the loaded documents. Each array has one entry a document, in the order of reading."""
 
     splits: np.ndarray
-    labels: np.ndarray  # an index into ``classes``, or NO_LABEL
+    is_labelled: np.ndarray
+    marks: sparse.csr_matrix  # documents x classes
     digests: np.ndarray  # equal for copies of a text
     characters: np.ndarray
     classes: list[str]
+    multi_label: bool
 
     def labels_of(self, split: Split) -> np.ndarray:
-        return self.labels[self.splits == split]
+        """Return the labels of a split, in the form that ``labels.py`` describes."""
+        marks = self.marks_of(split)
+        return marks.toarray() if self.multi_label else marks.indices
+
+    def marks_of(self, split: Split) -> sparse.csr_matrix:
+        return self.marks[self.is_labelled & (self.splits == split)]
+
+    def strata_of(self, split: Split) -> np.ndarray:
+        """Return the groups by which a draw from the split is to be stratified."""
+        return strata_of(self.marks_of(split)) if self.multi_label else self.labels_of(split)
+
+    def names_of(self, document: int) -> list[str]:
+        """Return the names of a document's labels."""
+        start, stop = self.marks.indptr[document : document + 2]
+        return [self.classes[index] for index in self.marks.indices[start:stop]]
 
     def overlap(self, split: Split, other: Split) -> int:
         """Count the documents of ``split`` whose text is in ``other`` too."""
@@ -64,16 +80,21 @@ class Catalog:
 
 
 def load_splits(
-    inputs: Iterable[SplitInput], cleaning: Cleaning, receive: Callable[[Split, list[Document]], None]
+    inputs: Iterable[SplitInput],
+    cleaning: Cleaning,
+    receive: Callable[[Split, list[Document]], None],
+    multi_label: bool = False,
 ) -> Catalog:
     """Read the inputs in turn, and hand each batch of cleaned documents to ``receive``.
 
     The train split must come first. Its classes are settled as soon as it ends, so a wrong label column is refused
     before the long unlabelled sources are read.
     """
-    classes = Classes()
+    classes = Classes(multi_label)
     splits = array("b")
-    labels = array("i")
+    is_labelled = array("b")
+    labels = array("i")  # those of all documents, end to end
+    label_ends = array("q", [0])
     digests = array("Q")
     characters = array("i")
     for split, name, documents in inputs:
@@ -82,7 +103,9 @@ def load_splits(
                 cleaned = [document._replace(text=cleaning(document.text)) for document in batch]
                 for document in cleaned:
                     splits.append(split)
-                    labels.append(_provisional_label(classes, split, document))
+                    is_labelled.append(document.label is not None or document.labels is not None)
+                    labels.extend(_provisional_labels(classes, split, document))
+                    label_ends.append(len(labels))
                     digests.append(digest(document.text))
                     characters.append(len(document.text))
                 receive(split, cleaned)
@@ -90,14 +113,21 @@ def load_splits(
         if split == Split.TRAIN:
             names, final_index = classes.finish(name)
 
-    provisional = np.array(labels)
-    final_labels = np.where(provisional == NO_LABEL, NO_LABEL, final_index[provisional])
-    return Catalog(np.array(splits), final_labels, np.array(digests), np.array(characters), names)
+    shape = (len(splits), len(names))
+    marks = sparse.csr_matrix((np.ones(len(labels), bool), final_index[np.array(labels)], label_ends), shape)
+    marks.sort_indices()
+    return Catalog(
+        np.array(splits),
+        np.array(is_labelled, bool),
+        marks,
+        np.array(digests),
+        np.array(characters),
+        names,
+        multi_label,
+    )
 
 
-def _provisional_label(classes: Classes, split: Split, document: Document) -> int:
-    if document.label is None:
-        return NO_LABEL
+def _provisional_labels(classes: Classes, split: Split, document: Document) -> list[int]:
     if split == Split.TRAIN:
-        return classes.add(document.label)
-    return classes.find(document.label, document.place)
+        return [classes.add(label) for label in document.all_labels]
+    return [classes.find(label, document.place) for label in document.all_labels]

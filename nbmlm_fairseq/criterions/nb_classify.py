@@ -22,23 +22,12 @@ class ClassifyCriterion(FairseqCriterion):
 
     def forward(self, model: Any, sample: dict[str, Any]) -> tuple[torch.Tensor, int, dict[str, Any]]:
         """Return the summed loss, the number of documents, and what to log."""
-        logits, _ = model(
-            **sample["net_input"],
-            features_only=True,
-            classification_head_name=self.head_name,
-            places=sample.get("places"),
-        )
+        logits = class_logits(model, sample, self.head_name)
         targets = sample["target"]
         predicted = logits.argmax(dim=1)
         self.class_weights = self.class_weights.to(targets.device)  # they stay there, as a copy makes the host wait
-        loss = cross_entropy(logits.float(), targets, self.class_weights, reduction="sum")
-        logged = {
-            "loss": loss.data,
-            "ncorrect": (predicted == targets).sum(),
-            "ntokens": sample["ntokens"],
-            "nsentences": len(targets),
-            "sample_size": len(targets),
-        }
+        loss = cross_entropy(logits, targets, self.class_weights, reduction="sum")
+        logged = to_log(loss, is_right=predicted == targets, sample=sample)
         if not model.training:
             # The confusion matrix, flattened: a row for each true class, and a column for each predicted one.
             class_count = len(self.class_weights)
@@ -48,21 +37,41 @@ class ClassifyCriterion(FairseqCriterion):
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
         """Log the loss in bits, the accuracy in per cent and, in validation, macro-F1."""
-
-        def total(name: str) -> Any:
-            return sum(output[name] for output in logging_outputs)
-
-        size = int(total("sample_size"))
-        metrics.log_scalar("loss", float(total("loss")) / size / math.log(2), size, round=3)
-        metrics.log_scalar("accuracy", 100 * float(total("ncorrect")) / size, size, round=2)
+        log_loss_and_accuracy(logging_outputs)
         if "confusion" in logging_outputs[0]:
             # Macro-F1 cannot be averaged over batches, so it is derived from the matrix of the whole split.
-            metrics.log_scalar_sum(_CONFUSION_METER, total("confusion").cpu())
+            metrics.log_scalar_sum(_CONFUSION_METER, _total(logging_outputs, "confusion").cpu())
             metrics.log_derived("macro_f1", _macro_f1)
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
+
+
+def class_logits(model: Any, sample: dict[str, Any], head_name: str) -> torch.Tensor:
+    places = sample.get("places")
+    logits, _ = model(**sample["net_input"], features_only=True, classification_head_name=head_name, places=places)
+    return logits.float()
+
+
+def to_log(loss: torch.Tensor, is_right: torch.Tensor, sample: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "loss": loss.data,
+        "ncorrect": is_right.sum(),
+        "ntokens": sample["ntokens"],
+        "nsentences": len(is_right),
+        "sample_size": len(is_right),
+    }
+
+
+def log_loss_and_accuracy(logging_outputs: list[dict[str, Any]]) -> None:
+    size = int(_total(logging_outputs, "sample_size"))
+    metrics.log_scalar("loss", float(_total(logging_outputs, "loss")) / size / math.log(2), size, round=3)
+    metrics.log_scalar("accuracy", 100 * float(_total(logging_outputs, "ncorrect")) / size, size, round=2)
+
+
+def _total(logging_outputs: list[dict[str, Any]], name: str) -> Any:
+    return sum(output[name] for output in logging_outputs)
 
 
 def _macro_f1(meters: Any) -> float:

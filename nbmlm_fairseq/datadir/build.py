@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.corpus.sources import Sources
-from nbmlm_fairseq.corpus.splits import NO_LABEL, SPLIT_NAMES, Catalog, Split
+from nbmlm_fairseq.corpus.splits import SPLIT_NAMES, Catalog, Split
 from nbmlm_fairseq.datadir import manifest
 from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items
 from nbmlm_fairseq.datadir.dictionary import write_dictionary
@@ -137,14 +137,14 @@ def _cut_to_window(items: Ragged, window: int, specials: Specials) -> Ragged:
 
 
 def _write_labels(folder: Path, catalog: Catalog) -> None:
-    """Write each label as ``sentence_prediction`` reads it: an item of the class's id and ``</s>``."""
+    """Write each document's labels as ``sentence_prediction`` reads one: an item of the classes' ids and ``</s>``."""
     symbols = [*FAIRSEQ_SPECIALS, *map(str, range(len(catalog.classes)))]
     for split in _labelled_splits(catalog):
-        ids = catalog.labels_of(split) + LABEL_OFFSET
-        pairs = np.stack([ids, np.full_like(ids, Specials().eos)], axis=1)
+        marks = catalog.marks_of(split)
+        ids = np.insert(marks.indices + LABEL_OFFSET, marks.indptr[1:], Specials().eos)
         with ItemWriter(folder / LABELS / str(split), len(symbols)) as writer:
-            writer.add(Ragged(pairs.ravel(), 2 * np.arange(len(ids) + 1)))
-    counts = np.bincount(catalog.labels_of(Split.TRAIN) + LABEL_OFFSET, minlength=len(symbols))
+            writer.add(Ragged(ids, marks.indptr + np.arange(len(marks.indptr))))
+    counts = np.bincount(catalog.marks_of(Split.TRAIN).indices + LABEL_OFFSET, minlength=len(symbols))
     write_dictionary(folder / LABELS / DICTIONARY, symbols, counts)
 
 
@@ -159,12 +159,12 @@ def _write_documents(folder: Path, tokenized: Tokenized, uses: np.ndarray, shard
             split: stack.enter_context(open(folder / DOCUMENTS / f"{SPLIT_NAMES[split]}.jsonl", "w", encoding="utf-8"))
             for split in np.unique(catalog.splits)
         }
-        for id_, split, label, use in zip(tokenized.document_ids(), catalog.splits, catalog.labels, uses, strict=True):
+        for row, (id_, split, use) in enumerate(zip(tokenized.document_ids(), catalog.splits, uses, strict=True)):
             record = {
                 "split": SPLIT_NAMES[split],
                 "id": id_,
-                "label": None if label == NO_LABEL else catalog.classes[label],
-                "item": None if label == NO_LABEL else next_item[split],
+                "label": _recorded_label(catalog, row),
+                "item": next_item[split] if catalog.is_labelled[row] else None,
                 "adapt": USE_NAMES[use],
                 "adapt_item": next_adapt_item[use] if use in (ADAPTED, HELD_OUT) else None,
             }
@@ -175,8 +175,15 @@ def _write_documents(folder: Path, tokenized: Tokenized, uses: np.ndarray, shard
             next_adapt_item[use] += 1
 
 
+def _recorded_label(catalog: Catalog, row: int) -> str | list[str] | None:
+    if not catalog.is_labelled[row]:
+        return None
+    names = catalog.names_of(row)
+    return names if catalog.multi_label else names[0]
+
+
 def _labelled_splits(catalog: Catalog) -> list[Split]:
-    return [split for split in Split if (catalog.labels_of(split) != NO_LABEL).any()]
+    return [split for split in Split if catalog.is_labelled[catalog.splits == split].any()]
 
 
 def _document_counts(catalog: Catalog, uses: np.ndarray) -> dict[str, Any]:

@@ -79,12 +79,16 @@ class DataDirectory:
             raise NbmlmError(f"{source} holds ids that {self.vocabulary.name} lacks. Binarize it again.")
 
     def labelled(self, split: str) -> tuple[Ragged, np.ndarray]:
-        """Return a labelled split's uncut items, and their class indices."""
+        """Return a labelled split's uncut items, and their labels, in the form that ``corpus/labels.py`` describes."""
         labels = self.items(f"{LABELS}/{split}")
-        label_ids = labels.ids[labels.offsets[:-1]]  # the first id of each item
         uncut = f"{DOCUMENTS}/{split}"  # where this is missing, the classifier's inputs serve
         items = self.items(uncut if binarized.exists(self.path / uncut) else f"{INPUTS}/{split}")
-        return items, label_ids.astype(np.int64) - LABEL_OFFSET
+        indices = np.delete(labels.ids, labels.offsets[1:] - 1).astype(np.int64) - LABEL_OFFSET  # without each </s>
+        if not (self.manifest and self.manifest.multi_label):
+            return items, indices
+        marks = np.zeros((len(labels), len(self.manifest.classes)), bool)
+        marks[np.repeat(np.arange(len(labels)), labels.sizes - 1), indices] = True
+        return items, marks
 
     def documents(self, split: str) -> Iterator[dict[str, Any]]:
         """Yield the record of each document of a split, with its id, label and item number."""

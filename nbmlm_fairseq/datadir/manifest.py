@@ -9,7 +9,7 @@ from typing import Any
 
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 
-FORMAT_VERSION = 2  # its n-grams record how words are split. Subwords are still written as version 1
+FORMAT_VERSION = 2  # for n-grams, which record how words are split, and for several labels on a text; else 1
 NAME = "manifest.json"
 
 # The kinds of features that a directory can hold.
@@ -34,8 +34,12 @@ class Manifest:
         default_factory=lambda: ["."]
     )  # the folders of the texts to adapt on, relative to this one
 
+    @property
+    def multi_label(self) -> bool:
+        return self.settings["options"].get("multi_label", False)
+
     def write(self, folder: Path) -> None:
-        version = FORMAT_VERSION if self.features == NGRAMS else 1
+        version = FORMAT_VERSION if self.features == NGRAMS or self.multi_label else 1
         text = json.dumps({"format_version": version, **asdict(self)}, indent=2)
         (folder / NAME).write_text(text + "\n", encoding="utf-8")
 

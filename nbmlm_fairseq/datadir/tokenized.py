@@ -42,11 +42,11 @@ def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path) -> Tok
             ids.writelines(json.dumps(document.id) + "\n" for document in batch)
             items.add(tokenization.encode([document.text for document in batch]))
 
-        catalog = load_splits(SourceReader(sources).inputs(), sources.cleaning, store)
+        catalog = load_splits(SourceReader(sources).inputs(), sources.cleaning, store, sources.options.multi_label)
 
     if not sources.valid:
         train = np.flatnonzero(catalog.splits == Split.TRAIN)
-        dev = train[draw_dev(catalog.labels[train], catalog.digests[train], sources.seed)]
+        dev = train[draw_dev(catalog.strata_of(Split.TRAIN), catalog.digests[train], sources.seed)]
         catalog.splits[dev] = Split.VALID
         log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", sources.seed)
     return Tokenized(read_items(scratch / "items"), catalog, scratch / "ids")

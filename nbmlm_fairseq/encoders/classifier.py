@@ -39,7 +39,6 @@ class EncoderClassifier:
         if not any(name.endswith("ForSequenceClassification") for name in architectures):
             raise NbmlmError(f"{folder} is not a classifier. Fine-tune it first, with `nbmlm fit` or nb_classify.")
         self.classes = [config.id2label[index] for index in range(config.num_labels)]
-        self.cleaning = getattr(config, "nbmlm_cleaning", {})  # what preprocess did to the texts that it learnt from
         self._model = made_ready_to_serve(pretrained.load_model(str(folder), config, classifier=True))
         self._model.to(best_device())
         *_, self._last_linear = (module for module in self._model.modules() if isinstance(module, torch.nn.Linear))

@@ -45,6 +45,12 @@ def set_classes(config: Any, classes: Sequence[str]) -> None:
     config.problem_type = "single_label_classification"
 
 
+def set_thresholds(config: Any, thresholds: Sequence[float]) -> None:
+    """Mark a classifier as one that gives a text several labels. Transformers' pipeline then takes sigmoids."""
+    config.problem_type = "multi_label_classification"
+    config.nbmlm_thresholds = list(thresholds)
+
+
 def _auto_class(classifier: bool) -> str:
     return "AutoModelForSequenceClassification" if classifier else "AutoModelForMaskedLM"
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from nbmlm_fairseq.corpus.labels import is_multi_label
+
 _LEAST_ANSWERED = 20  # documents; an accuracy on fewer says nothing
 _VARIED = 500  # so many texts are ordered for variety, and the rest by their doubt alone
 
@@ -39,17 +41,27 @@ def threshold_for(curve: Coverage, accuracy: float) -> Coverage | None:
 
 def likeliest_wrong_first(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Order documents by the probability that a model which never saw their labels gives to those labels."""
+    if is_multi_label(labels):  # the least likely of a document's marks counts, be it a one or a zero
+        return np.argsort(np.where(labels, probabilities, 1 - probabilities).min(axis=1), kind="stable")
     return np.argsort(probabilities[np.arange(len(labels)), labels], kind="stable")
 
 
-def most_useful_first(probabilities: np.ndarray, unit_rows: Any) -> np.ndarray:
+def _doubts(probabilities: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
+    """Return how close a text's two likeliest classes are, or how close any of its labels is to its threshold."""
+    if thresholds is not None:
+        room = np.where(probabilities < thresholds, thresholds, 1 - thresholds)  # on that side of the threshold
+        return 1 - (np.abs(probabilities - thresholds) / room).min(axis=1)
+    second, best = np.sort(probabilities, axis=1)[:, -2:].T
+    return 1 - (best - second)
+
+
+def most_useful_first(probabilities: np.ndarray, unit_rows: Any, thresholds: np.ndarray | None = None) -> np.ndarray:
     """Order unlabelled texts so that the first are both unsure and unlike each other.
 
-    ``unit_rows`` are their features, of length 1, dense or sparse. A text's doubt is how close its two likeliest
-    classes are. Each text that is chosen lowers the worth of those that resemble it.
+    ``unit_rows`` are their features, of length 1, dense or sparse. Each text that is chosen lowers the worth of those
+    that resemble it.
     """
-    second, best = np.sort(probabilities, axis=1)[:, -2:].T
-    doubts = 1 - (best - second)
+    doubts = _doubts(probabilities, thresholds)
     resemblance = np.zeros(len(doubts))  # to the most similar text that has been chosen
     is_left = np.ones(len(doubts), bool)
     chosen = []

@@ -3,63 +3,67 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
+from nbmlm_fairseq.corpus.labels import is_multi_label
+
 METRICS = ("accuracy", "macro-f1")
 _Z_95 = NormalDist().inv_cdf(0.975)
 
 
-@dataclass(frozen=True, eq=False)
-class Scores:
+class Figures(ABC):
     """How well one run did. ``support``, ``recall``, ``precision`` and ``f1`` have one entry a class."""
 
-    confusion: np.ndarray  # counts of documents, with a row for each gold class and a column for each predicted one
-
-    @classmethod
-    def of(cls, gold: np.ndarray, predicted: np.ndarray, classes: int) -> Scores:
-        """Score the predicted class indices against the gold ones."""
-        cells = gold.astype(np.int64) * classes + predicted  # each document's place in the flattened matrix
-        return cls(np.bincount(cells, minlength=classes**2).reshape(classes, classes))
-
     @property
+    @abstractmethod
     def n(self) -> int:
         """The number of documents."""
-        return int(self.confusion.sum())
 
     @property
+    @abstractmethod
     def accuracy(self) -> float:
-        return int(self.confusion.trace()) / self.n
+        """The share of the documents whose answer is wholly right."""
 
     @property
+    @abstractmethod
     def support(self) -> np.ndarray:
         """The number of gold documents of each class."""
-        return self.confusion.sum(axis=1)
 
     @property
-    def _times_predicted(self) -> np.ndarray:
-        return self.confusion.sum(axis=0)
+    @abstractmethod
+    def _times_predicted(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def _times_right(self) -> np.ndarray: ...
 
     @property
     def recall(self) -> np.ndarray:
-        return self.confusion.diagonal() / np.maximum(self.support, 1)
+        return self._times_right / np.maximum(self.support, 1)
 
     @property
     def precision(self) -> np.ndarray:
-        return self.confusion.diagonal() / np.maximum(self._times_predicted, 1)
+        return self._times_right / np.maximum(self._times_predicted, 1)
 
     @property
     def f1(self) -> np.ndarray:
-        return 2 * self.confusion.diagonal() / np.maximum(self.support + self._times_predicted, 1)
+        return 2 * self._times_right / np.maximum(self.support + self._times_predicted, 1)
 
     @property
     def macro_f1(self) -> float:
         """The mean F1 of the classes that occur in the gold labels or in the predictions, as in scikit-learn."""
         occurs = (self.support > 0) | (self._times_predicted > 0)
-        return float(self.f1[occurs].mean())
+        return float(self.f1[occurs].mean()) if occurs.any() else 0.0
+
+    @property
+    def micro_f1(self) -> float:
+        """The F1 of all classes' counts together."""
+        return 2 * int(self._times_right.sum()) / max(int(self.support.sum() + self._times_predicted.sum()), 1)
 
     def by(self, metric: str) -> float:
         """Return the score that one of ``METRICS`` names."""
@@ -73,12 +77,78 @@ class Scores:
         return max(centre - margin, 0.0), min(centre + margin, 1.0)
 
 
-def median_run(runs: Sequence[Scores]) -> int:
-    """Return the index of the run with the median accuracy.
+@dataclass(frozen=True, eq=False)
+class Scores(Figures):
+    """The figures where each document has one class."""
+
+    confusion: np.ndarray  # counts of documents, with a row for each gold class and a column for each predicted one
+
+    @classmethod
+    def of(cls, gold: np.ndarray, predicted: np.ndarray, classes: int) -> Scores:
+        """Score the predicted class indices against the gold ones."""
+        cells = gold.astype(np.int64) * classes + predicted  # each document's place in the flattened matrix
+        return cls(np.bincount(cells, minlength=classes**2).reshape(classes, classes))
+
+    @property
+    def n(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return int(self.confusion.trace()) / self.n
+
+    @property
+    def support(self) -> np.ndarray:
+        return self.confusion.sum(axis=1)
+
+    @property
+    def _times_predicted(self) -> np.ndarray:
+        return self.confusion.sum(axis=0)
+
+    @property
+    def _times_right(self) -> np.ndarray:
+        return self.confusion.diagonal()
+
+
+@dataclass(frozen=True, eq=False)
+class MultiLabelScores(Figures):
+    """The figures where a document may have several labels. Both matrices are boolean, documents x labels."""
+
+    gold: np.ndarray
+    predicted: np.ndarray
+
+    @property
+    def n(self) -> int:
+        return len(self.gold)
+
+    @property
+    def accuracy(self) -> float:
+        return float((self.gold == self.predicted).all(axis=1).mean())
+
+    @property
+    def support(self) -> np.ndarray:
+        return self.gold.sum(axis=0)
+
+    @property
+    def _times_predicted(self) -> np.ndarray:
+        return self.predicted.sum(axis=0)
+
+    @property
+    def _times_right(self) -> np.ndarray:
+        return (self.gold & self.predicted).sum(axis=0)
+
+
+def scores_of(gold: np.ndarray, predicted: np.ndarray, classes: int) -> Figures:
+    """Score labels of either form: class indices, or boolean matrices."""
+    return MultiLabelScores(gold, predicted) if is_multi_label(gold) else Scores.of(gold, predicted, classes)
+
+
+def median_run(runs: Sequence[Figures], metric: str = "accuracy") -> int:
+    """Return the index of the run with the median score.
 
     Of an even number of runs, it is the one just above the median, as in the NB-MLM paper.
     """
-    worst_first = sorted(range(len(runs)), key=lambda index: runs[index].accuracy)
+    worst_first = sorted(range(len(runs)), key=lambda index: runs[index].by(metric))
     return worst_first[len(runs) // 2]
 
 

@@ -11,7 +11,9 @@ from typing import IO, Any
 import numpy as np
 
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
+from nbmlm_fairseq.corpus.labels import spelled_labels
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.thresholds import chosen_labels
 
 # Apostrophes may come first, so that a cell which has one of its own can be told from one that was given one.
 _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
@@ -46,6 +48,7 @@ class PredictionWriter:
         kept_columns: The names of the source's columns, which come first.
         min_confidence: With this, there is a column ``confidence``, and a row below it gets no label.
         explains: Whether there is a column ``because``.
+        thresholds: With these, ``label`` holds every label that reaches its own.
     """
 
     def __init__(
@@ -55,9 +58,11 @@ class PredictionWriter:
         kept_columns: Sequence[str] = (),
         min_confidence: float | None = None,
         explains: bool = False,
+        thresholds: np.ndarray | None = None,
     ) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
-        self._labels = [as_text(name) for name in classes]
+        self._classes = classes
+        self._thresholds = thresholds
         self._min_confidence = min_confidence
         own = ["id", "label", *(f"p_{name}" for name in classes)]
         if min_confidence is not None:
@@ -74,13 +79,13 @@ class PredictionWriter:
         explanations: Sequence[Sequence[tuple[str, float]]] | None = None,
     ) -> None:
         """Write a row for each id. ``probabilities`` has a row a document and a column a class."""
-        likeliest = probabilities.argmax(axis=1).tolist()
-        for number, (id_, best, row) in enumerate(zip(ids, likeliest, probabilities.tolist(), strict=True)):
-            is_open = self._min_confidence is not None and row[best] < self._min_confidence
+        labels = spelled_labels(chosen_labels(probabilities, self._thresholds), self._classes)
+        for number, (id_, label, row) in enumerate(zip(ids, labels, probabilities.tolist(), strict=True)):
+            is_open = self._min_confidence is not None and max(row) < self._min_confidence
             cells = as_cells(kept_cells[number]) if kept_cells else []
-            cells += [as_text(id_), "" if is_open else self._labels[best], *(f"{p:.8g}" for p in row)]
+            cells += [as_text(id_), "" if is_open else as_text(label), *(f"{p:.8g}" for p in row)]
             if self._min_confidence is not None:
-                cells.append(f"{row[best]:.8g}")
+                cells.append(f"{max(row):.8g}")
             if explanations is not None:
                 cells.append(as_text("; ".join(f"{word} {effect:+.2f}" for word, effect in explanations[number])))
             self._writer.writerow(cells)
@@ -104,15 +109,16 @@ def _folded(name: str) -> str:
     return name.strip('" ').lower()
 
 
-def read_predictions(path: Path) -> tuple[list[str], list[str]]:
+def read_predictions(path: Path, multi_label: bool = False) -> tuple[list[str], list[str]]:
     """Return the ids and the labels. No other column is needed, so another tool's file serves too.
 
-    A label may be empty only in a file that has a column of confidences, where that means that it was left open.
+    With ``multi_label``, an empty cell means that no label applies. Otherwise it is allowed only in a file that has a
+    column of confidences, where it means that the document was left open.
     """
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. Give a CSV from `nbmlm predict`.")
     rows = _open_table(TextFile.without_flag(path))
-    may_be_open = _CONFIDENCE in (rows.fieldnames or ())
+    may_be_empty = multi_label or _CONFIDENCE in (rows.fieldnames or ())
     ids = []
     labels = []
     try:
@@ -121,8 +127,13 @@ def read_predictions(path: Path) -> tuple[list[str], list[str]]:
                 continue
             # DictReader puts surplus cells under the key None, and gives None for missing ones.
             has_wrong_width = None in row or None in row.values()
-            if has_wrong_width or not (row["label"].strip() or may_be_open):
+            if has_wrong_width:
                 raise csv.Error
+            if not (row["label"].strip() or may_be_empty):
+                raise NbmlmError(
+                    f"{path}, line {rows.reader.line_num}: the row is not whole, as it has no label. Run `nbmlm "
+                    "predict` again, or pass --multi-label if a text may have none."
+                )
             ids.append(_without_apostrophe(row["id"].strip()))
             labels.append(_without_apostrophe(row["label"].strip()))
     except csv.Error:

@@ -16,6 +16,7 @@ import numpy as np
 from nbmlm_fairseq.classifiers.examples import Examples, Fold
 from nbmlm_fairseq.classifiers.part import HydraSettings, Result
 from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.corpus.labels import marked_names
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.files import new_file
@@ -69,6 +70,8 @@ class FairseqStages:
             command += [f"--{split}", str(path)]
         if "test" in records:
             command.append("--unlabeled-test")
+        if examples.multi_label:
+            command.append("--multi-label")
         if to_adapt:
             command += ["--adapt-on", ",".join(split for split in records if split in examples.adapt_on)]
         command += ["--tokenizer", tokenizer, "--seed", str(self.settings.seed)]
@@ -99,9 +102,11 @@ class FairseqStages:
         adaptation, finetuning = json.loads(kept.read_text())
         return adaptation, finetuning
 
-    def _labelled_records(self, rows: np.ndarray) -> Iterator[dict[str, str]]:
-        for row in rows:
-            yield {"text": self.examples.labelled.texts[row], "label": self.examples.classes[self.examples.labels[row]]}
+    def _labelled_records(self, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+        examples = self.examples
+        for row, label in zip(rows, examples.labels[rows], strict=True):
+            spelled = marked_names(label, examples.classes) if examples.multi_label else examples.classes[label]
+            yield {"text": examples.labelled.texts[row], "label": spelled}
 
     def _choose_settings(
         self, encoder: str, data: DataDirectory, deadline: float | None, adapt: bool
@@ -155,7 +160,7 @@ class FairseqStages:
         }
 
 
-def _write_once(path: Path, records: Iterable[dict[str, str]]) -> None:
+def _write_once(path: Path, records: Iterable[dict[str, Any]]) -> None:
     if not path.exists():
         with new_file(path) as temporary, open(temporary, "w", encoding="utf-8") as file:
             file.writelines(json.dumps(record) + "\n" for record in records)

@@ -12,10 +12,12 @@ from fairseq.tasks import register_task
 from fairseq.tasks.sentence_prediction import SentencePredictionConfig, SentencePredictionTask
 
 from nbmlm_fairseq.corpus.labels import balancing_weights
+from nbmlm_fairseq.criterions.multi_label import TALLY, MultiLabelCriterion, summed_tally
 from nbmlm_fairseq.criterions.nb_classify import ClassifyCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.thresholds import STEPS, USUAL, best_thresholds
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
 from nbmlm_fairseq.tasks.transformer.base import EncoderTask
 from nbmlm_fairseq.tasks.transformer.datasets import LabelledDataset
@@ -62,6 +64,10 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
             raise NbmlmError(f"--max-positions must be at least {_SHORTEST_WINDOW}, not {cfg.max_positions}.")
         self.window = cfg.max_positions
         self.prompt_ids: list[int] = []  # of a sentence encoder
+        if self.data.manifest.multi_label:
+            if str(cfg.class_weights) == "balanced":
+                raise NbmlmError(f"{cfg.data} has several labels on a text, so leave out --class-weights.")
+            self.thresholds = [USUAL] * class_count
         if self.whole_config is not None:
             options = self.whole_config.checkpoint
             if options.best_checkpoint_metric in ("accuracy", "macro_f1"):
@@ -96,13 +102,26 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         for parameter in model.encoder.lm_head.parameters():
             parameter.requires_grad = parameter is embeddings
 
-    def build_criterion(self, cfg: Any) -> ClassifyCriterion:
+    def build_criterion(self, cfg: Any) -> ClassifyCriterion | MultiLabelCriterion:
+        if self.thresholds:
+            return MultiLabelCriterion(self, self.cfg.classification_head_name)
         if str(self.cfg.class_weights) == "balanced":
             _, labels = self.data.labelled("train")
             class_weights = balancing_weights(labels)
         else:
             class_weights = np.ones(len(self.head_classes))
         return ClassifyCriterion(self, self.cfg.classification_head_name, class_weights)
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        if self.thresholds:
+            self._dev_tally = np.zeros((len(self.thresholds), 2, STEPS))
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        """In validation, also choose the thresholds, which the next checkpoint keeps."""
+        super().reduce_metrics(logging_outputs, criterion)
+        if TALLY in logging_outputs[0]:
+            self._dev_tally += summed_tally(logging_outputs).numpy()
+            self.thresholds = best_thresholds(self._dev_tally).tolist()
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> LabelledDataset:
         items, labels = self.data.labelled(split)

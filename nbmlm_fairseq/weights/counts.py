@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from nbmlm_fairseq.corpus.labels import is_multi_label
 from nbmlm_fairseq.tokens.ragged import Ragged
 
 
@@ -15,17 +16,22 @@ class ClassCounts:
     """The counts that Naive Bayes is fitted on. A feature is a token or an n-gram."""
 
     by_class: sparse.csr_matrix  # classes x features; sparse, as both can be many
+    totals: np.ndarray  # by feature: its count in all documents
     docs: np.ndarray  # by feature: the documents that hold it
     squares: np.ndarray  # by feature: the sum of its squared count in each document, which shows how bursty it is
 
 
 def count_features(items: Ragged, labels: np.ndarray, size: int, *, binary: bool) -> ClassCounts:
-    """Count the ids of ``size`` features under each document's class index.
+    """Count the ids of ``size`` features under each document's class, or under each of its labels.
 
     With ``binary``, a feature counts once a document.
     """
-    classes = int(labels.max()) + 1
-    by_class = sparse.csr_matrix((classes, size), dtype=np.float64)
+    if is_multi_label(labels):
+        marks = sparse.csr_matrix(labels)
+    else:
+        marks = sparse.csr_matrix((np.ones(len(labels), bool), labels, np.arange(len(labels) + 1)))
+    by_class = sparse.csr_matrix((marks.shape[1], size), dtype=np.float64)
+    totals = np.zeros(size)
     docs = np.zeros(size, np.int64)
     squares = np.zeros(size)
     for rows, chunk in items.chunks():
@@ -36,9 +42,8 @@ def count_features(items: Ragged, labels: np.ndarray, size: int, *, binary: bool
         by_document.sum_duplicates()
         if binary:
             by_document.data[:] = 1
-        class_and_document = (labels[rows], np.arange(documents))
-        membership = sparse.csr_matrix((np.ones(documents), class_and_document), shape=(classes, documents))
-        by_class += membership @ by_document
+        by_class += marks[rows].T.tocsr() @ by_document
+        totals += np.bincount(by_document.indices, weights=by_document.data, minlength=size)
         docs += np.bincount(by_document.indices, minlength=size)
         squares += np.bincount(by_document.indices, weights=by_document.data**2, minlength=size)
-    return ClassCounts(by_class, docs, squares)
+    return ClassCounts(by_class, totals, docs, squares)

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, gammaln, logit
 
+from nbmlm_fairseq.corpus.labels import is_multi_label
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
-from nbmlm_fairseq.weights.counts import count_features
+from nbmlm_fairseq.weights.counts import ClassCounts, count_features
 
 # NB-MLM's m is 50, for 20,000 training documents.
 _PAPERS_MIN_DF = 50
@@ -51,23 +52,26 @@ def default_min_df(documents: int) -> int:
 def importance(
     items: Ragged, labels: np.ndarray, size: int, settings: NaiveBayes, ignore: Sequence[int] = ()
 ) -> Importance:
-    """Score ``size`` features by ``fi(w) = |log P(w|1) - log P(w|0)|``, given each document's ids and class index.
+    """Score ``size`` features by ``fi(w) = |log P(w|1) - log P(w|0)|``, given each document's ids and labels.
 
     That is section 3 of NB-MLM, and equation 3 of DV-ngrams-cosine. With more classes, the score is the widest gap
-    between any two. Rare features and those in ``ignore`` leave the vocabulary before the fit, and score zero.
+    between any two. With several labels on a text, it is the widest between a label and the texts without it. Rare
+    features and those in ``ignore`` leave the vocabulary before the fit, and score zero.
     """
     counts = count_features(items, labels, size, binary=settings.binary)
     min_df = default_min_df(len(items)) if settings.min_df is None else settings.min_df
     kept = counts.docs >= max(min_df, 1)
     kept[list(ignore)] = False
     scores = np.zeros(size)
-    if kept.any():
-        classes = np.unique(labels)
-        by_class = counts.by_class[classes][:, kept]
-        if settings.shrink and len(classes) > 2:
-            scores[kept] = _widest_gap(_shrunk_log_ratios(by_class, counts.squares[kept]))
+    if not kept.any():
+        return Importance(scores, counts.docs, min_df)
+    shrinks = settings.shrink and (is_multi_label(labels) or len(np.unique(labels)) > 2)
+    for by_class in _contrasts(counts, labels, kept):
+        if shrinks:
+            rows = _shrunk_log_ratios(by_class, counts.squares[kept])
         else:
-            scores[kept] = _widest_gap(_log_probabilities(by_class, settings.alpha))
+            rows = _log_probabilities(by_class, settings.alpha)
+        scores[kept] = np.maximum(scores[kept], _widest_gap(rows))
     return Importance(scores, counts.docs, min_df)
 
 
@@ -90,6 +94,18 @@ def token_importance(
         cause = "no token tells the classes apart"
         remedy = "Check the text and label columns"
     raise NbmlmError(f"All Naive Bayes scores are zero: {cause}. {remedy}, or lower {option}.")
+
+
+def _contrasts(counts: ClassCounts, labels: np.ndarray, kept: np.ndarray) -> Iterator[sparse.csr_matrix]:
+    """Yield the counts of classes that exclude each other: all of them, or in turn each label and the rest."""
+    by_class = counts.by_class[:, kept]
+    if not is_multi_label(labels):
+        yield by_class[np.unique(labels)]
+        return
+    totals = sparse.csr_matrix(counts.totals[kept])
+    has_both_sides = labels.any(axis=0) & ~labels.all(axis=0)
+    for with_label in by_class[has_both_sides]:
+        yield sparse.vstack([with_label, totals - with_label], "csr")
 
 
 def _dense_rows(by_class: sparse.csr_matrix) -> Iterator[np.ndarray]:
@@ -134,11 +150,14 @@ def _shrunk_log_ratios(by_class: sparse.csr_matrix, squares: np.ndarray) -> Iter
     for seen, expected in seen_and_expected():
         log_bayes_factor += gammaln(1 + seen) - (1 + seen) * np.log1p(expected) + expected
 
-    # By feature: the probability that it is informative, by expectation-maximisation.
-    informative = np.full(len(pooled), 0.5)
+    # By feature: the probability that it is informative, by expectation-maximisation. Rare features have the same
+    # few counts, so each distinct factor is worked on once.
+    distinct, of_feature, repeats = np.unique(log_bayes_factor, return_inverse=True, return_counts=True)
+    informative = np.full(len(distinct), 0.5)
     for _ in range(_EM_ITERATIONS):
-        informative_share = (informative.sum() + 1) / (len(pooled) + 2)
-        informative = expit(log_bayes_factor + logit(informative_share))
+        informative_share = (informative @ repeats + 1) / (len(pooled) + 2)
+        informative = expit(distinct + logit(informative_share))
+    informative = informative[of_feature]
 
     for seen, expected in seen_and_expected():
         ratio_if_informative = (seen + 1) / (expected + 1)

@@ -10,6 +10,7 @@ from typing import Any
 
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.datadir.selection import Selection
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare import results
 from nbmlm_fairseq.experiments.compare.plan import Plan
 from nbmlm_fairseq.experiments.compare.preparation import Earlier, build_scheme, identity, make_plan, read_earlier
@@ -36,6 +37,10 @@ def compare(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Run what is unfinished of the experiment in ``out``, and return what it writes to report.json."""
+    if sources.options.multi_label:
+        raise NbmlmError(
+            "compare needs one label a text, and cannot take --multi-label. Use `nbmlm fit --method nb-mlm` instead."
+        )
     require_fairseq()
     grid.check_against(settings)
     # tapt and dapt list the same keys, so the check need not wait for the data, which chooses between them.

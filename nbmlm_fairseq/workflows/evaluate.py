@@ -12,11 +12,11 @@ import numpy as np
 
 from nbmlm_fairseq.corpus.documents import ReadOptions, quoted
 from nbmlm_fairseq.corpus.ids import align
-from nbmlm_fairseq.corpus.labels import clean_label, label_key
+from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key, warn_of_lists
 from nbmlm_fairseq.corpus.limits import check_classes
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, mean_and_deviation, median_run
+from nbmlm_fairseq.evaluation.metrics import Figures, MultiLabelScores, Scores, mcnemar, mean_and_deviation, median_run
 from nbmlm_fairseq.evaluation.predictions import read_predictions
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,11 @@ class _LabelFile(NamedTuple):
 
     name: str
     ids: list[str]
-    labels: list[str]
+    labels: list[tuple[str, ...]]  # empty where a document was left open, or where no label applies
+
+    @property
+    def all_labels(self) -> list[str]:
+        return [label for labels in self.labels for label in labels]
 
     def without(self, ids: set[str]) -> _LabelFile:
         rows = [row for row, id_ in enumerate(self.ids) if id_ not in ids]
@@ -40,7 +44,7 @@ class _Run(NamedTuple):
     """One file of predictions, scored."""
 
     name: str
-    scores: Scores
+    scores: Figures
     is_right: np.ndarray  # for each gold document; one that was left open is not right
 
     @property
@@ -56,7 +60,7 @@ class _ClassIndex:
         name_of_key: dict[str, str] = {}
         name_of_spelling = {}
         for file in (gold, *predictions):  # in this order, the gold labels' commonest spelling names a class
-            for spelling, _ in Counter(filter(None, file.labels)).most_common():
+            for spelling, _ in Counter(file.all_labels).most_common():
                 key = label_key(clean_label(spelling))
                 name_of_spelling[spelling] = name_of_key.setdefault(key, spelling)
         self.names = sorted(name_of_key.values())
@@ -65,7 +69,16 @@ class _ClassIndex:
         self._index_of_spelling = {spelling: index_of_name[name] for spelling, name in name_of_spelling.items()}
 
     def indices(self, file: _LabelFile) -> np.ndarray:
-        return np.array([self._index_of_spelling[label] if label else _OPEN for label in file.labels], int)
+        return np.array([self._index_of_spelling[labels[0]] if labels else _OPEN for labels in file.labels], int)
+
+    def marks(self, file: _LabelFile) -> np.ndarray:
+        marks = np.zeros((len(file.labels), len(self.names)), bool)
+        for row, labels in enumerate(file.labels):
+            marks[row, [self._index_of_spelling[label] for label in labels]] = True
+        return marks
+
+    def found_in(self, file: _LabelFile) -> set[int]:
+        return {self._index_of_spelling[label] for label in file.all_labels}
 
 
 def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Sequence[Path] = ()) -> dict[str, Any]:
@@ -93,12 +106,13 @@ class _Scored(NamedTuple):
 
 
 def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) -> _Scored:
-    files = {path: _LabelFile(str(path), *read_predictions(path)) for path in paths}
+    files = {path: _read_run(path, options.multi_label) for path in paths}
     gold, skipped_ids = _read_gold(gold_source, options)
     if skipped_ids:  # the predictions may cover those rows too
         files = {path: file.without(skipped_ids) for path, file in files.items()}
     classes = _ClassIndex(gold, list(files.values()))
-    truth = classes.indices(gold)
+    if not options.multi_label:
+        warn_of_lists(classes.names, gold.name)
     ids_are_row_numbers = not options.id_column and gold.ids[0] == "1"
 
     runs = {}
@@ -106,14 +120,24 @@ def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) 
         gold_order = align(file.ids, file.name, gold.ids, gold.name)
         if ids_are_row_numbers and file.ids != gold.ids:
             log.warning("%s is not in row order. If it was made with --id-column, pass that here too", file.name)
-        if not any(file.labels):
+        if not any(file.labels) and not options.multi_label:
             raise NbmlmError(f"{file.name} leaves every document open. Predict with a lower --min-confidence.")
         _check_same_classes(file, gold, classes)
-        predicted = classes.indices(file)[gold_order]
-        is_answered = predicted != _OPEN
-        scores = Scores.of(truth[is_answered], predicted[is_answered], len(classes.names))
-        runs[path] = _Run(file.name, scores, predicted == truth)
+        if options.multi_label:
+            truth, predicted = classes.marks(gold), classes.marks(file)[gold_order]
+            runs[path] = _Run(file.name, MultiLabelScores(truth, predicted), (predicted == truth).all(axis=1))
+        else:
+            truth, predicted = classes.indices(gold), classes.indices(file)[gold_order]
+            is_answered = predicted != _OPEN
+            scores = Scores.of(truth[is_answered], predicted[is_answered], len(classes.names))
+            runs[path] = _Run(file.name, scores, predicted == truth)
     return _Scored(runs, classes.names)
+
+
+def _read_run(path: Path, multi_label: bool) -> _LabelFile:
+    ids, cells = read_predictions(path, multi_label)
+    pieces = [cell.split(JOINER) if multi_label else [cell] for cell in cells]
+    return _LabelFile(str(path), ids, [tuple(filter(None, map(str.strip, labels))) for labels in pieces])
 
 
 def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str]]:
@@ -122,18 +146,18 @@ def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str]]
     skipped_ids: set[str] = set()
     for document in read(source, options, labelled=True, labels_only=True, on_skip=lambda row: skipped_ids.add(row.id)):
         gold.ids.append(document.id)
-        gold.labels.append(str(document.label))
+        gold.labels.append(document.all_labels)
     return gold, skipped_ids
 
 
 def _check_same_classes(file: _LabelFile, gold: _LabelFile, classes: _ClassIndex) -> None:
     """Refuse predictions that share no class with the gold labels, and warn if one class seems to have two names."""
-    gold_classes = set(classes.indices(gold).tolist())
-    predicted_classes = set(classes.indices(file).tolist()) - {_OPEN}
-    if len(gold_classes) > 1 and gold_classes.isdisjoint(predicted_classes):
-        example = next(label for label in file.labels if label)
+    gold_classes = classes.found_in(gold)
+    predicted_classes = classes.found_in(file)
+    if len(gold_classes) > 1 and predicted_classes and gold_classes.isdisjoint(predicted_classes):
+        example, gold_example = quoted(file.all_labels[0]), quoted(gold.all_labels[0])
         raise NbmlmError(
-            f"{file.name} has labels such as {quoted(example)}, and {gold.name} has {quoted(gold.labels[0])}: "
+            f"{file.name} has labels such as {example}, and {gold.name} has {gold_example}: "
             "they share none. Check --label-column."
         )
     only_predicted = predicted_classes - gold_classes
@@ -149,7 +173,8 @@ def _check_same_classes(file: _LabelFile, gold: _LabelFile, classes: _ClassIndex
 
 
 def _median(runs: Sequence[_Run]) -> _Run:
-    return runs[median_run([run.scores for run in runs])]
+    metric = "accuracy" if isinstance(runs[0].scores, Scores) else "macro-f1"
+    return runs[median_run([run.scores for run in runs], metric)]
 
 
 def _method_report(runs: Sequence[_Run], classes: list[str]) -> dict[str, Any]:
@@ -162,10 +187,11 @@ def _method_report(runs: Sequence[_Run], classes: list[str]) -> dict[str, Any]:
         **headline,
         "accuracy_interval": median.scores.accuracy_interval(),
         "classes": _by_class(median.scores, classes),
-        "confusion": median.scores.confusion.tolist(),
         "median_run": median.name,
         "runs": [{"file": run.name, **_headline(run.scores), "answered": run.answered} for run in runs],
     }
+    if isinstance(median.scores, Scores):
+        report["confusion"] = median.scores.confusion.tolist()
     if len(runs) > 1:
         report["mean"] = {}
         report["deviation"] = {}
@@ -176,11 +202,14 @@ def _method_report(runs: Sequence[_Run], classes: list[str]) -> dict[str, Any]:
     return report
 
 
-def _headline(scores: Scores) -> dict[str, float]:
-    return {"accuracy": scores.accuracy, "error": 1 - scores.accuracy, "macro_f1": scores.macro_f1}
+def _headline(scores: Figures) -> dict[str, float]:
+    headline = {"accuracy": scores.accuracy, "error": 1 - scores.accuracy, "macro_f1": scores.macro_f1}
+    if isinstance(scores, MultiLabelScores):
+        headline["micro_f1"] = scores.micro_f1
+    return headline
 
 
-def _by_class(scores: Scores, classes: list[str]) -> dict[str, dict[str, float]]:
+def _by_class(scores: Figures, classes: list[str]) -> dict[str, dict[str, float]]:
     rows = zip(classes, scores.precision, scores.recall, scores.f1, scores.support, strict=True)
     return {
         name: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "support": int(support)}

@@ -18,7 +18,8 @@ from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.evaluation.metrics import Scores
+from nbmlm_fairseq.evaluation.metrics import scores_of
+from nbmlm_fairseq.evaluation.thresholds import chosen_labels
 from nbmlm_fairseq.files import check_folder, check_outside, new_folder, work_folder
 from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
 
@@ -40,6 +41,9 @@ def fit_files(
     A report is written last, so that the model is safe whatever becomes of it.
     """
     started = time.monotonic()
+    multi_label = sources.options.multi_label
+    if multi_label:
+        settings = settings.for_several_labels()
     stages_folder = out.resolve().with_name(f"{out.resolve().name}.stages")
     check_installed(settings)
     check_folder(out, overwrite, saved.NAME)
@@ -50,7 +54,8 @@ def fit_files(
         _check_report_folder(report, sources.paths, [out, stages_folder], overwrite)
 
     reader = SourceReader(sources)
-    examples, test = load_examples(_used_inputs(reader, settings, bool(report)), sources.cleaning, sources.adapted)
+    inputs = _used_inputs(reader, settings, bool(report))
+    examples, test = load_examples(inputs, sources.cleaning, sources.adapted, multi_label)
     identity = fingerprint(examples, settings, str(stages_folder))  # a checkpoint cannot be resumed from elsewhere
     with work_folder(stages_folder, identity, overwrite), _kept_after_a_failure(stages_folder):
         fitted = fit_classifier(examples, settings, FairseqStages(stages_folder, examples, settings), started)
@@ -58,7 +63,7 @@ def fit_files(
         if test.texts:  # the model is final by now
             log.info("Scoring the test texts")
             probabilities, _ = classifier.probabilities(test.texts)
-            scores = Scores.of(test.labels, probabilities.argmax(axis=1), len(examples.classes))
+            scores = scores_of(test.labels, chosen_labels(probabilities, classifier.thresholds), len(examples.classes))
             classifier.about["test"] = score_summary(scores)
         classifier.about["text_columns"] = reader.train_columns.text
         classifier = replace(classifier, cleaning=sources.cleaning)  # the texts so far were cleaned on loading

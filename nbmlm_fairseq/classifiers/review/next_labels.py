@@ -38,7 +38,7 @@ def texts_to_label(fitted: Fitted, wording: Wording) -> ToLabel:
     else:
         unit_rows = wording.unit_rows(texts)
     probabilities, _ = classifier.probabilities(texts)
-    order = most_useful_first(probabilities, unit_rows)
+    order = most_useful_first(probabilities, unit_rows, classifier.thresholds)
     return ToLabel(rows[order], probabilities[order])
 
 

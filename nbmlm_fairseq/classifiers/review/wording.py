@@ -10,6 +10,7 @@ from sklearn.preprocessing import normalize
 
 from nbmlm_fairseq.classifiers.examples import Examples
 from nbmlm_fairseq.classifiers.presence import presence
+from nbmlm_fairseq.corpus.labels import is_multi_label
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 
 _ORDER = 2
@@ -22,6 +23,7 @@ class Wording:
         min_count = 1 if len(examples.words.ids) < _LARGE_CORPUS else 2
         self._labels = examples.labels
         self._class_count = len(examples.classes)
+        self._class_sizes = examples.class_sizes
         self._vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, _ORDER, min_count)
         self._x = presence(self._vocabulary.transform(examples.words), len(self._vocabulary))
         self._counts = self._counts_of(np.arange(len(self._labels)))
@@ -32,7 +34,7 @@ class Wording:
         row = self._counts[[label]]
         inside = row.data + _SMOOTHING
         outside = self._documents[row.indices] - row.data + _SMOOTHING
-        members = int((self._labels == label).sum())
+        members = int(self._class_sizes[label])
         inside_without = members - row.data + _SMOOTHING
         outside_without = len(self._labels) - members - outside + 2 * _SMOOTHING
         log_odds = np.log(inside / inside_without) - np.log(outside / outside_without)
@@ -50,7 +52,7 @@ class Wording:
         words = ngrams[ngrams < RESERVED + len(self._vocabulary.words)]
         in_predicted = self._counts[[predicted]][:, words].toarray()[0]
         in_label = self._counts[[label]][:, words].toarray()[0] - 1
-        sizes = np.bincount(self._labels)
+        sizes = self._class_sizes
         overall_rates = (self._documents[words] - 1 + _SMOOTHING) / len(self._labels)
         pull = 1 / overall_rates  # a word that is too rare to tell stays near its overall rate
         ratios = np.log((in_predicted + 1) / (sizes[predicted] + pull) / ((in_label + 1) / (sizes[label] - 1 + pull)))
@@ -74,5 +76,7 @@ class Wording:
 
     def _counts_of(self, rows: np.ndarray) -> sparse.csr_matrix:
         """Return, as classes x n-grams, how many of those documents hold each n-gram."""
+        if is_multi_label(self._labels):
+            return sparse.csr_matrix(self._labels[rows].T, dtype=float) @ self._x[rows]
         shape = (self._class_count, len(self._labels))
         return sparse.csr_matrix((np.ones(len(rows)), (self._labels[rows], rows)), shape) @ self._x

@@ -23,7 +23,7 @@ from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.classifiers.sentence.selection import Selection, select
 from nbmlm_fairseq.classifiers.sentence.tuning import HeadTuner, Trial
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.evaluation.metrics import Scores
+from nbmlm_fairseq.evaluation.metrics import Figures
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ _LONG_TEXTS = 128  # tokens, on average
 class FittedLast:
     part: Sentences
     referral: Referral
-    own_scores: Scores
+    own_scores: Figures
     held: HeldOut
     whole_logits: np.ndarray  # of those documents
     reading: Reading  # of the encoder that was kept
@@ -59,7 +59,7 @@ def fit_sentence_part(context: FitContext, reading: Reading, quick: DocumentRows
     referral = Referral("sentence", below=None, quick_scale=float(trial.mix.scales[0]) if quick else 0.0)
     logits = trial.mixed_logits
     is_costly = not has_read_all or reading.mean_length(context.examples.labelled.texts) > _LONG_TEXTS
-    if quick and is_costly:
+    if quick and is_costly and not context.examples.multi_label:  # of many labels, one is nearly always in doubt
         quick_logits = quick.only(trial.held.ids).values
         referral = replace(referral, below=lowest_threshold(quick_logits, trial.mixed_logits))
         is_referred = referral.takes(quick_logits)
@@ -94,7 +94,7 @@ def _texts_to_read(context: FitContext, reading: Reading) -> tuple[Selection, li
     if context.deadline is not None and not has_begun(context):  # a resumed fine-tuning needs all texts again
         seconds = READING_SHARE * max(context.deadline - time.monotonic(), least_seconds)
     seconds_a_text = reading.seconds_a_text(examples.labelled.texts)
-    selection = select(examples.labels, context.folds, seconds / seconds_a_text, context.settings.seed)
+    selection = select(examples.strata, context.folds, seconds / seconds_a_text, context.settings.seed)
     if len(selection.read) < len(examples.labels):
         log.info("The sentence encoder has time for %s of the labelled texts", f"{len(selection.read):,}")
         return selection, []

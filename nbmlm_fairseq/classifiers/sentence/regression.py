@@ -8,6 +8,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from nbmlm_fairseq.classifiers.linear import heads
+
 _STEPS = 100  # of L-BFGS, at most
 _TOLERANCE = 1e-5
 _BIAS_FEATURE = 0.3  # the constant feature whose weight is the bias; at this size the solver takes the fewest steps
@@ -82,6 +84,12 @@ def fit_weights(
     options = {"maxiter": _STEPS, "ftol": _TOLERANCE}
     found = minimize(loss_and_gradient, first.ravel(), jac=True, method="L-BFGS-B", options=options)
     return found.x.reshape(shape).astype(np.float32)
+
+
+def fit_labels_apart(rows: np.ndarray, marks: np.ndarray, c: float) -> np.ndarray:
+    """Like ``fit_weights``, but for texts that may have several labels, each with a regression of its own."""
+    head = next(heads(rows[:, :-1], marks, grid=[c]))
+    return np.vstack([head.weights, head.bias / _BIAS_FEATURE]).astype(np.float32)
 
 
 def self_trained(

@@ -14,7 +14,8 @@ from nbmlm_fairseq.classifiers.linear import until_worse
 from nbmlm_fairseq.classifiers.mixing import HeldOut, Mix, Prior
 from nbmlm_fairseq.classifiers.part import FitContext
 from nbmlm_fairseq.classifiers.sentence.reading import Reading
-from nbmlm_fairseq.classifiers.sentence.regression import Standardizer, fit_weights, self_trained
+from nbmlm_fairseq.classifiers.sentence.regression import Standardizer, fit_labels_apart, fit_weights, self_trained
+from nbmlm_fairseq.corpus.labels import as_marks
 from nbmlm_fairseq.encoders.head_file import StoredHead
 from nbmlm_fairseq.progress import progress
 
@@ -62,7 +63,7 @@ class HeadTuner:
         self._standardizer = Standardizer.of(features)
         self._rows, self._unlabeled = np.split(self._standardizer(features), [len(read)])
         has_few_labels = len(read) <= _FEW_LABELS * len(examples.classes)
-        self._self_trains = has_few_labels and len(unlabeled) >= _ENOUGH_TO_SELF_TRAIN
+        self._self_trains = has_few_labels and len(unlabeled) >= _ENOUGH_TO_SELF_TRAIN and not examples.multi_label
 
     def tune(self, folds: Sequence[Fold]) -> Trial:
         """Return the best value of C, judged by the head's mix with the quick parts."""
@@ -107,10 +108,12 @@ class HeadTuner:
 
     def _fit(self, rows: np.ndarray, c: float, start: np.ndarray | None = None) -> np.ndarray:
         examples = self._context.examples
-        targets = examples.labels[rows, None] == np.arange(len(examples.classes))
+        targets = as_marks(examples.labels[rows], len(examples.classes))
         weights = self._context.weights[rows]
         if self._self_trains:
             return self_trained(self._rows_of(rows), targets, weights, c, self._unlabeled)
+        if examples.multi_label:
+            return fit_labels_apart(self._rows_of(rows), targets, c)
         return fit_weights(self._rows_of(rows), targets, weights, c, start)
 
     def _rows_of(self, labelled_rows: np.ndarray) -> np.ndarray:

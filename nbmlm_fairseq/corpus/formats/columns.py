@@ -10,12 +10,14 @@ from statistics import fmean
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.cells import is_category, is_number, is_wordy, words_in
 from nbmlm_fairseq.corpus.formats.headers import LABEL_NAMES, TEXT_NAMES, Row, fold
+from nbmlm_fairseq.corpus.labels import label_key
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
 _Taken = Sequence[int | None]  # the columns that have a role already; None stands for a role without a column
 _MOST_LISTED = 30  # columns in one message
+_MARKS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 
 
 class NoLabelsError(NbmlmError):
@@ -31,13 +33,26 @@ class Columns:
     id: int | None
     description: str  # tells the user of the choice
     names: ColumnNames
+    marks: dict[int, str]  # the columns of zeros and ones, each with the label that it stands for
 
     def document(self, row: Row, number: int, place: str) -> Document:
         """Make a document of a row. Without an id column, the row's ``number`` is its id."""
         id_ = str(number) if self.id is None else row[self.id].strip()
         text = "\n".join(row[column] for column in self.text if row[column])
         label = None if self.label is None else row[self.label]
-        return Document(id_, text, label, place)
+        return Document(id_, text, label, place, labels=self._marked_labels(row, place))
+
+    def _marked_labels(self, row: Row, place: str) -> tuple[str, ...] | None:
+        """Return the labels whose columns hold a one, or None if all their cells are empty."""
+        if not any(row[column].strip() for column in self.marks):
+            return None
+        for column, label in self.marks.items():
+            if label_key(row[column]) not in _MARKS:
+                raise NbmlmError(
+                    f"{place}: the column {quoted(label)} holds {quoted(row[column])}. Where --label-column is "
+                    "repeated, each of those columns must hold 0 or 1."
+                )
+        return tuple(label for column, label in self.marks.items() if _MARKS[label_key(row[column])])
 
 
 def choose_columns(
@@ -55,20 +70,22 @@ def choose_columns(
 
     id_ = _flagged_id(table, request)
     text = _named_text(table, text_flags, request)
-    label = _named_label(table, request, taken=[id_, *text]) if request.labelled else None
+    marks = _marked_columns(table, request)
+    needs_label = request.labelled and not marks
+    label = _named_label(table, request, taken=[id_, *text]) if needs_label else None
     text_was_named = bool(text)
     if not text:
-        text = _usual_text(table, taken=[id_, label])
+        text = _usual_text(table, taken=[id_, label, *marks])
 
     # Even where only labels are wanted, finding the text column can help, as it rules that column out.
-    label_is_clear = label is not None or len(_label_candidates(table, taken=[id_])) == 1
+    label_is_clear = label is not None or bool(marks) or len(_label_candidates(table, taken=[id_])) == 1
     text_is_needed = not (request.labels_only and label_is_clear)
     text_note = ""
     if not text and text_is_needed:
-        text = _guess_text(table, taken=[id_, label])
+        text = _guess_text(table, taken=[id_, label, *marks])
         text_note = " (a guess; see --text-column)"
     label_note = ""
-    if request.labelled and label is None:
+    if needs_label and label is None:
         label = _guess_label(table, taken=[id_, *text])
         label_note = " (a guess; see --label-column)"
     if label is not None and label in text:
@@ -81,6 +98,8 @@ def choose_columns(
         notes.append(f"text from {' and '.join(map(table.show, text))}{text_note}")
     if label is not None:
         notes.append(f"labels from {table.show(label)}{label_note}")
+    if marks:
+        notes.append(f"a label from each of {len(marks):,} columns")
     if id_ is not None:
         notes.append(f"ids from {table.show(id_)}")
     elif table.has("id"):
@@ -88,7 +107,8 @@ def choose_columns(
     if not text_was_named and not request.labels_only:
         for column in _wordy_columns(table, taken=[id_, label, *text])[:_MOST_LISTED]:
             notes.append(f"the text in {table.show(column)} is left out (repeat --text-column to join it)")
-    return Columns(tuple(text), label, id_, ", ".join(notes), _names_to_remember(header, text, label, text_flags))
+    names = _names_to_remember(header, text, label, text_flags)
+    return Columns(tuple(text), label, id_, ", ".join(notes), names, marks)
 
 
 def _names_to_remember(
@@ -185,6 +205,15 @@ def _named_text(table: _TableHead, text_flags: tuple[str, ...], request: ReadReq
             "%s: the train split was read with %s. If this file has those columns, name them", table.name, flags
         )
     return []
+
+
+def _marked_columns(table: _TableHead, request: ReadRequest) -> dict[int, str]:
+    """Return the columns of zeros and ones. Each one's label is its name, or without a header its number."""
+    if not request.labelled:
+        return {}
+    columns = [table.find(wanted, "--label-column") for wanted in request.options.mark_columns]
+    names = table.header or [""] * len(table.values)
+    return {column: names[column].strip() or str(column + 1) for column in columns}
 
 
 def _named_label(table: _TableHead, request: ReadRequest, taken: _Taken) -> int | None:

@@ -66,7 +66,7 @@ def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
 
     usual_delimiter = _DELIMITER_OF_SUFFIX.get(suffix)
     if _holds_fasttext_lines(head, request) and not (usual_delimiter and has_more_columns(head)):
-        return Opened("fastText's lines", read_fasttext(file, head, request.labelled))
+        return Opened("fastText's lines", read_fasttext(file, head, request))
     if usual_delimiter:
         return read_delimited(file, usual_delimiter, request)
     if has_tabbed_columns(head) or is_table(head, request):

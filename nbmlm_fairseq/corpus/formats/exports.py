@@ -18,6 +18,14 @@ class Export(NamedTuple):
     labels: Callable[[Any], list[Any]]  # takes the value of that field
     is_left_out: Callable[[Record, str], bool] = lambda record, label_column: False
     text_field: str | None = None  # the object that holds the text, if that is not the record itself
+    has_answers: bool = False  # ``labels`` gives each annotator's answer, which may be a list itself
+
+    def labels_by_answer(self, value: Any) -> list[list[Any]]:
+        """Return the labels of each distinct answer. There is always one answer, which may be empty."""
+        found = self.labels(value)
+        if not self.has_answers:
+            return [found]
+        return [answer if isinstance(answer, list) else [answer] for answer in found] or [[]]
 
 
 def find_export(records: Sequence[Record]) -> Export | None:
@@ -44,6 +52,8 @@ def _choices(annotations: Any) -> list[Any]:
             continue
         for result in _objects(annotation.get("result")):
             choice = value_at(result, "value.choices")
+            if isinstance(choice, list):  # in whichever order they were ticked
+                choice = sorted(choice, key=str)
             if choice is not None and choice not in chosen:
                 chosen.append(choice)
             if len(chosen) > 1:  # which is refused already
@@ -81,8 +91,8 @@ def _is_true(score: Any) -> bool:
 
 
 _EXPORTS = (
-    Export("Label Studio", _is_task, "annotations", _choices, _is_cancelled, text_field="data"),
-    Export("Prodigy", _is_answered, "accept", lambda accepted: [accepted], _is_not_accepted),
+    Export("Label Studio", _is_task, "annotations", _choices, _is_cancelled, text_field="data", has_answers=True),
+    Export("Prodigy", _is_answered, "accept", lambda accepted: [accepted], _is_not_accepted, has_answers=True),
     Export("spaCy", lambda record: isinstance(record.get("cats"), dict), "cats", _true_categories),
     Export(
         "doccano",  # up to its version 1.2

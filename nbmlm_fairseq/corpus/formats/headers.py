@@ -36,10 +36,7 @@ def fold(name: str) -> str:
 
 def names_a_column(row: Row, request: ReadRequest) -> bool:
     """Tell whether any cell is a known name: a usual one, one that a flag asks for, or one of the train split's."""
-    options = request.options
-    train_columns = request.train_columns
-    wanted = (*options.text_columns, options.label_column, options.id_column, *train_columns.text, train_columns.label)
-    known = {fold(name) for name in wanted if name and not name.isdecimal()}
+    known = {fold(name) for name in request.wanted_columns if not name.isdecimal()}
     known.update(TEXT_NAMES, LABEL_NAMES)
     return any(len(cell) < _TOO_LONG_FOR_A_NAME and fold(cell) in known for cell in row)
 

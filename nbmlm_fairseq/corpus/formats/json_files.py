@@ -13,8 +13,9 @@ from nbmlm_fairseq.corpus.formats.exports import find_export
 from nbmlm_fairseq.corpus.formats.headers import fold, names_a_column
 from nbmlm_fairseq.corpus.formats.json_stream import stream_objects
 from nbmlm_fairseq.corpus.formats.nesting import Record, unwrapped, value_at
-from nbmlm_fairseq.corpus.formats.records import Records, as_cell, read_records
+from nbmlm_fairseq.corpus.formats.records import Records, as_cell, as_list_cell, is_flat_list, read_records
 from nbmlm_fairseq.corpus.formats.rows import read_rows
+from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.errors import NbmlmError
 
 _MOST_LISTED = 30  # keys in one message
@@ -69,15 +70,21 @@ def _read_part(name: str, part: Any, request: ReadRequest) -> Opened:
         if all(isinstance(record, dict) for record in records):
             return _read_table(name, _InnerTable("records", records), request)
         if isinstance(part[0], list) and _are_lists(part, len(part[0])):
-            return read_rows(name, partial(_rows, name, part), ["JSON, a list a row"], request, unit="row")
+            return read_rows(
+                name,
+                partial(_rows, name, part, request.options.multi_label),
+                ["JSON, a list a row"],
+                request,
+                unit="row",
+            )
     raise NbmlmError(f"{name} is not a table. It should be a list of objects, or of lists that have one length.")
 
 
-def _rows(name: str, rows: list[list[Any]], *, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(name: str, rows: list[list[Any]], multi_label: bool, *, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
     for number, row in enumerate(rows, 1):
-        values = [unwrapped(value) for value in row]
+        values = [as_list_cell(value) if multi_label and is_flat_list(value) else unwrapped(value) for value in row]
         if any(isinstance(value, list | dict) for value in values):
-            raise NbmlmError(f"{name}, row {number}: a cell holds several values. Give each document one.")
+            raise NbmlmError(f"{name}, row {number}: a cell holds several values. {SEVERAL_LABELS_ADVICE}.")
         cells = [as_cell(value) for value in values]
         if keep_empty or any(cells):
             yield number, cells

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions
+from nbmlm_fairseq.corpus.documents import Document, Opened, ReadOptions, ReadRequest
 from nbmlm_fairseq.corpus.formats.cells import is_category
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
+from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.errors import NbmlmError
 
 _FASTTEXT_PREFIX = "__label__"
@@ -47,15 +48,16 @@ def labels_beside(texts: Path) -> Path | None:
 def read_parallel(texts: TextFile, path: Path, options: ReadOptions) -> Opened:
     """Open a file of texts together with the file at ``path``, which has a label for each of its lines."""
     labels = TextFile.open(path, texts.name.removesuffix(texts.path.name) + path.name, options.encoding)
-    return Opened(f"one document a line, labels from {path.name}", _paired(texts, labels, options.skip_unlabeled))
+    return Opened(f"one document a line, labels from {path.name}", _paired(texts, labels, options))
 
 
-def _paired(texts: TextFile, labels: TextFile, skip_unlabeled: bool) -> Iterator[Document]:
+def _paired(texts: TextFile, labels: TextFile, options: ReadOptions) -> Iterator[Document]:
     """Yield each text with the label on the same line. Pass over a line that is blank in both files."""
     for number, (text_line, label_line) in enumerate(zip_longest(read_lines(texts), read_lines(labels)), 1):
         has_text = text_line is not None and bool(text_line.text.strip())
         has_label = label_line is not None and bool(label_line.text.strip())
-        if text_line and label_line and (has_label or skip_unlabeled):
+        may_lack_a_label = options.skip_unlabeled or (options.multi_label and has_text)
+        if text_line and label_line and (has_label or may_lack_a_label):
             yield text_line._replace(label=label_line.text, place=label_line.place)
         elif has_text or has_label:
             fault = "no text for this label" if text_line is None else "no label for the text on this line"
@@ -89,19 +91,22 @@ def _tabs_end_the_labels(head: list[str]) -> bool:
     return is_category(fronts) or all(len(front.split()) <= _MOST_WORDS_OF_A_LABEL for front in fronts)
 
 
-def read_fasttext(file: TextFile, head: list[str], labelled: bool) -> Iterator[Document]:
+def read_fasttext(file: TextFile, head: list[str], request: ReadRequest) -> Iterator[Document]:
     """Yield a document for each line that is not blank. Its id is its line number."""
     tabs_end_the_labels = _tabs_end_the_labels(head)
     for line in read_lines(file):
         if not line.text.strip():
             continue
-        labels = set(_FASTTEXT_LABEL.findall(line.text))
-        if labelled and len(labels) > 1:
-            raise NbmlmError(f"{line.place}: {len(labels)} labels. Give each document one.")
-        front, tab, rest = line.text.partition("\t")
+        text = line.text
+        labels = list(dict.fromkeys(_FASTTEXT_LABEL.findall(text)))
+        if request.labelled and len(labels) > 1 and not request.options.multi_label:
+            raise NbmlmError(f"{line.place}: {len(labels)} labels. {SEVERAL_LABELS_ADVICE}.")
+        front, tab, rest = text.partition("\t")
         if tabs_end_the_labels and tab and front.startswith(_FASTTEXT_PREFIX):
-            label = front.removeprefix(_FASTTEXT_PREFIX)
-            yield line._replace(text=_FASTTEXT_LABEL.sub("", rest).strip(), label=label)
-            continue
-        text = _FASTTEXT_LABEL.sub("", line.text).strip()
-        yield line._replace(text=text, label=min(labels, default=None))
+            text = rest
+            labels = [*front.split(_FASTTEXT_PREFIX)[1:], *_FASTTEXT_LABEL.findall(rest)]
+        document = line._replace(text=_FASTTEXT_LABEL.sub("", text).strip())
+        if request.options.multi_label:
+            yield document._replace(labels=tuple(filter(str.strip, labels)) or None)
+        else:
+            yield document._replace(label=labels[0] if labels else None)

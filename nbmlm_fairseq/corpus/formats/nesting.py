@@ -17,8 +17,13 @@ def value_at(record: Record, path: str) -> Any:
 
     A number picks an item of a list, from 0. A list of one item stands for that item, and an empty one for nothing.
     """
+    return unwrapped(found_at(record, path))
+
+
+def found_at(record: Record, path: str) -> Any:
+    """Like ``value_at``, but a list at the end of the path stays a list, however short it is."""
     if path in record:
-        return unwrapped(record[path])
+        return record[path]
     value: Any = record
     for step in path.split("."):
         if isinstance(value, list) and step.isdecimal():
@@ -28,7 +33,7 @@ def value_at(record: Record, path: str) -> Any:
         if isinstance(value, list):
             return value  # the path is ambiguous here, and the caller refuses several values
         value = value.get(step) if isinstance(value, dict) else None
-    return unwrapped(value)
+    return value
 
 
 def unwrapped(value: Any) -> Any:

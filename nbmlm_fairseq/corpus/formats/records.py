@@ -13,8 +13,9 @@ from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadRe
 from nbmlm_fairseq.corpus.formats.columns import Columns, choose_columns
 from nbmlm_fairseq.corpus.formats.exports import Export, find_export
 from nbmlm_fairseq.corpus.formats.headers import LABEL_NAMES, TEXT_NAMES, fold
-from nbmlm_fairseq.corpus.formats.nesting import Record, nested_paths, value_at
+from nbmlm_fairseq.corpus.formats.nesting import Record, found_at, nested_paths, value_at
 from nbmlm_fairseq.corpus.formats.rows import head_of
+from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.errors import NbmlmError
 
 Records = Iterator[tuple[str, Record]]  # each comes after its place, for messages
@@ -34,21 +35,15 @@ def read_records(name: str, records: Callable[[], Records], kind: str, request: 
         request = replace(request, train_columns=_columns_of_export(export, head, keys, request))
     if export and export.text_field and not (request.options.text_columns or request.labels_only):
         _refuse_a_guess_at_the_text(name, export, head, keys, request)
-    paths = [path for path in _wanted_columns(request) if path not in keys and _has_values(head, path)]
+    paths = [path for path in request.wanted_columns if path not in keys and _has_values(head, path)]
+    spell = as_list_cell if request.options.multi_label else as_cell
     rows = []
     for record in head:
-        rows.append([as_cell(record.get(key)) for key in keys] + [as_cell(value_at(record, path)) for path in paths])
+        rows.append([spell(record.get(key)) for key in keys] + [spell(value_at(record, path)) for path in paths])
     columns = choose_columns(name, keys + paths, rows, request, nested_paths(head))
-    documents = _documents(records(), keys, paths, columns, export, request.keep_cells)
+    documents = _documents(records(), keys, paths, columns, export, request)
     origin = f", as {export.tool} exports them" if export else ""
     return Opened(f"{kind}, {columns.description}{origin}", documents, columns.names)
-
-
-def _wanted_columns(request: ReadRequest) -> list[str]:
-    options = request.options
-    train = request.train_columns
-    wanted = (*options.text_columns, options.label_column, options.id_column, *train.text, train.label)
-    return [name for name in dict.fromkeys(wanted) if name]
 
 
 def _has_values(head: list[Record], path: str) -> bool:
@@ -90,31 +85,63 @@ def _text_inside(field: str, head: list[Record]) -> tuple[str, ...]:
 
 
 def _documents(
-    records: Records, keys: list[str], paths: list[str], columns: Columns, export: Export | None, keep_cells: bool
+    records: Records, keys: list[str], paths: list[str], columns: Columns, export: Export | None, request: ReadRequest
 ) -> Iterator[Document]:
     names = keys + paths
     label_name = None if columns.label is None else names[columns.label]
-    used_columns = [column for column in (*columns.text, columns.label, columns.id) if column is not None]
+    used_columns = [
+        column for column in (*columns.text, columns.label, *columns.marks, columns.id) if column is not None
+    ]
     row = [""] * len(names)  # only the cells that are used get filled in, so other fields may hold anything
     for number, (place, record) in enumerate(records, 1):
         is_rejected = bool(export and label_name and export.is_left_out(record, label_name))
         for column in used_columns:
-            is_void = is_rejected and column == columns.label
-            row[column] = "" if is_void else _cell(record, names[column], export, place)
-        cells = dict.fromkeys(keys, "") | _whole_cells(record) if keep_cells else None
+            if column == columns.label and is_rejected:
+                row[column] = ""
+            elif column == columns.label and request.options.multi_label:
+                row[column] = _cell_of_labels(record, names[column], export, place)
+            else:
+                row[column] = _cell(record, names[column], export, place, is_label=column == columns.label)
+        cells = dict.fromkeys(keys, "") | _whole_cells(record) if request.keep_cells else None
         yield columns.document(row, number, place)._replace(cells=cells, is_rejected=is_rejected)
 
 
-def _cell(record: Record, name: str, export: Export | None, place: str) -> str:
+def _cell(record: Record, name: str, export: Export | None, place: str, is_label: bool) -> str:
     """Return the one value of a column, or refuse several."""
     if export and name == export.label_field:
         record = {name: export.labels(record.get(name))}
     value = value_at(record, name)
     if isinstance(value, list):
-        raise NbmlmError(f"{place}: {quoted(name)} holds several values. Give each document one.")
+        advice = SEVERAL_LABELS_ADVICE if is_label else "Give each document one"
+        raise NbmlmError(f"{place}: {quoted(name)} holds several values. {advice}.")
     if isinstance(value, dict):
         example = next(iter(nested_paths([{name: value}])), name)
         raise NbmlmError(f"{place}: {quoted(name)} holds an object. Name a field of it, such as {quoted(example, 80)}.")
+    return as_cell(value)
+
+
+def _cell_of_labels(record: Record, name: str, export: Export | None, place: str) -> str:
+    """Return the labels of a record as one cell, in which a list is spelled as JSON."""
+    value = found_at(record, name)
+    if export and name == export.label_field:
+        value, *other_answers = export.labels_by_answer(value)
+        if other_answers:
+            raise NbmlmError(f"{place}: it has several answers that differ. Keep one of them.")
+    if not isinstance(value, list):
+        return _cell(record, name, None, place, is_label=True)
+    if not is_flat_list(value):
+        raise NbmlmError(f"{place}: {quoted(name)} is not a plain list of labels. Check --label-column.")
+    return as_list_cell(value)
+
+
+def is_flat_list(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, list | dict) for item in value)
+
+
+def as_list_cell(value: Any) -> str:
+    """Like ``as_cell``, but spell a plain list as JSON, which keeps a comma inside a label."""
+    if is_flat_list(value):
+        return json.dumps([as_cell(item) for item in value], ensure_ascii=False)
     return as_cell(value)
 
 

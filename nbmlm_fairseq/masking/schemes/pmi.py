@@ -20,6 +20,8 @@ _PRIOR = 5.0  # each estimate starts from the next wider one, as if that had bee
 def build(data: DataDirectory, pmi_min_df: int) -> PositionScores:
     if data.manifest is None:
         raise NbmlmError(f"PMI masking needs labels, and {data.path} has none. Make it with `nbmlm preprocess`.")
+    if data.manifest.multi_label:
+        raise NbmlmError(f"PMI masking needs one label a text, and {data.path} has several. Use --masking nb.")
     items, labels = data.labelled("train")
     return ConditionalPmi(items, labels, len(data.vocabulary), data.vocabulary.specials.bos, pmi_min_df)
 

@@ -50,6 +50,7 @@ class EncoderTask(FairseqTask):
 
     shard_count = 1  # fairseq trains on one shard in each epoch
     head_classes: list[str] | None = None  # the names of the classes, if the task trains a classifier
+    thresholds: list[float] | None = None  # if that gives a text several labels
     # compat/updates.py reads these two.
     takes_whole_updates = True
     out_of_memory_advice = (
@@ -260,6 +261,7 @@ class EncoderTask(FairseqTask):
             encoder_config=self.encoder_config,
             history=self._history(),
             classifier_window=self.max_positions() if self.head_classes else None,
+            thresholds=self.thresholds,
         )
         return notes.to_task_state()
 

@@ -26,7 +26,7 @@ def make_batch(indices: list[int], inputs: list[np.ndarray], targets: np.ndarray
 
 
 def batch_of(indices: torch.Tensor, tokens: torch.Tensor, lengths: torch.Tensor, targets: torch.Tensor) -> Batch:
-    """Return a batch. ``targets`` has a class for each sample, or an id or padding for each of its positions."""
+    """Return a batch. For each sample, ``targets`` has a class, a row of boolean marks, or ids for its positions."""
     return {
         "id": indices,
         "net_input": {"src_tokens": tokens, "src_lengths": lengths},
@@ -43,6 +43,10 @@ def tensors_of(batch: Batch) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, 
 
 def padded_length(batch: Batch) -> int:
     return batch["net_input"]["src_tokens"].shape[1]
+
+
+def _has_positions(tensor: torch.Tensor) -> bool:
+    return tensor.dim() == 2 and tensor.dtype != torch.bool
 
 
 def first_sample(batch: Batch) -> Batch:
@@ -65,8 +69,9 @@ def joined(batches: Sequence[Batch], pad: int) -> Batch:
     length = max(padded_length(batch) for batch in batches)
 
     def lengthened(tensor: torch.Tensor) -> torch.Tensor:
-        has_positions = tensor.dim() == 2
-        return torch.nn.functional.pad(tensor, (0, length - tensor.shape[1]), value=pad) if has_positions else tensor
+        if not _has_positions(tensor):
+            return tensor
+        return torch.nn.functional.pad(tensor, (0, length - tensor.shape[1]), value=pad)
 
     same_kinds = zip(*map(tensors_of, batches), strict=True)
     return batch_of(*(torch.cat([lengthened(tensor) for tensor in tensors]) for tensors in same_kinds))
@@ -81,7 +86,7 @@ def sent_with_places(batch: Batch, pad: int, device: torch.device) -> Batch:
         return tensor.to(device, non_blocking=True)
 
     _, tokens, lengths, targets = tensors_of(batch)
-    is_masked = targets.dim() == 2
+    is_masked = _has_positions(targets)
     places = Places.of(tokens.ne(pad), targets.ne(pad) if is_masked else first_positions(tokens))
     return {
         **batch,

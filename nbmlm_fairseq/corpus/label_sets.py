@@ -1,0 +1,114 @@
+"""Under ``--multi-label``, turns the cell of each document into the labels that it lists."""
+
+from __future__ import annotations
+
+import ast
+import json
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from nbmlm_fairseq.corpus.cleaning import whole_characters
+from nbmlm_fairseq.corpus.documents import Document, quoted
+from nbmlm_fairseq.corpus.formats.rows import head_of
+from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key
+from nbmlm_fairseq.corpus.limits import MOST_CLASSES
+from nbmlm_fairseq.errors import NbmlmError
+
+log = logging.getLogger(__name__)
+
+_BRACKETS = ("[]", "()", "{}")
+_SEPARATOR = re.compile("[,;|]")
+_NUMBERS_WITH_SPACES = re.compile(r"[\d.\s]+")  # as NumPy prints an array
+_ITEM_IN_BRACKETS = re.compile(
+    r"""[\s,;|]*(?:
+        (?P<double>"(?:[^"\\]|\\.)*")
+        | (?P<single>'(?:[^'\\]|\\.)*')
+        | (?P<bare>[^\s,;|'"\[\](){}][^,;|\[\]{}]*)
+    )""",
+    re.VERBOSE,
+)
+_LONGEST_CELL = 100 * MOST_CLASSES  # characters
+
+
+def split_cell(cell: str, place: str) -> list[str]:
+    """Return the items of a cell such as ``4,27``, ``a;b``, ``a|b`` or ``['a', 'b']``. Quoted ones stay whole."""
+    cell = cell.strip()
+    if len(cell) > _LONGEST_CELL:
+        raise NbmlmError(f"{place}: {quoted(cell)} is too long for a list of labels. Check --label-column.")
+    if cell[:1] + cell[-1:] not in _BRACKETS:
+        items = _SEPARATOR.split(cell)
+    elif _NUMBERS_WITH_SPACES.fullmatch(cell[1:-1]):
+        items = [number.removesuffix(".") for number in cell[1:-1].split()]
+    else:
+        try:
+            items = list(_items_in_brackets(cell[1:-1].rstrip(" \t\n,;|")))
+        except (ValueError, SyntaxError):
+            raise NbmlmError(
+                f"{place}: {quoted(cell)} is not a list of labels. Write it as a;b or as ['a', 'b']."
+            ) from None
+    return [clean_label(item) for item in items if item.strip()]
+
+
+def _items_in_brackets(inside: str) -> Iterator[str]:
+    position = 0
+    while position < len(inside):
+        item = _ITEM_IN_BRACKETS.match(inside, position)
+        if item is None:
+            raise ValueError
+        position = item.end()
+        if item["double"]:
+            yield whole_characters(json.loads(item["double"]))
+        elif item["single"]:
+            yield whole_characters(ast.literal_eval(item["single"]))
+        else:
+            yield item["bare"]
+
+
+def distinct_labels(labels: Sequence[str], place: str) -> tuple[str, ...]:
+    """Return each label once, and refuse one that could not be told apart in a file of predictions."""
+    by_key: dict[str, str] = {}
+    for label in map(clean_label, labels):
+        if JOINER in label:
+            raise NbmlmError(f"{place}: the label {quoted(label)} holds {JOINER}, which joins labels. Rename it.")
+        by_key.setdefault(label_key(label), label)
+    return tuple(by_key.values())
+
+
+def with_label_sets(documents: Iterator[Document], source: str) -> Iterator[Document]:
+    """Yield the documents with ``labels`` in place of ``label``. It is None where the cell is empty."""
+    head = head_of(documents, size=lambda document: len(document.text))
+    width = _width_of_vectors([items for items in map(_items_of, head) if items])
+    if width:
+        log.info(
+            "%s: each cell has a 0 or a 1 for each of %d labels, which are named 0 to %d", source, width, width - 1
+        )
+    for document in chain(head, documents):
+        labels = document.labels  # some formats list them themselves
+        if items := _items_of(document):
+            labels = _places_of_ones(items, width, document.place) if width else tuple(items)
+        yield document._replace(label=None, labels=labels and distinct_labels(labels, document.place))
+
+
+def _items_of(document: Document) -> list[str]:
+    return split_cell(document.label or "", document.place)
+
+
+def _width_of_vectors(cells: Sequence[list[str]]) -> int:
+    """Return the length of cells such as ``(1, 0, 1)``, or zero if they are lists of labels.
+
+    ``[0, 1]`` could be either. So some cell must repeat a value or be out of order, as no list of labels would.
+    """
+    vectors = [[label_key(item) for item in cell] for cell in cells]
+    has_one_width = len({len(vector) for vector in vectors}) == 1
+    if not has_one_width or not set(chain.from_iterable(vectors)) <= {"0", "1"}:
+        return 0
+    return len(vectors[0]) if any(vector != sorted(set(vector)) for vector in vectors) else 0
+
+
+def _places_of_ones(items: list[str], width: int, place: str) -> tuple[str, ...]:
+    marks = [label_key(item) for item in items]
+    if len(marks) != width or not set(marks) <= {"0", "1"}:
+        raise NbmlmError(f"{place}: the cells above have {width} zeros and ones each, and this one has not. Mend it.")
+    return tuple(str(number) for number, mark in enumerate(marks) if mark == "1")

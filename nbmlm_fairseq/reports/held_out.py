@@ -1,0 +1,92 @@
+"""What the report of any fit has: its held-out documents, its classes, and the texts to label next."""
+
+from __future__ import annotations
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from nbmlm_fairseq.classifiers.examples import id_in_source
+from nbmlm_fairseq.classifiers.fitting import Fitted
+from nbmlm_fairseq.classifiers.review.next_labels import texts_to_label
+from nbmlm_fairseq.classifiers.review.wording import Wording
+from nbmlm_fairseq.corpus.labels import spelled_labels
+from nbmlm_fairseq.evaluation.confidence import likeliest_wrong_first
+from nbmlm_fairseq.evaluation.metrics import scores_of
+from nbmlm_fairseq.evaluation.thresholds import chosen_labels
+
+ROWS_SHOWN = 10
+_NGRAMS_SHOWN = 8
+_CHARACTERS_SHOWN = 700
+
+
+class HeldOutReport:
+    """A place is a position among the held-out documents, and a row is one among all labelled documents."""
+
+    template: str
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        self._examples = examples = fitted.context.examples
+        self._thresholds = fitted.classifier.thresholds
+        self._wording = Wording(examples)
+        self._labels = examples.labels[fitted.held_rows]
+        self._probabilities = fitted.classifier.as_probabilities(fitted.held_logits)
+        self._predicted = chosen_labels(self._probabilities, self._thresholds)
+        self._scores = scores_of(self._labels, self._predicted, len(examples.classes))
+        self._suspects_first = likeliest_wrong_first(self._probabilities, self._labels)
+        self.held_out = [self._document(place) for place in self._suspects_first]
+        self.to_label = self._to_label() if any(text.strip() for text in examples.unlabeled) else []
+
+    def page_values(self) -> dict[str, Any]:
+        return {
+            "method": "+".join(self._fitted.classifier.parts),
+            "about": self._fitted.classifier.about,
+            "scores": self._scores,
+            "classes": self._by_class(),
+            "to_label": [{**one, "text": _shortened(one["text"])} for one in self.to_label[:ROWS_SHOWN]],
+            "candidates": len(self.to_label),
+            "unlabeled": len(self._examples.unlabeled),
+        }
+
+    def _document(self, place: int) -> dict[str, Any]:
+        (label,) = spelled_labels(self._labels[[place]], self._examples.classes)
+        id_ = id_in_source(self._examples.labelled.ids[self._fitted.held_rows[place]])
+        return {"id": id_, "label": label, **self._answer(self._probabilities[place])}
+
+    def _answer(self, probabilities: np.ndarray) -> dict[str, Any]:
+        """Return one text's prediction. Of several labels, the least sure decision gives the confidence."""
+        chosen = chosen_labels(probabilities[None], self._thresholds)
+        (predicted,) = spelled_labels(chosen, self._examples.classes)
+        if self._thresholds is None:
+            return {"predicted": predicted, "confidence": float(probabilities.max())}
+        return {"predicted": predicted, "confidence": float(np.where(chosen, probabilities, 1 - probabilities).min())}
+
+    def _text(self, place: int) -> str:
+        return _shortened(self._examples.labelled.texts[self._fitted.held_rows[place]])
+
+    def _to_label(self) -> list[dict[str, Any]]:
+        examples = self._examples
+        return [
+            {"id": examples.unlabeled_ids[row], "text": examples.unlabeled[row], **self._answer(probabilities)}
+            for row, probabilities in zip(*texts_to_label(self._fitted, self._wording), strict=True)
+        ]
+
+    def _by_class(self) -> list[dict[str, Any]]:
+        scores = self._scores
+        figures = zip(self._examples.classes, scores.precision, scores.recall, scores.f1, scores.support, strict=True)
+        return [
+            {
+                "name": name,
+                "figures": (precision, recall, f1),
+                "documents": int(support),
+                "ngrams": self._wording.typical_ngrams(label, _NGRAMS_SHOWN),
+            }
+            for label, (name, precision, recall, f1, support) in enumerate(figures)
+        ]
+
+
+def _shortened(text: str) -> str:
+    text = unicodedata.normalize("NFC", text[: 2 * _CHARACTERS_SHOWN])
+    return text if len(text) <= _CHARACTERS_SHOWN else text[:_CHARACTERS_SHOWN] + "…"
