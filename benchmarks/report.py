@@ -53,7 +53,9 @@ for text in texts:
     started = time.perf_counter()
     model.predict([text])
     seconds.append(time.perf_counter() - started)
-print(1000 * sorted(seconds)[len(seconds) // 2])
+# The usual count of peak memory would include what this process had as a copy of the benchmark's.
+kibibytes = open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+print(1000 * sorted(seconds)[len(seconds) // 2], int(kibibytes) * 1024 / 1e9)
 """
 
 
@@ -218,7 +220,8 @@ def serving():
         measure("nbmlm", "fit", "--train", train, "--method", method, "--out", "model", "--overwrite")
         megabytes = megabytes_in(CACHE / "model")
         run = measure(sys.executable, "-c", LATENCY, "model", "texts.txt")
-        rows.append([f"`{method}`", f"{megabytes:.0f}", f"{run.gigabytes:.2f}", f"{float(run.last_line):.1f}"])
+        milliseconds, gigabytes = map(float, run.last_line.split())
+        rows.append([f"`{method}`", f"{megabytes:.0f}", f"{gigabytes:.2f}", f"{milliseconds:.1f}"])
     print(markdown(["method", "MB on disk", "GB of memory", "ms for one text, median"], rows))
 
 

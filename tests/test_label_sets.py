@@ -68,6 +68,7 @@ def test_the_cases_have_three_labels(name, labels):
         (["[0, 1]", "[1]", "[]"], [("0", "1"), ("1",), ()]),
         (["[0, 1]", "[1, 0]", "[0, 0]"], [("1",), ("0",), ()]),
         (["[1. 1. 0.]", "[0. 1. 0.]", ""], [("0", "1"), ("1",), ()]),
+        (["[True, True]", "[false, true]", "set()"], [("0", "1"), ("1",), ()]),
         (["[4 27]", "[4]", "4.0"], [("4", "27"), ("4",), ("4.0",)]),
     ],
 )
@@ -87,6 +88,7 @@ def task(text, *answers):
         lambda text, labels: {"text": text, "label": ";".join(labels)},
         lambda text, labels: {"text": text, "cats": {name: float(name in labels) for name in "ab"}},
         lambda text, labels: {"text": text, "accept": labels, "answer": "accept"},
+        lambda text, labels: {"text": text, "label": {"choices": labels} if len(labels) > 1 else "".join(labels)},
         lambda text, labels: task(text, labels, labels[::-1]),
     ],
 )
@@ -149,7 +151,13 @@ def test_an_empty_cell_is_unlabelled_under_partly_labeled_but_zeros_are_not(tmp_
         ([{"text": "x", "label": ["a|b"]}], {}, r"line 1: the label 'a\|b' holds"),
         ([{"text": "x", "label": [{"name": "a"}, {"name": "b"}]}], {}, "not a plain list"),
         ([{"text": "x", "label": "[['a'], 'b']"}], {}, "not a list of labels"),
-        ([task("x", ["a", "b"], ["a"])] * 2, {}, "several answers that differ"),
+        ([{"text": "x", "label": "{'a': 1, 'b': 0}"}], {}, "not a list of labels"),
+        ([{"text": "x", "label": 'c("a", "b")'}], {}, "not a list of labels"),
+        ([{"text": "x", "label": "['a', 'b'"}], {}, "not a list of labels"),
+        ([{"text": "x", "label": ""}] * 2, {}, "No document of .* has a label"),
+        ([{"text": "x", "t": {"a": [1, 2]}}, {"text": "x", "t": "b"}], {"label_column": "t.a"}, "'t' has no fields"),
+        ([task("x", ["a"], [])] * 2, {}, "several answers that differ"),
+        ([task("x", ["a"]), task("y")], {}, "line 2: it has not been annotated"),
         ([{"text": "x", "a": 1, "b": 0.7}], {"mark_columns": ("a", "b")}, "the column 'b' holds '0.7'"),
         ([{"text": "x", "label": [1, 0]}] * 500 + [{"text": "x", "label": [2]}], {}, "line 501: the cells above"),
     ],
@@ -157,6 +165,20 @@ def test_an_empty_cell_is_unlabelled_under_partly_labeled_but_zeros_are_not(tmp_
 def test_refusals(records, options, message, tmp_path):
     with pytest.raises(NbmlmError, match=message):
         label_sets(write_jsonl(tmp_path / "a.jsonl", records), **options)
+
+
+def test_a_task_with_nothing_ticked_is_kept_where_one_without_annotations_is_skipped(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [task("x", ["a"]), task("y"), task("z", [])])
+    assert label_sets(path, skip_unlabeled=True) == [("a",), ()]
+
+
+def test_what_looks_misread_is_pointed_out(tmp_path, said):
+    path = write_csv(tmp_path / "a.csv", zip(TEXTS, [1, 0, 0], [0, 1, 1], [0, 0, 0], strict=True), ("text", *"abc"))
+    with pytest.raises(NbmlmError, match="repeat it if each label has a column"):
+        label_sets(path)
+    label_sets(path, label_column="a")
+    label_sets(path, mark_columns=("a", "b", "c"))
+    assert said.text.count("no document has two labels") == 1 and "no document has the label 'c'" in said.text
 
 
 def test_without_the_flag_a_refusal_names_it_and_compare_refuses_it(tmp_path):

@@ -17,7 +17,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.classifiers.softmax import SoftmaxRegression
-from nbmlm_fairseq.evaluation.thresholds import best_thresholds, macro_f1_at_best, tally_of
+from nbmlm_fairseq.evaluation.thresholds import best_thresholds, macro_f1_at, tally_of
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.weights.scores import NaiveBayes, importance
 
@@ -87,7 +87,13 @@ def test_thresholds_come_near_the_best_f1_whether_or_not_the_probabilities_are_c
     ours = f1_score(truth, probabilities >= best_thresholds(tally), average=None)
     tried = [f1_score(truth, probabilities >= shrinking * one, average=None) for one in np.arange(0.05, 1, 0.05)]
     assert (ours > np.max(tried, axis=0) - 0.02).all()
-    assert macro_f1_at_best(tally) == pytest.approx(ours.mean())
+    assert macro_f1_at(best_thresholds(tally), tally) == pytest.approx(ours.mean())
+
+
+@pytest.mark.parametrize("positives", [0, 1, 5, 12])
+def test_a_rare_label_that_was_not_learned_is_not_given_at_random(positives):
+    probabilities = np.random.default_rng(0).uniform(0, 0.02, (5000, 1))
+    assert best_thresholds(tally_of(probabilities, np.arange(5000)[:, None] < positives)).tolist() == [0.5]
 
 
 def test_fit_predict_evaluate_and_the_report(tiny_model, tmp_path):
@@ -125,6 +131,11 @@ def test_evaluate_gives_scikit_learns_figures(tmp_path):
     assert report["macro_f1"] == pytest.approx(f1_score(gold, guesses, average="macro"))
     assert [report["classes"][name]["f1"] for name in NAMES] == pytest.approx(f1_score(gold, guesses, average=None))
     assert "micro-F1" in nbmlm("evaluate", path, "--gold", gold_file, "--multi-label", "--against", path).out
+    with_semicolons = write_csv(
+        tmp_path / "other.csv", [(n, cell.replace("|", ";")) for n, cell in rows], ("id", "label")
+    )
+    other = json.loads(nbmlm("evaluate", with_semicolons, "--gold", gold_file, "--multi-label", "--json").out)
+    assert other["classes"] == report["classes"]
     assert "--multi-label" in refusal("evaluate", path, "--gold", gold_file)
 
 
@@ -141,6 +152,7 @@ def test_the_estimator_answers_in_the_form_that_it_was_given(tmp_path):
     from_lists = TextClassifier("bon").fit(texts, lists_of(marks))
     assert pickle.loads(pickle.dumps(from_lists)).predict(new) == [["music", "plot"], []]
     assert from_lists.score(new, [{"plot", "music"}, ["plot"]]) == 0.5
+    assert from_lists.score(new, np.array([[0, 1, 1], [0, 0, 0]])) == 1
     from_cells = TextClassifier("bon", multi_label=True).fit(texts, map(",".join, lists_of(marks)))
     np.testing.assert_array_equal(from_cells.predict_proba(new), from_lists.predict_proba(new))
 
@@ -148,6 +160,8 @@ def test_the_estimator_answers_in_the_form_that_it_was_given(tmp_path):
     TextClassifier("bon").fit(texts, sparse.csr_matrix(with_an_unused_column)).save(tmp_path / "model")
     assert TextClassifier.load(tmp_path / "model").predict(new).tolist() == [[0, 0, 1, 1], [0, 0, 0, 0]]
     assert cross_val_score(TextClassifier("bon"), texts, marks, cv=2, scoring="f1_macro").min() > 0.8
+    with pytest.raises(NbmlmError, match="only zeros and ones"):
+        TextClassifier("bon").fit(texts, 2 * marks - 1)
     with pytest.raises(NbmlmError, match="Leave out class_weights"):
         TextClassifier("bon", class_weights="balanced").fit(texts, marks)
 
@@ -156,12 +170,14 @@ def test_nb_classify_chooses_thresholds_and_its_export_agrees(tiny_model, tmp_pa
     from transformers import pipeline
 
     train, dev = write_tagged(tmp_path / "train.csv", 320), write_tagged(tmp_path / "dev.csv", 90, seed=1)
+    test_texts, test_gold = tagged(60, seed=2)[0], tagged(60, seed=3)[1]  # these labels would choose other thresholds
+    test = write_csv(tmp_path / "test.csv", zip(test_texts, map(";".join, lists_of(test_gold)), strict=True))
     data, model = tmp_path / "data", tiny_model("bert")
-    flags = ["--train", train, "--valid", dev, "--multi-label", "--tokenizer", model]
+    flags = ["--train", train, "--valid", dev, "--test", test, "--multi-label", "--tokenizer", model]
     assert "Highest: 'story', 'music', 'actors'" in nbmlm("preprocess", *flags, "--destdir", data).err
     assert "PMI masking needs one label" in refusal("inspect", data, "--masking", "pmi")
     usual = "--task nb_classify --arch hf_encoder --optimizer adam --lr 3e-3 --batch-size 16 --max-epoch 12 --dropout 0"
-    usual += " --log-format json --no-epoch-checkpoints --num-workers 0 --tokens-at-once 100"
+    usual += " --log-format json --no-epoch-checkpoints --num-workers 0 --tokens-at-once 100 --valid-subset valid,test"
     output = run(
         "fairseq-train", data, "--user-dir", PACKAGE, "--hf-model", model, *usual.split(), "--save-dir", tmp_path
     )
@@ -173,6 +189,11 @@ def test_nb_classify_chooses_thresholds_and_its_export_agrees(tiny_model, tmp_pa
         100 * f1_score(gold, marks, average="macro"), abs=0.01
     )
     assert logged(output, "valid", "macro_f1")[-1] > 70
+    on_test = 100 * f1_score(test_gold, predicted(checkpoint, test)[0], average="macro")
+    assert logged(output, "test", "macro_f1")[-1] == pytest.approx(on_test, abs=0.01)
+    flags = ["--user-dir", PACKAGE, "--task", "nb_classify", "--batch-size", 16, "--log-format", "json"]
+    validated = run("fairseq-validate", data, *flags, "--path", checkpoint, "--valid-subset", "test")
+    assert logged(validated, "test", "macro_f1") == pytest.approx([on_test], abs=0.01)
     assert nbmlm("convert", checkpoint, tmp_path / "exported").status == 0
     answers = pipeline("text-classification", tmp_path / "exported", top_k=None, device="cpu")(texts[:8])
     theirs = [[{one["label"]: one["score"] for one in answer}[name] for name in NAMES] for answer in answers]
@@ -183,13 +204,13 @@ def test_fit_finetunes_a_transformer_and_exports_its_thresholds(tiny_model, tmp_
     train, model = write_tagged(tmp_path / "train.csv", 100), tmp_path / "model"
     flags = ["--multi-label", "--method", "nb-mlm", "--encoder", tiny_model("bert"), "--minutes", 0.5]
     run("nbmlm", "fit", "--train", train, *flags, "--out", model)
+    saved = json.loads((model / "model.json").read_text())
+    assert len(saved["thresholds"]) == 3
+    (model / "model.json").write_text(json.dumps({**saved, "thresholds": [0, 1, 0]}))  # so short a run keeps the usual
     assert nbmlm("convert", model, tmp_path / "exported").status == 0
-    (marks, probabilities), (exported_marks, exported) = (
-        predicted(model, train),
-        predicted(tmp_path / "exported", train),
-    )
-    np.testing.assert_allclose(exported, probabilities, atol=1e-5)
-    assert marks.any() and (marks == exported_marks).mean() > 0.98
+    marks, probabilities = predicted(tmp_path / "exported", train)
+    np.testing.assert_allclose(probabilities, predicted(model, train)[1], atol=1e-5)
+    assert (marks == [True, False, True]).all()
 
 
 def test_the_vector_task_scores_its_probe(tmp_path):

@@ -34,6 +34,8 @@ from nbmlm_fairseq.errors import NbmlmError, advising_python, check_whole_number
 from nbmlm_fairseq.evaluation.thresholds import chosen_labels
 from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
 
+_NEVER_MARKED = -1  # in the order of the columns, for one of ``y`` that held only zeros
+
 
 class TextClassifier(ClassifierMixin, SavedFormEstimator):
     """Classifies texts. It tunes itself on held-out documents, then fits on all labels.
@@ -50,8 +52,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         epochs: The epochs of "dv". 0 chooses them by the size of the corpus.
         subsampling: Whether "dv" sub-samples n-grams by Naive Bayes: "nb" or "none".
         sentence_encoder: The model of "auto" and "sentence": a hub name or a folder. None chooses by the language.
-        multi_label: Whether a text may have several labels. Lists of labels and a matrix say so by themselves, so this
-            is needed only for strings such as "a;b".
+        multi_label: Whether a text may have several labels. Sets, a matrix, and lists that are not all of one label
+            say so by themselves.
 
     Attributes:
         classes_: The labels, in the order of the columns of ``predict_proba``.
@@ -123,7 +125,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             if not (isinstance(valid, tuple | list) and len(valid) == 2):
                 raise NbmlmError("valid must be a pair: (texts, labels).")
             dev_texts = as_texts(valid[0], "valid")
-            dev_labels = _checked_labels(valid[1], len(dev_texts), multi_label)
+            dev_labels = _checked_labels(valid[1], len(dev_texts), multi_label, "valid")
             inputs.append(SplitInput(Split.VALID, "valid", _documents("valid", dev_texts, dev_labels, multi_label)))
         if unlabeled is not None:
             documents = _documents("unlabeled", as_texts(unlabeled, "unlabeled"))
@@ -152,7 +154,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         check_is_fitted(self)
         if self._classifier.thresholds is None:
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
-        marks = self._in_own_order(chosen_labels(self._probabilities(X), self._classifier.thresholds))
+        marks = self._marks(X)
         if "label_columns" in self._classifier.about:
             return marks.astype(int)
         return [self.classes_[row].tolist() for row in marks]
@@ -160,19 +162,24 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. Of several labels, a text is right only if all are."""
         check_is_fitted(self)
-        if self._classifier.thresholds is None or "label_columns" in self._classifier.about:
+        if self._classifier.thresholds is None:
             return super().score(X, y, sample_weight)
-        predicted = self.predict(X)
-        pairs = zip(predicted, as_label_sets(y, len(predicted)).rows, strict=True)
-        is_right = [set(map(_key, ours)) == set(map(_key, gold)) for ours, gold in pairs]
+        marks = self._marks(X)
+        gold = as_label_sets(y, len(marks), unnamed_columns=self.classes_.tolist())
+        pairs = zip(marks, gold.rows, strict=True)
+        is_right = [set(map(_key, self.classes_[row])) == set(map(_key, labels)) for row, labels in pairs]
         return float(np.average(is_right, weights=sample_weight))
 
     def _probabilities(self, X: Any) -> np.ndarray:
         return self._classifier.probabilities(as_texts(X, "X", self._classifier.text_columns))[0]
 
+    def _marks(self, X: Any) -> np.ndarray:
+        return self._in_own_order(chosen_labels(self._probabilities(X), self._classifier.thresholds))
+
     def _in_own_order(self, columns: np.ndarray) -> np.ndarray:
         """Put the classifier's columns in the order of ``classes_``. A label that ``y`` never marked gets zeros."""
-        return np.pad(columns, [(0, 0), (0, 1)])[:, self._order]
+        with_zeros_last = np.pad(columns, [(0, 0), (0, 1)])
+        return with_zeros_last[:, self._order]
 
     def explain(self, X: Any, k: int = 5) -> list[list[tuple[str, float]]]:
         """For each of the texts ``X``, return the ``k`` words that moved its prediction most, with their effects.
@@ -221,7 +228,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         mixes_strings_and_numbers = len({isinstance(label, str) for label in labels}) > 1
         if columns := classifier.about.get("label_columns"):
             index_of = {_key(label): index for index, label in enumerate(labels)}
-            self._order = np.array([index_of.get(_key(column), len(labels)) for column in columns])
+            self._order = np.array([index_of.get(_key(column), _NEVER_MARKED) for column in columns])
             self.classes_ = np.array(columns)
         elif mixes_strings_and_numbers:
             self._order = np.arange(len(labels))
@@ -241,10 +248,10 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self._adopt(Classifier.load(folder))
 
 
-def _checked_labels(labels: Any, texts: int, multi_label: bool) -> LabelSets:
+def _checked_labels(labels: Any, texts: int, multi_label: bool, name: str = "y") -> LabelSets:
     if multi_label:
-        return as_label_sets(labels, texts)
-    return LabelSets([[label] for label in as_labels(labels, texts)])
+        return as_label_sets(labels, texts, name)
+    return LabelSets([[label] for label in as_labels(labels, texts, name)])
 
 
 def _documents(

@@ -21,29 +21,39 @@ class LabelSets(NamedTuple):
 
 
 def holds_label_sets(labels: Any) -> bool:
-    """Tell whether some row holds no label or several. A single column is one label a text."""
-    if getattr(labels, "ndim", 1) == 2:
-        return labels.shape[1] > 1
-    return hasattr(labels, "__len__") and any(isinstance(row, _COLLECTIONS) and len(row) != 1 for row in labels)
+    """Tell whether some row is a set, or holds no label or several. A single column is one label a text."""
+    if getattr(labels, "ndim", 1) != 1:
+        return labels.ndim == 2 and labels.shape[1] > 1
+    if not hasattr(labels, "__len__"):
+        return False
+    return any(isinstance(row, Set) or (isinstance(row, _COLLECTIONS) and len(row) != 1) for row in labels)
 
 
-def as_label_sets(labels: Any, texts: int, name: str = "y") -> LabelSets:
-    """Return the labels of each of so many texts. ``name`` is what messages call them."""
+def as_label_sets(labels: Any, texts: int, name: str = "y", unnamed_columns: list[Any] | None = None) -> LabelSets:
+    """Return the labels of each of so many texts. ``name`` is what messages call them.
+
+    The columns of a matrix without names stand for ``unnamed_columns``, or else for the labels 0, 1, 2 and so on.
+    """
     if isinstance(labels, str) or not hasattr(labels, "__iter__"):
         raise NbmlmError(f"{name} must have the labels of each text, and is a {type(labels).__name__}.")
     columns = getattr(labels, "columns", None)  # of a DataFrame
+    is_a_table = getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1
     if sparse.issparse(labels):
         labels = labels.toarray()
-    elif columns is not None:
+    elif is_a_table or columns is not None:
         labels = np.asarray(labels)
     rows = [_as_list(row, f"{name}, row {number}") for number, row in enumerate(labels)]
     if len(rows) != texts:
         raise NbmlmError(f"There are {texts:,} texts, but {name} has {len(rows):,} rows. Give one row for each.")
     if not _is_a_matrix(rows):
-        if columns is not None and len(columns) > 1:
+        if is_a_table:
             raise NbmlmError(f"{name} has several columns, so each must hold only zeros and ones.")
         return LabelSets(rows)
-    columns = [_plain(column) for column in (range(len(rows[0])) if columns is None else columns)]
+    if columns is None:
+        columns = unnamed_columns or range(len(rows[0]))
+    if len(columns) != len(rows[0]):
+        raise NbmlmError(f"{name} has {len(rows[0]):,} columns. Give one for each of the {len(columns):,} labels.")
+    columns = [_plain(column) for column in columns]
     return LabelSets([[column for column, mark in zip(columns, row, strict=True) if mark] for row in rows], columns)
 
 

@@ -86,7 +86,8 @@ class Examples:
         # Copies of a text are kept together. If that leaves nothing to hold out, every row counts as its own text.
         folds = self._draw(digests, seed, one_fold) or self._draw(rows, seed, one_fold)
         if not folds:
-            raise NbmlmError("No class has two documents, so nothing can be held out. Add documents.")
+            cause = "The labels have too few documents" if self.multi_label else "No class has two documents"
+            raise NbmlmError(f"{cause}, so nothing can be held out. Add documents.")
         return folds
 
     def _draw(self, digests: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:

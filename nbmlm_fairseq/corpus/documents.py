@@ -32,6 +32,7 @@ class ColumnNames(NamedTuple):
 
     text: tuple[str, ...] = ()
     label: str | None = None
+    marks: tuple[str, ...] = ()  # the columns of zeros and ones, by the labels that they stand for
 
 
 class Opened(NamedTuple):

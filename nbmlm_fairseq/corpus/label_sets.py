@@ -23,12 +23,14 @@ _SEPARATOR = re.compile("[,;|]")
 _NUMBERS_WITH_SPACES = re.compile(r"[\d.\s]+")  # as NumPy prints an array
 _ITEM_IN_BRACKETS = re.compile(
     r"""[\s,;|]*(?:
-        (?P<double>"(?:[^"\\]|\\.)*")
-        | (?P<single>'(?:[^'\\]|\\.)*')
+        (?P<double>"(?:[^"\\]|\\.)*") (?!\s*:)  # a colon would make it a dictionary's key
+        | (?P<single>'(?:[^'\\]|\\.)*') (?!\s*:)
         | (?P<bare>[^\s,;|'"\[\](){}][^,;|\[\]{}]*)
     )""",
     re.VERBOSE,
 )
+_CODE = re.compile(r"""[\[({]['"]""")  # is left in an item of c("a", "b"), or of a list that is cut short
+_BITS = {"1": True, "true": True, "0": False, "false": False}
 _LONGEST_CELL = 100 * MOST_CLASSES  # characters
 
 
@@ -37,18 +39,29 @@ def split_cell(cell: str, place: str) -> list[str]:
     cell = cell.strip()
     if len(cell) > _LONGEST_CELL:
         raise NbmlmError(f"{place}: {quoted(cell)} is too long for a list of labels. Check --label-column.")
-    if cell[:1] + cell[-1:] not in _BRACKETS:
-        items = _SEPARATOR.split(cell)
-    elif _NUMBERS_WITH_SPACES.fullmatch(cell[1:-1]):
-        items = [number.removesuffix(".") for number in cell[1:-1].split()]
-    else:
-        try:
-            items = list(_items_in_brackets(cell[1:-1].rstrip(" \t\n,;|")))
-        except (ValueError, SyntaxError):
-            raise NbmlmError(
-                f"{place}: {quoted(cell)} is not a list of labels. Write it as a;b or as ['a', 'b']."
-            ) from None
+    try:
+        items = _items(cell)
+    except (ValueError, SyntaxError):
+        raise NbmlmError(
+            f"{place}: {quoted(cell)} is not a list of labels. Write it as a;b or as ['a', 'b']."
+        ) from None
     return [clean_label(item) for item in items if item.strip()]
+
+
+def _items(cell: str) -> list[str]:
+    if cell == "set()":  # as Python spells an empty one
+        return []
+    if cell[:1] + cell[-1:] not in _BRACKETS:
+        return [_bare(item) for item in _SEPARATOR.split(cell)]
+    if _NUMBERS_WITH_SPACES.fullmatch(cell[1:-1]):
+        return [number.removesuffix(".") for number in cell[1:-1].split()]
+    return list(_items_in_brackets(cell[1:-1].rstrip(" \t\n,;|")))
+
+
+def _bare(item: str) -> str:
+    if _CODE.search(item):
+        raise ValueError
+    return item
 
 
 def _items_in_brackets(inside: str) -> Iterator[str]:
@@ -63,7 +76,7 @@ def _items_in_brackets(inside: str) -> Iterator[str]:
         elif item["single"]:
             yield whole_characters(ast.literal_eval(item["single"]))
         else:
-            yield item["bare"]
+            yield _bare(item["bare"])
 
 
 def distinct_labels(labels: Sequence[str], place: str) -> tuple[str, ...]:
@@ -88,7 +101,9 @@ def with_label_sets(documents: Iterator[Document], source: str) -> Iterator[Docu
         labels = document.labels  # some formats list them themselves
         if items := _items_of(document):
             labels = _places_of_ones(items, width, document.place) if width else tuple(items)
-        yield document._replace(label=None, labels=labels and distinct_labels(labels, document.place))
+        if labels is not None:
+            labels = distinct_labels(labels, document.place)
+        yield document._replace(label=None, labels=labels)
 
 
 def _items_of(document: Document) -> list[str]:
@@ -100,15 +115,20 @@ def _width_of_vectors(cells: Sequence[list[str]]) -> int:
 
     ``[0, 1]`` could be either. So some cell must repeat a value or be out of order, as no list of labels would.
     """
-    vectors = [[label_key(item) for item in cell] for cell in cells]
-    has_one_width = len({len(vector) for vector in vectors}) == 1
-    if not has_one_width or not set(chain.from_iterable(vectors)) <= {"0", "1"}:
-        return 0
-    return len(vectors[0]) if any(vector != sorted(set(vector)) for vector in vectors) else 0
+    vectors = [_bits(cell) for cell in cells]
+    widths = {len(vector) for vector in vectors}
+    may_be_lists = all(vector in ([False], [True], [False, True]) for vector in vectors)
+    return widths.pop() if len(widths) == 1 and not may_be_lists else 0
+
+
+def _bits(items: list[str]) -> list[bool]:
+    """Return the items as truth values, or nothing if they are not all such."""
+    keys = [label_key(item) for item in items]
+    return [_BITS[key] for key in keys] if all(key in _BITS for key in keys) else []
 
 
 def _places_of_ones(items: list[str], width: int, place: str) -> tuple[str, ...]:
-    marks = [label_key(item) for item in items]
-    if len(marks) != width or not set(marks) <= {"0", "1"}:
+    bits = _bits(items)
+    if len(bits) != width:
         raise NbmlmError(f"{place}: the cells above have {width} zeros and ones each, and this one has not. Mend it.")
-    return tuple(str(number) for number, mark in enumerate(marks) if mark == "1")
+    return tuple(str(number) for number, bit in enumerate(bits) if bit)

@@ -179,14 +179,15 @@ class Classes:
         if len(names) < 2:
             raise NbmlmError(f"{source} has one class only, {quoted(names[0])}. Two or more are needed; {check}.")
         rows = sum(spellings.total() for spellings in self._spellings)
+        among = f"among {rows:,} labels in all" if self._multi_label else f"in {rows:,} rows"
         if look_like_ids(len(names), rows):
             raise NbmlmError(
-                f"{source} has {len(names):,} classes in {rows:,} rows, so those look like ids or texts, not labels. "
+                f"{source} has {len(names):,} classes {among}, so those look like ids or texts, not labels. "
                 f"{check.capitalize()}."
             )
         if len(names) == rows:
             raise NbmlmError(
-                f"{source} has {len(names):,} classes in {rows:,} rows, which is too few to learn from. Add more "
+                f"{source} has {len(names):,} classes {among}, which is too few to learn from. Add more "
                 f"documents of each class, or {check}."
             )
         check_classes(len(names), source)

@@ -143,6 +143,8 @@ def read(
         if tally.documents == 0:
             what = "labelled documents" if tally.skipped or tally.rejected else "documents"
             raise NbmlmError(f"{source} holds no {what}. Check that it is the right file.")
+        if labelled and options.multi_label:
+            tally.check_label_sets(source, opened.columns.marks)
         _refuse_repeated_ids(id_digests, open_source)
     tally.report(source, missing_label)
 
@@ -156,6 +158,7 @@ class _Tally:
     skipped: int = 0
     rejected: int = 0
     with_no_label: int = 0  # under --multi-label
+    with_several_labels: int = 0
     labels: Counter[str] = field(default_factory=Counter)
 
     def count(self, document: Document, labels_only: bool) -> None:
@@ -165,6 +168,25 @@ class _Tally:
         self.labels.update(document.all_labels)
         if document.labels == ():
             self.with_no_label += 1
+        if len(document.all_labels) > 1:
+            self.with_several_labels += 1
+
+    def check_label_sets(self, source: str | Path, mark_columns: Collection[str]) -> None:
+        """Point out what suggests that the labels were not read as they were meant."""
+        if not self.labels:
+            raise NbmlmError(f"No document of {source} has a label. Check --label-column.")
+        if unused := [quoted(name) for name in mark_columns if clean_label(name) not in self.labels]:
+            log.warning(
+                "%s: no document has the label %s. A model cannot give a label that its train split lacks",
+                source,
+                " or ".join(unused),
+            )
+        if not self.with_several_labels and not mark_columns:
+            log.warning(
+                "%s: no document has two labels. Cells are split at commas, semicolons and bars. If each label has a "
+                "column, repeat --label-column",
+                source,
+            )
 
     def count_left_out(self, document: Document) -> None:
         if document.is_rejected:

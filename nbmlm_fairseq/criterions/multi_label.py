@@ -2,17 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from fairseq.criterions import FairseqCriterion
-from fairseq.logging import metrics
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from nbmlm_fairseq.criterions.nb_classify import class_logits, log_loss_and_accuracy, to_log
-from nbmlm_fairseq.evaluation.thresholds import macro_f1_at_best, tally_of
+from nbmlm_fairseq.evaluation.thresholds import tally_of
 
 TALLY = "tally"  # its key in what a batch of validation logs
-_TALLY_METER = "_tally"  # fairseq does not print a meter whose name begins with an underscore
 
 
 class MultiLabelCriterion(FairseqCriterion):
@@ -32,21 +29,9 @@ class MultiLabelCriterion(FairseqCriterion):
 
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict[str, Any]]) -> None:
-        """The accuracy is that of whole sets of labels, at thresholds of a half. Macro-F1 is at the chosen ones."""
+        """The accuracy is that of whole sets of labels, at thresholds of a half. The task logs macro-F1."""
         log_loss_and_accuracy(logging_outputs)
-        if TALLY in logging_outputs[0]:
-            metrics.log_scalar_sum(_TALLY_METER, summed_tally(logging_outputs))
-            metrics.log_derived("macro_f1", _macro_f1)
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
-
-
-def summed_tally(logging_outputs: list[dict[str, Any]]) -> torch.Tensor:
-    return torch.stack([output[TALLY] for output in logging_outputs]).sum(dim=0).cpu()
-
-
-def _macro_f1(meters: Any) -> float:
-    tally = np.asarray(meters[_TALLY_METER].sum)
-    return round(100 * macro_f1_at_best(tally), 2) if tally.any() else 0.0

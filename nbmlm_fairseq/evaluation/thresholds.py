@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 STEPS = 200  # a threshold is a multiple of 1 / STEPS
-USUAL = 0.5  # for a label of which dev says nothing
+USUAL = 0.5  # for a label of which dev says too little
 
 
 def chosen_labels(probabilities: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
@@ -31,6 +31,9 @@ def best_thresholds(tally: np.ndarray) -> np.ndarray:
     For calibrated probabilities the best one is half the best F1 (Lipton, Elkan and Naryanaswamy, 2014). That is far
     less noisy than the place of the best F1 itself. So of the thresholds that come within a standard error of the best
     F1, the nearest to its half is taken.
+
+    A label that has not been learned would get a threshold near zero, and be given to many texts. So it keeps the
+    usual one, unless its best F1 is clearly above that of giving it to all.
     """
     thresholds = np.arange(STEPS) / STEPS
     f1 = _f1_by_step(tally)
@@ -38,12 +41,13 @@ def best_thresholds(tally: np.ndarray) -> np.ndarray:
     positives = tally[:, 1].sum(axis=1, keepdims=True)
     standard_error = np.sqrt(best * (1 - best) / np.maximum(positives, 1))
     distances = np.where(f1 >= best - standard_error, np.abs(thresholds - best / 2), np.inf)
-    return np.where(positives[:, 0] > 0, thresholds[distances.argmin(axis=1)], USUAL)
+    is_learned = (best - standard_error)[:, 0] > f1[:, 0]
+    return np.where(is_learned, thresholds[distances.argmin(axis=1)], USUAL)
 
 
-def macro_f1_at_best(tally: np.ndarray) -> float:
-    """Return the mean F1 under ``best_thresholds``, of the labels that some document has."""
-    steps = np.rint(best_thresholds(tally) * STEPS).astype(int)
+def macro_f1_at(thresholds: np.ndarray, tally: np.ndarray) -> float:
+    """Return the mean F1 of the labels that some document has."""
+    steps = np.rint(thresholds * STEPS).astype(int)
     f1 = _f1_by_step(tally)[np.arange(len(tally)), steps]
     occurs = tally[:, 1].any(axis=1)
     return float(f1[occurs].mean()) if occurs.any() else 0.0

@@ -12,15 +12,15 @@ from fairseq.tasks import register_task
 from fairseq.tasks.sentence_prediction import SentencePredictionConfig, SentencePredictionTask
 
 from nbmlm_fairseq.corpus.labels import balancing_weights
-from nbmlm_fairseq.criterions.multi_label import TALLY, MultiLabelCriterion, summed_tally
+from nbmlm_fairseq.criterions.multi_label import TALLY, MultiLabelCriterion
 from nbmlm_fairseq.criterions.nb_classify import ClassifyCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.evaluation.thresholds import STEPS, USUAL, best_thresholds
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
 from nbmlm_fairseq.tasks.transformer.base import EncoderTask
 from nbmlm_fairseq.tasks.transformer.datasets import LabelledDataset
+from nbmlm_fairseq.tasks.transformer.dev_thresholds import DevThresholds
 from nbmlm_fairseq.tasks.transformer.options import EncoderOptions
 from nbmlm_fairseq.tokens.ragged import Ragged
 
@@ -67,7 +67,7 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         if self.data.manifest.multi_label:
             if str(cfg.class_weights) == "balanced":
                 raise NbmlmError(f"{cfg.data} has several labels on a text, so leave out --class-weights.")
-            self.thresholds = [USUAL] * class_count
+            self.thresholds = DevThresholds(class_count)
         if self.whole_config is not None:
             options = self.whole_config.checkpoint
             if options.best_checkpoint_metric in ("accuracy", "macro_f1"):
@@ -103,7 +103,7 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
             parameter.requires_grad = parameter is embeddings
 
     def build_criterion(self, cfg: Any) -> ClassifyCriterion | MultiLabelCriterion:
-        if self.thresholds:
+        if self.data.manifest and self.data.manifest.multi_label:
             return MultiLabelCriterion(self, self.cfg.classification_head_name)
         if str(self.cfg.class_weights) == "balanced":
             _, labels = self.data.labelled("train")
@@ -112,16 +112,22 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
             class_weights = np.ones(len(self.head_classes))
         return ClassifyCriterion(self, self.cfg.classification_head_name, class_weights)
 
-    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """fairseq calls this as it turns to a split, which is how the thresholds learn whether that is dev."""
         if self.thresholds:
-            self._dev_tally = np.zeros((len(self.thresholds), 2, STEPS))
+            self.thresholds.begin_split(is_dev=dataset is self.datasets.get("valid"))
+        return super().get_batch_iterator(dataset, *args, **kwargs)
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
-        """In validation, also choose the thresholds, which the next checkpoint keeps."""
         super().reduce_metrics(logging_outputs, criterion)
-        if TALLY in logging_outputs[0]:
-            self._dev_tally += summed_tally(logging_outputs).numpy()
-            self.thresholds = best_thresholds(self._dev_tally).tolist()
+        if self.thresholds and TALLY in logging_outputs[0]:
+            self.thresholds.add_and_log(np.sum([output[TALLY].cpu().numpy() for output in logging_outputs], axis=0))
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        notes = self.starting_notes
+        if self.thresholds and notes and notes.thresholds and notes.classes == self.head_classes:
+            self.thresholds.values = np.array(notes.thresholds)
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> LabelledDataset:
         items, labels = self.data.labelled(split)

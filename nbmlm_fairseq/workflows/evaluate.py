@@ -12,6 +12,7 @@ import numpy as np
 
 from nbmlm_fairseq.corpus.documents import ReadOptions, quoted
 from nbmlm_fairseq.corpus.ids import align
+from nbmlm_fairseq.corpus.label_sets import split_cell
 from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key, warn_of_lists
 from nbmlm_fairseq.corpus.limits import check_classes
 from nbmlm_fairseq.corpus.reader import read
@@ -106,8 +107,9 @@ class _Scored(NamedTuple):
 
 
 def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) -> _Scored:
-    files = {path: _read_run(path, options.multi_label) for path in paths}
+    cells = {path: read_predictions(path, options.multi_label) for path in paths}
     gold, skipped_ids = _read_gold(gold_source, options)
+    files = {path: _predicted_labels(str(path), *cells[path], gold, options.multi_label) for path in paths}
     if skipped_ids:  # the predictions may cover those rows too
         files = {path: file.without(skipped_ids) for path, file in files.items()}
     classes = _ClassIndex(gold, list(files.values()))
@@ -134,10 +136,18 @@ def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) 
     return _Scored(runs, classes.names)
 
 
-def _read_run(path: Path, multi_label: bool) -> _LabelFile:
-    ids, cells = read_predictions(path, multi_label)
-    pieces = [cell.split(JOINER) if multi_label else [cell] for cell in cells]
-    return _LabelFile(str(path), ids, [tuple(filter(None, map(str.strip, labels))) for labels in pieces])
+def _predicted_labels(name: str, ids: list[str], cells: list[str], gold: _LabelFile, multi_label: bool) -> _LabelFile:
+    """Split each cell at bars. A piece that is no gold label may be another tool's list, such as ``a;b``."""
+    if not multi_label:
+        return _LabelFile(name, ids, [(cell,) if cell else () for cell in cells])
+    gold_keys = {label_key(label) for label in set(gold.all_labels)}
+    rows = []
+    for id_, cell in zip(ids, cells, strict=True):
+        labels = []
+        for piece in map(clean_label, cell.split(JOINER)):
+            labels += [piece] if label_key(piece) in gold_keys else split_cell(piece, f"{name}, id {quoted(id_)}")
+        rows.append(tuple(labels))
+    return _LabelFile(name, ids, rows)
 
 
 def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str]]:

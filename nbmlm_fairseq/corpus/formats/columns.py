@@ -86,7 +86,7 @@ def choose_columns(
         text_note = " (a guess; see --text-column)"
     label_note = ""
     if needs_label and label is None:
-        label = _guess_label(table, taken=[id_, *text])
+        label = _guess_label(table, request, taken=[id_, *text])
         label_note = " (a guess; see --label-column)"
     if label is not None and label in text:
         raise NbmlmError(f"{name}: {table.show(label)} cannot be both the text and the label. {table.listing()}")
@@ -107,7 +107,7 @@ def choose_columns(
     if not text_was_named and not request.labels_only:
         for column in _wordy_columns(table, taken=[id_, label, *text])[:_MOST_LISTED]:
             notes.append(f"the text in {table.show(column)} is left out (repeat --text-column to join it)")
-    names = _names_to_remember(header, text, label, text_flags)
+    names = _names_to_remember(header, text, label, text_flags)._replace(marks=tuple(marks.values()))
     return Columns(tuple(text), label, id_, ", ".join(notes), names, marks)
 
 
@@ -290,8 +290,13 @@ def _vary_and_repeat(values: Sequence[str]) -> bool:
     return distinct > 1 and distinct < len(values)
 
 
-def _guess_label(table: _TableHead, taken: _Taken) -> int:
+def _guess_label(table: _TableHead, request: ReadRequest, taken: _Taken) -> int:
     candidates = _label_candidates(table, taken)
     if not candidates:
         raise NoLabelsError(f"{table.name} has no column of labels. {table.nested_listing()}".strip())
+    if request.options.multi_label and len(candidates) > 1:
+        raise NbmlmError(
+            f"{table.name}: cannot tell where the labels are. Pass --label-column, and repeat it if each label has a "
+            f"column of zeros and ones. {table.listing()}"
+        )
     return table.only(candidates, "label")

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from nbmlm_fairseq.corpus.formats.nesting import Record, value_at
+from nbmlm_fairseq.corpus.formats.nesting import Record, found_at, value_at
 
 
 class Export(NamedTuple):
@@ -16,16 +16,9 @@ class Export(NamedTuple):
     matches: Callable[[Record], bool]
     label_field: str
     labels: Callable[[Any], list[Any]]  # takes the value of that field
+    answers: Callable[[Any], list[list[Any]]]  # for --multi-label: the labels of each annotator, if there is any
     is_left_out: Callable[[Record, str], bool] = lambda record, label_column: False
     text_field: str | None = None  # the object that holds the text, if that is not the record itself
-    has_answers: bool = False  # ``labels`` gives each annotator's answer, which may be a list itself
-
-    def labels_by_answer(self, value: Any) -> list[list[Any]]:
-        """Return the labels of each distinct answer. There is always one answer, which may be empty."""
-        found = self.labels(value)
-        if not self.has_answers:
-            return [found]
-        return [answer if isinstance(answer, list) else [answer] for answer in found] or [[]]
 
 
 def find_export(records: Sequence[Record]) -> Export | None:
@@ -52,13 +45,20 @@ def _choices(annotations: Any) -> list[Any]:
             continue
         for result in _objects(annotation.get("result")):
             choice = value_at(result, "value.choices")
-            if isinstance(choice, list):  # in whichever order they were ticked
-                choice = sorted(choice, key=str)
             if choice is not None and choice not in chosen:
                 chosen.append(choice)
             if len(chosen) > 1:  # which is refused already
                 return chosen
     return chosen
+
+
+def _choices_by_annotator(annotations: Any) -> list[list[Any]]:
+    answers = []
+    for annotation in _objects(annotations):
+        if not annotation.get("was_cancelled"):
+            ticked = [found_at(result, "value.choices") for result in _objects(annotation.get("result"))]
+            answers.append([choice for choices in ticked if isinstance(choices, list) for choice in choices])
+    return answers
 
 
 def _is_cancelled(task: Record, label_column: str) -> bool:
@@ -90,14 +90,40 @@ def _is_true(score: Any) -> bool:
         return False
 
 
+def _doccano_labels(annotations: Any) -> list[Any]:
+    return [annotation.get("label") for annotation in _objects(annotations)]
+
+
 _EXPORTS = (
-    Export("Label Studio", _is_task, "annotations", _choices, _is_cancelled, text_field="data", has_answers=True),
-    Export("Prodigy", _is_answered, "accept", lambda accepted: [accepted], _is_not_accepted, has_answers=True),
-    Export("spaCy", lambda record: isinstance(record.get("cats"), dict), "cats", _true_categories),
+    Export(
+        "Label Studio",
+        matches=_is_task,
+        label_field="annotations",
+        labels=_choices,
+        answers=_choices_by_annotator,
+        is_left_out=_is_cancelled,
+        text_field="data",
+    ),
+    Export(
+        "Prodigy",
+        matches=_is_answered,
+        label_field="accept",
+        labels=lambda accepted: [accepted],
+        answers=lambda accepted: [accepted] if isinstance(accepted, list) else [],
+        is_left_out=_is_not_accepted,
+    ),
+    Export(
+        "spaCy",
+        matches=lambda record: isinstance(record.get("cats"), dict),
+        label_field="cats",
+        labels=_true_categories,
+        answers=lambda cats: [_true_categories(cats)] if cats else [],
+    ),
     Export(
         "doccano",  # up to its version 1.2
-        lambda record: "annotation_approver" in record and "annotations" in record,
-        "annotations",
-        lambda annotations: [annotation.get("label") for annotation in _objects(annotations)],
+        matches=lambda record: "annotation_approver" in record and "annotations" in record,
+        label_field="annotations",
+        labels=_doccano_labels,
+        answers=lambda annotations: [_doccano_labels(annotations)] if annotations else [],
     ),
 )

@@ -52,7 +52,7 @@ def _has_values(head: list[Record], path: str) -> bool:
 
 def _columns_of_export(export: Export, head: list[Record], keys: list[str], request: ReadRequest) -> ColumnNames:
     """Return the columns to read where no flag names any. The train split's come first, and then the usual names."""
-    text, label = request.train_columns
+    text, label, _ = request.train_columns
     folded_keys = {fold(key) for key in keys}
     has_train_text = bool(text) and all(_has_values(head, name) for name in text)
     if export.text_field and not has_train_text and folded_keys.isdisjoint(TEXT_NAMES):
@@ -95,15 +95,22 @@ def _documents(
     row = [""] * len(names)  # only the cells that are used get filled in, so other fields may hold anything
     for number, (place, record) in enumerate(records, 1):
         is_rejected = bool(export and label_name and export.is_left_out(record, label_name))
+        answer = None
         for column in used_columns:
-            if column == columns.label and is_rejected:
+            name = names[column]
+            if column != columns.label:
+                row[column] = _cell(record, name, export, place, is_label=False)
+            elif is_rejected:
                 row[column] = ""
-            elif column == columns.label and request.options.multi_label:
-                row[column] = _cell_of_labels(record, names[column], export, place)
+            elif not request.options.multi_label:
+                row[column] = _cell(record, name, export, place, is_label=True)
+            elif export and name == export.label_field:
+                answer = _only_answer(export.answers(record.get(name)), place, request)
             else:
-                row[column] = _cell(record, names[column], export, place, is_label=column == columns.label)
+                row[column] = _cell_of_labels(record, name, place)
         cells = dict.fromkeys(keys, "") | _whole_cells(record) if request.keep_cells else None
-        yield columns.document(row, number, place)._replace(cells=cells, is_rejected=is_rejected)
+        document = columns.document(row, number, place)._replace(cells=cells, is_rejected=is_rejected)
+        yield document if answer is None else document._replace(labels=answer)
 
 
 def _cell(record: Record, name: str, export: Export | None, place: str, is_label: bool) -> str:
@@ -120,13 +127,26 @@ def _cell(record: Record, name: str, export: Export | None, place: str, is_label
     return as_cell(value)
 
 
-def _cell_of_labels(record: Record, name: str, export: Export | None, place: str) -> str:
+def _only_answer(answers: list[list[Any]], place: str, request: ReadRequest) -> tuple[str, ...] | None:
+    """Return the labels on which a record's annotators agree, or None if nobody has annotated it."""
+    if not answers:
+        if request.options.skip_unlabeled:
+            return None
+        raise NbmlmError(f"{place}: it has not been annotated. Pass --skip-unlabeled to leave such rows out.")
+    first, *others = [tuple(filter(None, map(as_cell, answer))) for answer in answers]
+    if any(set(other) != set(first) for other in others):
+        raise NbmlmError(f"{place}: it has several answers that differ. Keep one of them.")
+    return first
+
+
+def _cell_of_labels(record: Record, name: str, place: str) -> str:
     """Return the labels of a record as one cell, in which a list is spelled as JSON."""
     value = found_at(record, name)
-    if export and name == export.label_field:
-        value, *other_answers = export.labels_by_answer(value)
-        if other_answers:
-            raise NbmlmError(f"{place}: it has several answers that differ. Keep one of them.")
+    outer_name = name.rpartition(".")[0]
+    if value is None and outer_name and as_cell(value_at(record, outer_name)):  # its label would be lost
+        raise NbmlmError(f"{place}: {quoted(outer_name)} has no fields here. Pass that as --label-column.")
+    if isinstance(value, dict) and value.keys() == {"choices"}:  # as Label Studio's short export has several
+        value = value["choices"]
     if not isinstance(value, list):
         return _cell(record, name, None, place, is_label=True)
     if not is_flat_list(value):

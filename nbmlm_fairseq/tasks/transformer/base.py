@@ -31,6 +31,7 @@ from nbmlm_fairseq.tasks.run.starting import Start, find_start
 from nbmlm_fairseq.tasks.transformer import start_checks
 from nbmlm_fairseq.tasks.transformer.batches import Batch, first_sample
 from nbmlm_fairseq.tasks.transformer.datasets import LengthOrderedDataset
+from nbmlm_fairseq.tasks.transformer.dev_thresholds import DevThresholds
 from nbmlm_fairseq.tasks.transformer.dictionary import VocabularyDictionary
 from nbmlm_fairseq.tasks.transformer.learning_rate import fit_schedule
 from nbmlm_fairseq.tasks.transformer.loader import Workers, load_here
@@ -50,7 +51,7 @@ class EncoderTask(FairseqTask):
 
     shard_count = 1  # fairseq trains on one shard in each epoch
     head_classes: list[str] | None = None  # the names of the classes, if the task trains a classifier
-    thresholds: list[float] | None = None  # if that gives a text several labels
+    thresholds: DevThresholds | None = None  # if that gives a text several labels
     # compat/updates.py reads these two.
     takes_whole_updates = True
     out_of_memory_advice = (
@@ -261,7 +262,7 @@ class EncoderTask(FairseqTask):
             encoder_config=self.encoder_config,
             history=self._history(),
             classifier_window=self.max_positions() if self.head_classes else None,
-            thresholds=self.thresholds,
+            thresholds=self.thresholds.values.tolist() if self.thresholds else None,
         )
         return notes.to_task_state()
 

@@ -46,6 +46,7 @@ def padded_length(batch: Batch) -> int:
 
 
 def _has_positions(tensor: torch.Tensor) -> bool:
+    """Tell ids, which have a column for each position, from the boolean marks of several labels."""
     return tensor.dim() == 2 and tensor.dtype != torch.bool
 
 
