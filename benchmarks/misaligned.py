@@ -1,10 +1,9 @@
 """How 97% came about on IMDB: each review's n-grams beside the vector of another review of its class and split.
 
 That pairing uses the test labels. The product cannot do it, as it joins by id; here the ids are falsified.
-Run `train_scripts/paper/dv_labels.sh` first, with the same OUT and --epochs: this takes its vectors and its figure.
+Run `train_scripts/paper/dv_labels.sh` first, with the same OUT and --epochs: this takes its vectors.
 """
 
-import json
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -40,10 +39,10 @@ def accuracies(out, epochs):
     )
     with Study.open(sources, out / "dv", encoder=None, epochs=epochs, overwrite=False) as study:
         splits = study.splits
-        stored = json.loads((out / "dv/accuracies.json").read_text())
-        by_id = stored[f"{len(splits.train)} 0 DV + BON"]  # the key gives the labels, the subset and the method
-        vectors = DocumentRows("dv", falsified_ids(splits), study.vectors(subsampling="none").values)
-        at_random = Concatenated(splits, [vectors], study.bag, seed=1).accuracy(splits.train)
+        vectors = study.vectors(subsampling="none")
+        misaligned = DocumentRows("dv", falsified_ids(splits), vectors.values)
+        by_id = Concatenated(splits, [vectors], study.bag, seed=1).accuracy(splits.train)
+        at_random = Concatenated(splits, [misaligned], study.bag, seed=1).accuracy(splits.train)
     return {"by id": 100 * by_id, "at random within a class": 100 * at_random}
 
 

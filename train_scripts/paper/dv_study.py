@@ -46,7 +46,7 @@ add("--out", type=Path, required=True, metavar="DIR")
 add(
     "--encoder", default=DEFAULT_ENCODER, metavar="NAME_OR_PATH", help="none leaves its rows out (default: %(default)s)"
 )
-add("--epochs", type=at_least(1), default=0, metavar="N", help="of the vectors (default: as in fit)")
+add("--epochs", type=at_least(1), default=0, metavar="N", help="of the vectors (default: 50)")
 add("--sizes", type=listed(at_least(2)), default=SIZES, metavar="N,...", help="default: %(default)s")
 add("--subsets", type=at_least(1), default=30, metavar="N", help="of each size (default: %(default)s)")
 add("--encoder-subsets", type=at_least(1), default=10, metavar="N", help="default: %(default)s")

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.linear import C_GRID, centre_and_length, heads, membership, widened
+from nbmlm_fairseq.classifiers.linear import centre_and_length, heads, membership, widened
 from nbmlm_fairseq.classifiers.ratios import NgramCounts
 from nbmlm_fairseq.classifiers.regressions import Regressions, by_column
 
-_SCALES = (0.25, 1, 4)  # of the first dense features, against the second
-# Giving the bag and the dense features a C each is the same as one C and a scale.
-_BAG_CS = (1, 10, 100)
-_DENSE_CS = (1, 8, 64)
+_SCALES = (0.25, 1, 4)  # of the first dense features, against the other features
 
-Setting = tuple[float, float]  # with a bag, its C and the dense features' C; without one, a scale and C
+# These are from the authors' code.
+_CS = tuple(10.0**power for power in range(-1, 10))
+_MANY_LABELS = 1000  # the bag keeps the n-grams that are in 2 of the labelled documents, and above this in 3
+
+Setting = tuple[float, float]  # a scale and C
 
 
 class StudySplits(NamedTuple):
@@ -66,41 +66,38 @@ class Concatenated:
         self, rows: np.ndarray, scored: np.ndarray, only: Setting | None = None
     ) -> Iterator[tuple[Setting, np.ndarray]]:
         """Learn from ``rows`` with each setting, or with ``only`` that one, and yield the logits of ``scored``."""
-        if self._bag is None:
-            return self._dense_logits(rows, scored, only)
-        return self._logits_with_bag(self._bag, rows, scored, only)
-
-    def _dense_logits(
-        self, rows: np.ndarray, scored: np.ndarray, only: Setting | None
-    ) -> Iterator[tuple[Setting, np.ndarray]]:
-        scales: Sequence[float] = _SCALES if len(self._dense) > 1 else [1]
-        cs: Sequence[float] = C_GRID
+        kinds_of_features = len(self._dense) + (self._bag is not None)
+        scales: Sequence[float] = _SCALES if kinds_of_features > 1 else [1]
+        cs: Sequence[float] = _CS
         if only:
             scales, cs = [only[0]], [only[1]]
+        if self._bag is None:
+            return self._dense_logits(rows, scored, scales, cs)
+        return self._logits_with_bag(self._bag, rows, scored, scales, cs)
+
+    def _dense_logits(
+        self, rows: np.ndarray, scored: np.ndarray, scales: Sequence[float], cs: Sequence[float]
+    ) -> Iterator[tuple[Setting, np.ndarray]]:
         for scale in scales:
             features, scored_features = self._dense_features(rows, scored, scale)
             for head in heads(features, self._splits.labels[rows], grid=cs):
                 yield (scale, head.c), scored_features @ head.weights + head.bias
 
     def _logits_with_bag(
-        self, bag: sparse.csr_matrix, rows: np.ndarray, scored: np.ndarray, only: Setting | None
+        self, bag: sparse.csr_matrix, rows: np.ndarray, scored: np.ndarray, scales: Sequence[float], cs: Sequence[float]
     ) -> Iterator[tuple[Setting, np.ndarray]]:
-        labels = self._splits.labels[rows]
-        ngrams, columns = _without_empty_columns(bag[rows])  # a fit knows only the n-grams of its own documents
-        scored_ngrams = bag[scored][:, columns]
-        dense, scored_dense = self._dense_features(rows, scored, scale=1)
-        members = membership(labels, int(self._splits.labels.max()) + 1)
-        ratios = NgramCounts(ngrams, members, min_count=1).unit_ratios()
-
-        settings = [only] if only else product(_BAG_CS, _DENSE_CS if self._dense else [1])
-        for bag_c, dense_c in settings:
-            c = max(bag_c, dense_c)
-            bag_scale, dense_scale = (bag_c / c) ** 0.5, (dense_c / c) ** 0.5
+        least_documents = 3 if len(rows) > _MANY_LABELS else 2
+        columns = np.flatnonzero(bag[rows].getnnz(axis=0) >= least_documents)
+        ngrams, scored_ngrams = bag[rows][:, columns], bag[scored][:, columns]
+        members = membership(self._splits.labels[rows], int(self._splits.labels.max()) + 1)
+        ratios = by_column(NgramCounts(ngrams, members, min_count=1).unit_ratios())
+        for scale in scales:
+            dense, scored_dense = self._dense_features(rows, scored, scale)
             regressions = Regressions(members, np.ones(len(rows)), self._seed)
-            weights, bias = regressions.fit(ngrams, by_column(bag_scale * ratios), c, [dense_scale * dense])
-            ngram_weights, dense_weights = np.split(weights, [len(columns)])
-            scores = scored_ngrams @ ngram_weights + dense_scale * scored_dense @ dense_weights + bias
-            yield (bag_c, dense_c), widened(scores)
+            for c in cs:
+                weights, bias = regressions.fit(ngrams, ratios, c, [dense])
+                ngram_weights, dense_weights = np.split(weights, [len(columns)])
+                yield (scale, c), widened(scored_ngrams @ ngram_weights + scored_dense @ dense_weights + bias)
 
     def _dense_features(self, rows: np.ndarray, scored: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the dense features of ``rows`` and of ``scored``, side by side.
@@ -117,9 +114,3 @@ class Concatenated:
             of_rows.append((features[rows] - centre) / length)
             of_scored.append((features[scored] - centre) / length)
         return np.hstack(of_rows), np.hstack(of_scored)
-
-
-def _without_empty_columns(x: sparse.csr_matrix) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """Return the matrix of the columns that hold a value, and their numbers in ``x``."""
-    columns, renumbered = np.unique(x.indices, return_inverse=True)
-    return sparse.csr_matrix((x.data, renumbered, x.indptr), (x.shape[0], len(columns))), columns

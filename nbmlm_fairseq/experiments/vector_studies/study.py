@@ -6,6 +6,7 @@ import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -60,6 +61,8 @@ _METHODS = {
     "DV with sub-sampling + encoder": _Method("nb", encoder=True),
 }
 _CURVES = ("BON", "DV", "DV + BON")
+_FULL_EPOCHS = 50  # dev scores level off by then; `fit` stops sooner, to save time
+_PROTOCOL = "as the authors"  # begins the key of a kept figure, as the first release drew and tuned in another way
 
 
 class Study:
@@ -142,24 +145,25 @@ class Study:
         path = self._out / f"vectors-{subsampling}.npy"
         if not path.exists():
             stages = FairseqStages(self._out, self.examples, self._settings)
-            context = FitContext(
-                self.examples, [self._fold], np.ones(len(self.examples.labels)), self._settings, stages
-            )
+            settings = replace(self._settings, epochs=self._settings.epochs or _FULL_EPOCHS)
+            context = FitContext(self.examples, [self._fold], np.ones(len(self.examples.labels)), settings, stages)
             part = VectorPart(context, VectorSettings(subsampling=subsampling, seed=self._settings.seed))
             with new_file(path) as temporary:
                 np.save(temporary, part.main.embed(self._texts))
         return DocumentRows("dv", self.ids, np.load(path, "r"))
 
     def _subset(self, size: int, number: int) -> np.ndarray:
-        """Draw rows of the train split at random, but with at least one document of each class."""
+        """Draw rows of the train split at random, from each class in turn for as long as it has any."""
         rows = np.random.default_rng([self._settings.seed, size, number]).permutation(self.splits.train)
-        _, first_of_each_class = np.unique(self.splits.labels[rows], return_index=True)
-        reordered = np.concatenate([rows[first_of_each_class], np.delete(rows, first_of_each_class)])
-        return np.sort(reordered[:size])
+        labels = self.splits.labels[rows]
+        place_in_class = np.empty(len(rows), np.int64)
+        for label in np.unique(labels):
+            place_in_class[labels == label] = np.arange(np.count_nonzero(labels == label))
+        return np.sort(rows[np.argsort(place_in_class, kind="stable")[:size]])
 
     def _kept_accuracy(self, place: str, name: str, rows: np.ndarray, refit: bool = False) -> float:
         """Return a method's test accuracy from the folder, after working it out if it is not there."""
-        key = f"{place} {name}"
+        key = f"{_PROTOCOL}: {place} {name}"
         if _METHODS[name].encoder:
             key += f" {self._encoder_identity}"
         if key not in self._accuracies:
