@@ -1,71 +1,157 @@
-"""NB masking against uniform masking and no adaptation, with a small model on IMDB.
+"""NB masking, with a teacher and without, against uniform masking and no adaptation, where labels are few.
 
-Each run makes one pass over unlabelled reviews. `pilot` tries rates on short runs, and is not given the test split.
-After an interruption, run it again to go on.
+Each seed has its own draw of labels. Name some experiments, or none to run all and draw docs/gain.png.
+`pilot` tries their settings on other texts of the train sides. After an interruption, run it again to go on.
 """
 
-import os
-import subprocess
+import json
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
-from common import CACHE, SMALL_MODEL, chosen_names, imdb, read_review, write_records
+from common import CACHE, CORES, DISTILROBERTA, ROOT, SMALL_MODEL, chosen_names, markdown, measure, note
+from few_labels import draw
 
-TRAIN_REVIEWS = 2000
-DEV_REVIEWS = 2000
-UNLABELLED_REVIEWS = 16_000
-HELD_OUT = 200  # more unlabelled reviews, for the validation loss
+from nbmlm_fairseq.evaluation.metrics import mean_and_deviation, mean_interval
+from nbmlm_fairseq.reports import plots
 
-PILOT_RATES = (2e-4, 6e-4)
-CHOSEN_RATE = 6e-4
-
-# The temperature and min-df are the paper's for one pass.
-SHARED_OPTIONS = f"""
---train evidence-train.jsonl --valid evidence-dev.jsonl --unlabeled evidence-unlabeled.jsonl
---adapt-on unlabeled --holdout {HELD_OUT} --strip-html --encoder {SMALL_MODEL}
---temperature 0.1 --min-df 10
---adapt task.tokens_per_sample=128 --adapt dataset.batch_size=32 --adapt optimization.update_freq=[1]
---finetune task.max_positions=128 --finetune dataset.batch_size=32 --finetune optimization.update_freq=[1]
---finetune optimization.max_epoch=3
-""".split()
+SEEDS = (1, 2, 3)
+PILOT_SEED = 0
+TITLES = {
+    "none": plots.NO_ADAPTATION,
+    "uniform": "uniform",
+    "nb": "nb, from the labels",
+    "nb+teacher-weights": "nb, from a teacher's labels",
+}
+SHARED_OPTIONS = ["--adapt-on", "unlabeled", "--strip-html", "--teacher-for", "weights", "--temperature", "0.1", "--seeds", "1", "--adapt", "task.tokens_per_sample=128", "--adapt", "dataset.batch_size=32", "--adapt", "optimization.update_freq=[1]", "--finetune", "task.max_positions=128", "--finetune", "optimization.update_freq=[1]"]
 
 
-def draw(folders, size):
-    """Return the paths of a seeded sample from some folders of IMDB's train side."""
-    paths = []
-    for folder in folders:
-        paths += sorted((imdb() / "train" / folder).glob("*.txt"))
-    order = np.random.default_rng(0).permutation(len(paths))
-    return [paths[i] for i in order[:size]]
+class Experiment(NamedTuple):
+    data: str
+    a_class: int  # labels to train on
+    dev_a_class: int  # more labels, which choose the epoch of fine-tuning
+    options: str
+    most_unlabeled: int | None = None
 
 
-def write_splits():
-    labelled = draw(["neg", "pos"], TRAIN_REVIEWS + DEV_REVIEWS)
-    splits = {
-        "train": labelled[:TRAIN_REVIEWS],
-        "dev": labelled[TRAIN_REVIEWS:],
-        "unlabeled": draw(["unsup"], UNLABELLED_REVIEWS + HELD_OUT),
-    }
-    for name, paths in splits.items():
-        write_records(f"evidence-{name}.jsonl", map(read_review, paths))
+def finetuning(epochs, batch, rate):
+    settings = (f"optimization.max_epoch={epochs}", f"dataset.batch_size={batch}", f"optimization.lr=[{rate}]")
+    return " ".join(f"--finetune {setting}" for setting in settings)
 
 
-def compare(out, rate, *options):
-    """Run ``nbmlm compare``, with one learning rate for both adapting and fine-tuning."""
-    rates = ["--adapt", f"optimization.lr=[{rate}]", "--finetune", f"optimization.lr=[{rate}]"]
-    command = ["nbmlm", "compare", *SHARED_OPTIONS, *rates, *options, "--jobs", os.cpu_count(), "--out", out]
-    subprocess.run([str(word) for word in command], cwd=CACHE, check=True)
+SMALL = f"--encoder {SMALL_MODEL} --adapt optimization.lr=[6e-4]"
+LARGER = f"--encoder {DISTILROBERTA} --adapt optimization.lr=[1e-4]"
+ON_IMDB = f"{SMALL} --teacher dv --holdout 200"  # one pass over 16,000 reviews, in 500 updates
+EXPERIMENTS = {
+    "imdb-200": Experiment("imdb", 100, 100, f"{ON_IMDB} --checkpoints 1 {finetuning(10, 16, 6e-4)}", 16_200),
+    "imdb-2000": Experiment("imdb", 1000, 250, f"{ON_IMDB} --checkpoints 4 {finetuning(3, 32, 6e-4)}", 16_200),
+    "ag-news": Experiment(
+        "ag-news", 16, 16, f"{SMALL} --teacher auto --steps 250 --checkpoints 1 {finetuning(15, 8, 6e-4)}", 4000
+    ),
+    "uci": Experiment("uci", 16, 16, f"{LARGER} --teacher auto --steps 60 --checkpoints 1 {finetuning(6, 4, 3e-5)}"),
+}
+# A pilot is an experiment with more options. The rates are tried without adaptation, so that they favour no scheme.
+PILOTS = [
+    ("imdb-200", ""),
+    *((name, f"--masking none --finetune optimization.lr=[{rate}]") for name in ("ag-news",) for rate in (2e-4, 6e-4)),
+    *(("uci", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (3e-5, 1e-4)),
+]
+
+
+def compared(name, seed, pilot_options=None):
+    """Run ``nbmlm compare`` on one core, unless it has finished. Return each arm's test accuracy by its step."""
+    experiment = EXPERIMENTS[name]
+    is_pilot = pilot_options is not None
+    out = f"evidence-{name}-{seed}"
+    options = [*SHARED_OPTIONS, *experiment.options.split(), *(pilot_options or "").split()]
+    if is_pilot:
+        out += f"-pilot{PILOTS.index((name, pilot_options))}"
+    if "--masking none" in (pilot_options or ""):
+        options = without(options, "--teacher", "--teacher-for")
+    if not (CACHE / out / "report.json").exists():
+        data = draw(
+            experiment.data, experiment.a_class, experiment.dev_a_class, seed, experiment.most_unlabeled, is_pilot
+        )
+        files = [word for flag_and_file in data.write(out).items() for word in flag_and_file]
+        run = measure("nbmlm", "compare", *files, *options, "--seed", seed, "--out", out, OMP_NUM_THREADS="1")
+        note(f"{out}: {run}")
+    schemes = json.loads((CACHE / out / "report.json").read_text())["schemes"]
+    return {arm: {point["step"]: point["mean"] for point in own["test"]["curve"]} for arm, own in schemes.items()}
+
+
+def without(options, *flags):
+    """Leave some flags out of a list in which every flag has one value."""
+    pairs = zip(options[::2], options[1::2], strict=True)
+    return [word for flag, value in pairs if flag not in flags for word in (flag, value)]
+
+
+def at_the_end(curve):
+    return curve[max(curve)]
+
+
+def gain(runs, arm, baseline):
+    """Spell an arm's mean gain in points, with Student's interval over the seeds."""
+    gains = [100 * (at_the_end(run[arm]) - at_the_end(run[baseline])) for run in runs]
+    interval = mean_interval(gains)
+    return f"{np.mean(gains):+.2f}" + (f" ({interval[0]:+.2f} to {interval[1]:+.2f})" if interval else "")
+
+
+def final_table(runs):
+    rows = []
+    for arm, title in TITLES.items():
+        accuracies = [100 * at_the_end(run[arm]) for run in runs]
+        by_seed = ", ".join(f"{accuracy:.2f}" for accuracy in accuracies)
+        rows.append(
+            (title, f"{np.mean(accuracies):.2f}", by_seed, "" if arm == "uniform" else gain(runs, arm, "uniform"))
+        )
+    return markdown(("masking", "test accuracy", "by seed", "gain over uniform (95% interval)"), rows)
+
+
+def curves_of(runs):
+    """Return each arm's points, as the report's plot takes them."""
+    curves = {}
+    for arm, title in TITLES.items():
+        by_step = {step: mean_and_deviation([run[arm][step] for run in runs]) for step in runs[0][arm]}
+        curves[title] = [{"step": step, "mean": mean, "deviation": spread} for step, (mean, spread) in by_step.items()]
+    return curves
+
+
+def steps_table(curves):
+    steps = [point["step"] for point in curves["uniform"]]
+    rows = []
+    for title, curve in curves.items():
+        if title != plots.NO_ADAPTATION:
+            cells = [f"{100 * point['mean']:.2f} ± {100 * point['deviation']:.2f}" for point in curve]
+            reached = (point["step"] for point in curve if point["mean"] >= curves["uniform"][-1]["mean"])
+            rows.append((title, *cells, next(reached, "never")))
+    return markdown(("masking", *(f"{step} steps" for step in steps), "reaches uniform's end at"), rows)
+
+
+def draw_gain(runs_by_experiment):
+    """Draw the README's picture."""
+    panels = {"200 labels: IMDB test": "imdb-200", "2,000 labels: IMDB test": "imdb-2000"}
+    figure = plots.step_curves({title: curves_of(runs_by_experiment[name]) for title, name in panels.items()})
+    plots.save_figure(figure, ROOT / "docs/gain.png", overwrite=True)
 
 
 def main():
-    is_pilot = "pilot" in chosen_names(["pilot"], __doc__)
-    write_splits()
-    if is_pilot:
-        # The pilot runs the baselines alone, so that nothing is tuned for NB masking.
-        short_run = ["--masking", "none,uniform", "--seeds", 1, "--steps", 50, "--checkpoints", 1]
-        for rate in PILOT_RATES:
-            compare(f"evidence-pilot-{rate}", rate, *short_run)
-    else:
-        compare("evidence", CHOSEN_RATE, "--test", imdb() / "test", "--seeds", 3, "--checkpoints", 1)
+    names = chosen_names(["pilot", *EXPERIMENTS], __doc__) or list(EXPERIMENTS)
+    CACHE.mkdir(exist_ok=True)
+    with ThreadPoolExecutor(CORES) as pool:
+        if "pilot" in names:
+            futures = [pool.submit(compared, name, PILOT_SEED, options) for name, options in PILOTS]
+            for pilot, future in zip(PILOTS, futures, strict=True):
+                print(*pilot, {arm: f"{100 * at_the_end(curve):.2f}" for arm, curve in future.result().items()})
+            return
+        futures = {name: [pool.submit(compared, name, seed) for seed in SEEDS] for name in names}
+        runs_by_experiment = {name: [future.result() for future in own] for name, own in futures.items()}
+    for name, runs in runs_by_experiment.items():
+        print(f"\n{name}\n{final_table(runs)}")
+        print(f"The teacher's own gain: {gain(runs, 'nb+teacher-weights', 'nb')}")
+        if len(runs[0]["uniform"]) > 1:
+            print(steps_table(curves_of(runs)))
+    if {"imdb-200", "imdb-2000"} <= set(names):
+        draw_gain(runs_by_experiment)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ from nbmlm_fairseq.api.label_sets import LabelSets, as_label_sets, holds_label_s
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.classifiers.examples import load_examples
 from nbmlm_fairseq.classifiers.explaining import explain
-from nbmlm_fairseq.classifiers.fitting import fit_classifier
 from nbmlm_fairseq.classifiers.opening import open_classifier
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.classifiers.settings import FitSettings
@@ -32,7 +31,8 @@ from nbmlm_fairseq.corpus.labels import clean_label, label_key
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError, advising_python, check_whole_number
 from nbmlm_fairseq.evaluation.thresholds import chosen_labels
-from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
+from nbmlm_fairseq.pipeline.stages import check_installed
+from nbmlm_fairseq.pipeline.teacher import fit_in_stages
 
 _NEVER_MARKED = -1  # in the order of the columns, for one of ``y`` that held only zeros
 
@@ -54,6 +54,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         sentence_encoder: The model of "auto" and "sentence": a hub name or a folder. None chooses by the language.
         multi_label: Whether a text may have several labels. Sets, a matrix, and lists that are not all of one label
             say so by themselves.
+        teacher: A method that is fitted first, and labels the unlabelled texts for this one to learn from.
+        teacher_for: What its labels serve: "weights" for Naive Bayes, "training", or by default both.
 
     Attributes:
         classes_: The labels, in the order of the columns of ``predict_proba``.
@@ -66,8 +68,10 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     """
 
     _fitted_attributes = ("_classifier", "_order", "classes_", "dev_scores_")
-    sentence_encoder: str | None = None  # for a pickle from before there were these two arguments
+    sentence_encoder: str | None = None  # for a pickle from before there were these arguments
     multi_label = False
+    teacher: str | None = None
+    teacher_for: str | None = None
 
     def __init__(
         self,
@@ -83,6 +87,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         subsampling: str = FitSettings.subsampling,
         sentence_encoder: str | None = None,
         multi_label: bool = False,
+        teacher: str | None = None,
+        teacher_for: str | None = None,
     ) -> None:
         self.method = method
         self.encoder = encoder
@@ -95,6 +101,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.subsampling = subsampling
         self.sentence_encoder = sentence_encoder
         self.multi_label = multi_label
+        self.teacher = teacher
+        self.teacher_for = teacher_for
 
     @advising_python()
     def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
@@ -104,7 +112,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             X: The texts, as a list, an array or a pandas column.
             y: A label for each text, which is a string or a number. Where a text may have several, a list of labels
                 for each, or a matrix of zeros and ones with a column for each label.
-            unlabeled: More texts, from which every part but "bon" learns without labels.
+            unlabeled: More texts, from which every part but "bon" learns without labels. A teacher labels them.
             valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
         """
         started = time.monotonic()
@@ -133,8 +141,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
 
         examples, _ = load_examples(inputs, Cleaning(), multi_label=multi_label)
         with _stages_folder() as folder:
-            stages = FairseqStages(folder, examples, settings)
-            classifier = fit_classifier(examples, settings, stages, started).classifier
+            classifier = fit_in_stages(examples, settings, folder, started).classifier
         classifier.about["labels"] = _labels_as_given(examples.classes, chain.from_iterable(labels.rows))
         if labels.columns:
             classifier.about["label_columns"] = labels.columns
@@ -219,6 +226,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             epochs=self.epochs,
             subsampling=self.subsampling,
             sentence_encoder=str(self.sentence_encoder) if self.sentence_encoder else None,
+            teacher=self.teacher,
+            teacher_for=self.teacher_for,
         )
 
     def _adopt(self, classifier: Classifier) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from nbmlm_fairseq.api.inputs import as_class_indices, as_texts
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.api.scheme_data import TextsInMemory, scheme_of
+from nbmlm_fairseq.errors import NbmlmError, advising_python
 from nbmlm_fairseq.masking.logits import PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
-from nbmlm_fairseq.masking.schemes import SCHEMES
-from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.masking.schemes import listed_temperature
 from nbmlm_fairseq.tokens.spelling import Spelling
 from nbmlm_fairseq.tokens.subwords import Pretrained
-from nbmlm_fairseq.weights.scores import NaiveBayes, token_importance
-from nbmlm_fairseq.weights.table import read_table
 
 _IGNORED = -100  # Transformers' label for a position that is no target
-_TEXTS_AT_ONCE = 1000
 
 
 class NBMaskingCollator:
@@ -32,7 +29,10 @@ class NBMaskingCollator:
         tokenizer: The model's own tokenizer.
         texts, labels: Labelled training texts, from which Naive Bayes scores the tokens.
         weights: A weight table, or the data directory that holds one, instead of ``texts`` and ``labels``.
-        temperature: T in ``exp(score / T)``. The higher it is, the closer the masking is to uniform.
+        masking: Another scheme than "nb". It is a name or a path, as ``--masking`` takes it; an array with a score for
+            each id; a dict from words to scores; or a function from a sample's ids to a score for each position.
+        temperature: T in ``exp(score / T)``. The higher it is, the closer the masking is to uniform. None takes the
+            scheme's own, which for "nb" is 0.4.
         min_df: Tokens that occur in fewer of the ``texts`` score zero. None chooses it by their number.
         seed: The seed of the masks. With None they come from torch's generator, which ``Trainer`` seeds.
 
@@ -42,6 +42,7 @@ class NBMaskingCollator:
         >>> Trainer(model, arguments, NBMaskingCollator(tokenizer, texts, labels), dataset).train()
     """
 
+    @advising_python()
     def __init__(
         self,
         tokenizer: Any,
@@ -49,7 +50,8 @@ class NBMaskingCollator:
         labels: Any = None,
         *,
         weights: str | Path | None = None,
-        temperature: float = SCHEMES["nb"].temperature,
+        masking: Any = "nb",
+        temperature: float | None = None,
         min_df: int | None = None,
         mlm: bool = True,
         mlm_probability: float = 0.15,
@@ -65,10 +67,14 @@ class NBMaskingCollator:
             raise NbmlmError("NBMaskingCollator is for masked language models. Give such a model's tokenizer object.")
         if return_tensors not in ("pt", "np"):
             raise NbmlmError(f"return_tensors cannot be {return_tensors!r}. Choose 'pt' or 'np'.")
-        from_texts = texts is not None and labels is not None and weights is None
-        from_table = texts is None and labels is None and weights is not None
-        if not (from_texts or from_table):
-            raise NbmlmError("Give either texts and labels, or weights: a table from `nbmlm preprocess`.")
+        if weights is not None:
+            if texts is not None or labels is not None:
+                raise NbmlmError("Give either texts and labels, or weights: a table from `nbmlm preprocess`.")
+            if not (isinstance(masking, str) and masking == "nb"):
+                raise NbmlmError("weights and masking both say how to score the tokens. Leave one of them out.")
+            masking = Path(weights) if isinstance(weights, str | os.PathLike) else weights
+        if temperature is None:
+            temperature = listed_temperature(masking if isinstance(masking, str) else "nb")
         rates = _mask_rates(mlm_probability, mask_replace_prob, random_replace_prob)
 
         self.tokenizer = tokenizer
@@ -76,11 +82,7 @@ class NBMaskingCollator:
         self.return_tensors = return_tensors
         subwords = Pretrained(copy.deepcopy(tokenizer), tokenizer.name_or_path or "the tokenizer")
         vocabulary = subwords.vocabulary
-        if weights is None:
-            scores = _naive_bayes_scores(subwords, texts, labels, min_df)
-        else:
-            scores = read_table(Path(weights), vocabulary)
-        self._logits = PositionLogits(scores.take, temperature)
+        self._logits = PositionLogits(scheme_of(masking, TextsInMemory(subwords, texts, labels, min_df)), temperature)
         self._masker = Masker(vocabulary, rates, Spelling.of(vocabulary) if whole_word_mask else None)
         self._seed = seed
         self._batches = 0
@@ -99,13 +101,16 @@ class NBMaskingCollator:
         ids = batch["input_ids"].astype(np.int64)
         is_special = batch.pop("special_tokens_mask", 0) != 0
         is_padding = batch.get("attention_mask", np.ones_like(ids)) == 0
+        is_padding |= ids == self.tokenizer.pad_token_id
         samples = np.where(is_special | is_padding, self.tokenizer.pad_token_id, ids)  # padding is never drawn
 
         inputs = ids.copy()
         labels = np.full_like(ids, _IGNORED)
         generator = self._generator()
         for row, sample in enumerate(samples):
-            masked, targets = self._masker(sample, self._logits(sample), generator)
+            logits = np.zeros(len(sample))
+            logits[~is_padding[row]] = self._logits(ids[row, ~is_padding[row]])  # a scheme sees no padding
+            masked, targets = self._masker(sample, logits, generator)
             inputs[row, targets] = masked[targets]
             labels[row, targets] = sample[targets]
         batch |= {"input_ids": inputs, "labels": labels}
@@ -143,11 +148,3 @@ def _mask_rates(mlm_probability: float, mask_replace_prob: float, random_replace
     if not min(mask_replace_prob, random_replace_prob, leave_unmasked_prob) >= 0:
         raise NbmlmError("mask_replace_prob and random_replace_prob must be 0 or more, and sum to at most 1.")
     return MaskRates(mlm_probability, random_replace_prob, leave_unmasked_prob)
-
-
-def _naive_bayes_scores(subwords: Pretrained, texts: Any, labels: Any, min_df: int | None) -> np.ndarray:
-    texts = as_texts(texts, "texts")
-    classes = as_class_indices(labels, len(texts), "labels")
-    starts = range(0, len(texts), _TEXTS_AT_ONCE)
-    items = Ragged.concatenate([subwords.encode(texts[start : start + _TEXTS_AT_ONCE]) for start in starts])
-    return token_importance(items, classes, subwords.vocabulary, NaiveBayes(min_df=min_df), "min_df").scores

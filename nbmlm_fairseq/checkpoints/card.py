@@ -28,6 +28,8 @@ def write_card(folder: Path, history: Mapping[str, Any], classes: Sequence[str],
         facts["adaptation"] = "none" if "base_model" in history else _UNKNOWN
     if finetuning := history.get("finetuning"):
         facts["labelled documents"] = f"{finetuning['train']:,} to train on, and {finetuning['dev']:,} in the dev split"
+        if taught := finetuning.get("taught"):
+            facts["model-labelled documents"] = f"{taught:,} more to train on"
     if classes:
         facts["classes"] = ", ".join(classes)
     if "test_texts_seen" in history:

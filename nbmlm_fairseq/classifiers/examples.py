@@ -14,6 +14,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, digest
 from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds, strata_of
 from nbmlm_fairseq.corpus.labels import balancing_weights, class_sizes, is_multi_label
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, Lessons
 from nbmlm_fairseq.corpus.splits import Catalog, Split, SplitInput, load_splits
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -50,7 +51,7 @@ class Fold:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    labelled: Texts  # the train split, then the user's dev split if there is one
+    labelled: Texts  # any texts that a teacher labelled for training, the train split, and any given dev split
     labels: np.ndarray  # an index into ``classes`` for each labelled document, or a row that marks its labels
     classes: list[str]
     given_dev: int = 0  # how many of the last rows are the user's dev split
@@ -58,10 +59,21 @@ class Examples:
     test: Sequence[str] = ()  # the texts alone, and only if they are to be adapted on
     adapt_on: Sequence[str] = USUAL_ADAPT_ON
     unlabeled_ids: Sequence[str] = ()
+    lessons: Lessons | None = None  # a teacher's labels for some of ``unlabeled``
+
+    @property
+    def taught(self) -> int:
+        """How many of the first labelled rows have a teacher's label. Their texts are in ``unlabeled`` too."""
+        return len(self.lessons.rows) if self.lessons and FOR_TRAINING in self.lessons.uses else 0
+
+    def true_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return those of the labelled rows whose labels are the user's own."""
+        return rows[rows >= self.taught]
 
     @property
     def texts_without_labels(self) -> list[str]:
-        return [*self.unlabeled, *self.test]
+        """The texts to adapt on, beside the labelled ones."""
+        return [*self.unlabeled, *self.test] if "unlabeled" in self.adapt_on else list(self.test)
 
     @property
     def multi_label(self) -> bool:

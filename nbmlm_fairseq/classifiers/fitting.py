@@ -7,7 +7,7 @@ import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -58,7 +58,7 @@ def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, st
     context = FitContext(examples, folds, weights, plan.settings, stages, plan.deadline)
 
     about: dict[str, Any] = {
-        "settings": asdict(settings),
+        "settings": settings.as_recorded(),
         "tuned_on": tuned_on,
         "test_texts_seen": "test" in examples.adapt_on and settings.uses_unlabeled,
     }
@@ -97,7 +97,7 @@ def score_summary(scores: Figures) -> dict[str, Any]:
 def fingerprint(examples: Examples, settings: FitSettings, more: object) -> str:
     """Return a digest of all that a fit's unfinished work depends on, so that only the same fit goes on from it."""
     facts = [
-        asdict(replace(settings, threads=0)),
+        replace(settings, threads=0).as_recorded(),
         more,
         examples.classes,
         examples.given_dev,
@@ -106,7 +106,7 @@ def fingerprint(examples: Examples, settings: FitSettings, more: object) -> str:
         [encoder_identity(encoder) for encoder in (settings.encoder, settings.sentence_encoder) if encoder],
     ]
     digest = hashlib.blake2b(json.dumps(facts).encode(), digest_size=16)
-    for text in chain(examples.labelled.texts, examples.texts_without_labels):
+    for text in chain(examples.labelled.texts, examples.unlabeled, examples.test):
         digest.update(text.encode() + b"\0")
     return digest.hexdigest()
 

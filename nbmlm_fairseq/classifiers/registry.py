@@ -24,6 +24,7 @@ class PartEntry:
     module: str  # in this folder
     needs_dev_split: bool = False  # it cannot be trained for each of five folds, so the whole fit uses one dev split
     uses_unlabeled: bool = False  # it trains on plain texts: those of --unlabeled, and test texts if --adapt-on says so
+    uses_weights: bool = False  # Naive Bayes weights steer it, so a teacher for the weights alone changes it
     needs_fairseq: bool = False
     takes_encoder: bool = False  # it uses --encoder
     asked_last: bool = False  # it is fitted after the others, and reads only what they refer to it; see referral.py
@@ -39,9 +40,14 @@ class PartEntry:
 # The key is the part's name in --method, and its folder in a saved model. Parts are built in this order.
 PARTS = {
     "nb-mlm": PartEntry(
-        "transformer", needs_dev_split=True, uses_unlabeled=True, needs_fairseq=True, takes_encoder=True
+        "transformer",
+        needs_dev_split=True,
+        uses_unlabeled=True,
+        uses_weights=True,
+        needs_fairseq=True,
+        takes_encoder=True,
     ),
     "bon": PartEntry("bag"),
-    "dv": PartEntry("vectors", uses_unlabeled=True, budget_share=0.3),
+    "dv": PartEntry("vectors", uses_unlabeled=True, uses_weights=True, budget_share=0.3),
     "sentence": PartEntry("sentence.head", uses_unlabeled=True, asked_last=True),
 }

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
+from typing import Any
 
 from nbmlm_fairseq.classifiers.registry import PARTS, PartEntry
+from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, teacher_uses
 from nbmlm_fairseq.errors import NbmlmError, check_whole_number, worded
 from nbmlm_fairseq.evaluation.metrics import METRICS
 from nbmlm_fairseq.vectors.settings import VectorSettings
@@ -15,6 +17,10 @@ AUTO = "auto"
 WITHOUT_ENCODER = "dv+bon"  # what auto falls back on
 WITH_ENCODER = "dv+bon+sentence"
 CLASS_WEIGHTS = ("auto", "none", "balanced")
+
+# The share of --minutes in which a teacher is fitted. It then has as long again to label the texts.
+_TEACHERS_SHARE = 0.4
+_TEACHERS_SHARE_BEFORE_A_TRANSFORMER = 0.15
 
 
 @dataclass(frozen=True)
@@ -29,12 +35,21 @@ class FitSettings:
     epochs: int = 0  # of the document vectors; 0 follows the size of the corpus
     subsampling: str = VectorSettings.subsampling
     sentence_encoder: str | None = None  # None chooses one by the language
+    teacher: str | None = None  # a method
+    teacher_for: str | None = None  # None is both uses
 
     def __post_init__(self) -> None:
-        if not set(self.parts) <= set(PARTS):
+        for method in (self.method, self.teacher or self.method):
+            if not set(parts_of(method)) <= set(PARTS):
+                raise NbmlmError(
+                    f"There is no method {method!r}. Give {AUTO}, or one of {', '.join(sorted(PARTS))}, or several "
+                    "of those joined by +."
+                )
+        if self.teacher_uses == (FOR_WEIGHTS,) and not any(entry.uses_weights for entry in self.entries):
+            users = " and ".join(sorted(name for name, entry in PARTS.items() if entry.uses_weights))
             raise NbmlmError(
-                f"There is no method {self.method!r}. Give {AUTO}, or one of {', '.join(sorted(PARTS))}, or several "
-                "of those joined by +."
+                f"A teacher for the weights alone changes only the methods {users}, not {self.method}. Leave out "
+                f"{worded('--teacher-for', 'teacher_for')}, so that its labels are trained on."
             )
         for name, choices in (("metric", METRICS), ("class_weights", CLASS_WEIGHTS)):
             if getattr(self, name) not in choices:
@@ -44,12 +59,12 @@ class FitSettings:
         VectorSettings(subsampling=self.subsampling)  # refuses an unknown kind of sub-sampling
         for name in ("threads", "seed", "epochs"):
             check_whole_number(name, getattr(self, name), 0)
-        if self.encoder and not any(entry.takes_encoder for entry in self.entries):
+        if self.encoder and not any(PARTS[name].takes_encoder for name in self.parts_with_teachers):
             takers = " or ".join(name for name, entry in PARTS.items() if entry.takes_encoder)
             raise NbmlmError(
                 f"An encoder is for the method {takers}, not {self.method}. Add that, or leave the encoder out."
             )
-        if self.sentence_encoder and "sentence" not in self.parts:
+        if self.sentence_encoder and "sentence" not in self.parts_with_teachers:
             raise NbmlmError(
                 f"A sentence encoder is for the methods {AUTO} and sentence, not {self.method}. Add +sentence, or "
                 "leave the sentence encoder out."
@@ -64,15 +79,43 @@ class FitSettings:
             )
         return replace(self, metric="macro-f1", class_weights="none")
 
+    def of_teacher(self) -> FitSettings:
+        """Return the settings with which the teacher is fitted. It takes an encoder that it has a use for."""
+        parts = parts_of(str(self.teacher))
+        trains_a_transformer = any(entry.needs_fairseq for entry in self.entries)
+        share = _TEACHERS_SHARE_BEFORE_A_TRANSFORMER if trains_a_transformer else _TEACHERS_SHARE
+        return replace(
+            self,
+            method=str(self.teacher),
+            encoder=self.encoder if any(PARTS[name].takes_encoder for name in parts) else None,
+            sentence_encoder=self.sentence_encoder if "sentence" in parts else None,
+            minutes=share * self.minutes if self.minutes else None,
+            teacher=None,
+            teacher_for=None,
+        )
+
+    def as_recorded(self) -> dict[str, Any]:
+        """Return the fields. A teacher's are there only if it has one, so that work of an earlier release resumes."""
+        fields = asdict(self)
+        if not self.teacher:
+            del fields["teacher"], fields["teacher_for"]
+        return fields
+
+    @property
+    def teacher_uses(self) -> tuple[str, ...]:
+        return teacher_uses(self.teacher, self.teacher_for)
+
     @property
     def is_auto(self) -> bool:
         return str(self.method).strip().lower() == AUTO
 
     @property
     def parts(self) -> list[str]:
-        """The names of the method's parts, in the order in which the user gave them. For auto, all that it may use."""
-        method = WITH_ENCODER if self.is_auto else str(self.method)
-        return list(dict.fromkeys(name.strip() for name in method.lower().split("+")))
+        return parts_of(self.method)
+
+    @property
+    def parts_with_teachers(self) -> list[str]:
+        return [*self.parts, *parts_of(self.teacher)] if self.teacher else self.parts
 
     @property
     def entries(self) -> list[PartEntry]:
@@ -88,3 +131,11 @@ class FitSettings:
         if self.class_weights == "auto":
             return self.metric == "macro-f1"
         return self.class_weights == "balanced"
+
+
+def parts_of(method: str) -> list[str]:
+    """Return the names of a method's parts, in the order in which the user gave them. For auto, all that it may use."""
+    method = str(method).strip().lower()
+    if method == AUTO:
+        method = WITH_ENCODER
+    return list(dict.fromkeys(name.strip() for name in method.split("+")))

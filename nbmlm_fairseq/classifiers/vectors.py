@@ -17,6 +17,7 @@ from nbmlm_fairseq.classifiers.dense import final_head, held_out_logits
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
+from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -124,8 +125,13 @@ class VectorPart:
     @cached_property
     def _final_model(self) -> VectorModel:
         """The main table, with the sub-sampling weights of all labels."""
+        examples = self._context.examples
         size = len(self.main.vocabulary)
-        scores = partial(naive_bayes_scores, self._items, self._context.examples.labels, size)
+        items, labels = self._items, examples.labels
+        if examples.lessons:
+            words, labels = self._for_subsampling(examples.everything)
+            items = self.main.vocabulary.encode_words(words, examples.indexer.words)
+        scores = partial(naive_bayes_scores, items, labels, size)
         return self.main.with_keep(keep_probabilities(size, self._settings, scores))
 
     def _train(self, fold: Fold, is_main: bool) -> VectorModel:
@@ -138,7 +144,7 @@ class VectorPart:
             words,
             vocabulary,
             self._settings,
-            LabelledWords(examples.words.take(fold.fit), examples.labels[fold.fit]),
+            self._for_subsampling(fold),
             epochs=self._context.settings.epochs,
             threads=threads,
             quiet=not is_main,
@@ -160,6 +166,17 @@ class VectorPart:
         seconds = self._take_time(shares=folds if is_main else 1)
         return VectorModel.train(vocabulary, trainer, threads, seconds, quiet=not is_main)
 
+    def _for_subsampling(self, fold: Fold) -> LabelledWords:
+        """Return the texts of ``fold.fit`` that have true labels, and those that a teacher labelled for the weights."""
+        examples = self._context.examples
+        rows = examples.true_rows(fold.fit)
+        words, labels = examples.words.take(rows), examples.labels[rows]
+        lessons = examples.lessons
+        if lessons and FOR_WEIGHTS in lessons.uses:
+            taught = examples.indexer.encode([examples.unlabeled[row] for row in lessons.rows])
+            words, labels = Ragged.concatenate([words, taught]), np.append(labels, lessons.labels)
+        return LabelledWords(words, labels)
+
     def _take_time(self, shares: int) -> float | None:
         """Return the seconds for which the next table may train, or None where there is no budget."""
         if self._context.deadline is None:
@@ -173,7 +190,7 @@ def _rows_to_train_on(examples: Examples, fold: Fold) -> np.ndarray:
     """Return the rows that --adapt-on names, among the labelled texts followed by those without labels."""
     rows = [len(examples.labels) + np.arange(len(examples.texts_without_labels))]
     if "train" in examples.adapt_on:
-        rows.append(fold.fit)
+        rows.append(examples.true_rows(fold.fit))
     if "valid" in examples.adapt_on:
         rows.append(fold.held)
     chosen = np.sort(np.concatenate(rows))

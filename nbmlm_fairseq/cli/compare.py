@@ -8,7 +8,7 @@ from pathlib import Path
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.options import at_least, listed, positive
 from nbmlm_fairseq.cli.tables import table
-from nbmlm_fairseq.masking.schemes import SCHEMES
+from nbmlm_fairseq.masking.schemes import OWN_SCHEMES, SCHEMES
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=listed(str),
         default="none,uniform,nb",
         metavar="SCHEMES",
-        help=f"some of none, {', '.join(SCHEMES)}, joined by commas (default: %(default)s)",
+        help=f"some of none, {', '.join(SCHEMES)} and {OWN_SCHEMES}, joined by commas (default: %(default)s)",
     )
     add("--seeds", type=at_least(1), default=3, metavar="N", help="runs of each scheme, from --seed up (default: 3)")
     add(
@@ -48,6 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--slurm", action="store_true", help="submit the runs as a job array, and wait for it")
     add("--sbatch", action="append", default=[], metavar="OPTION", help="for sbatch, as in --sbatch=--time=4:00:00")
     options.add_data(parser)
+    options.add_teacher(parser)
     options.add_selection(parser)
 
 
@@ -67,13 +68,18 @@ def run(args: Namespace) -> None:
         finetune=tuple(args.finetune),
         metric=args.metric,
         after=args.after,
+        teacher=args.teacher,
+        teacher_for=args.teacher_for,
     )
     grid = Grid(args.masking, args.seeds, args.temperature, args.min_df)
     runner = Runner(args.jobs, args.gpus, args.slurm, tuple(args.sbatch))
     report = compare(sources, options.selection(args), settings, grid, runner, args.out, args.overwrite)
 
+    print(report["verdict"])
     print(f"Scored on {comparison.scored_on(report)}")
     print(table(comparison.summary(report, report["split"])))
+    if effects := comparison.teachers_effects(report):
+        print(table(effects))
     if steps_needed := comparison.steps_needed(report):
         print(table(steps_needed))
     print(f"Wrote {args.out / 'report.html'} and report.json")

@@ -61,6 +61,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--report", type=Path, metavar="DIR", help="write a page on what the model gets wrong, and what to label next")
     options.add_overwrite(parser)
     options.add_data(parser)
+    options.add_teacher(parser)
 
 
 def run(args: Namespace) -> None:
@@ -78,6 +79,9 @@ def run(args: Namespace) -> None:
 def _print_scores(classifier: Classifier) -> None:
     about = classifier.about
     whole_model = {"dev": list(about["dev"].values())[-1]}  # the rows before it are the baseline and the parts
+    if teacher := about.get("teacher"):
+        uses = " and ".join(teacher["for"])
+        print(f"Teacher: {teacher['method']}, whose labels for {teacher['model_labelled']:,} texts served the {uses}")
     print(f"Dev: {about['tuned_on']}, {about['dev']['majority class']['n']:,} documents")
     print(_score_table(about["dev"]))
     if "test" in about:

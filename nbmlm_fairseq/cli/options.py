@@ -160,6 +160,14 @@ def sources(args: Namespace, test_has_labels: bool = True) -> Sources:
     )
 
 
+def add_teacher(parser: ArgumentParser) -> Callable[..., Action]:
+    """Add the teacher's flags, and return the function that adds more to their group."""
+    add = parser.add_argument_group("a teacher, for few labels").add_argument
+    add("--teacher", metavar="METHOD", help="a method of fit, such as auto or dv, which labels the unlabelled texts")
+    add("--teacher-for", metavar="USES", help="what its labels serve: weights, training, or both (the default)")
+    return add
+
+
 def add_selection(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("texts to adapt on (labelled splits stay whole)").add_argument
     add("--dedupe", action="store_true", help="keep the first copy of each text")

@@ -25,17 +25,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--unlabeled-test", action="store_true", help="--test has no labels, and is there only to be adapted on")
     options.add_overwrite(parser)
     options.add_data(parser)
+    add = options.add_teacher(parser)
+    add("--teacher-labels", type=Path, metavar="FILE", help="instead of --teacher: predictions for --unlabeled, as CSV")
     options.add_selection(parser)
     options.add_naive_bayes(parser)
 
 
 def run(args: Namespace) -> None:
-    from nbmlm_fairseq.workflows.preprocess import TokenOptions, preprocess
+    from nbmlm_fairseq.workflows.preprocess import TokenOptions, chosen_teacher, preprocess
 
     tokens = TokenOptions(args.tokenizer, args.srcdict, args.workers, args.ngrams, args.min_count)
     sources = options.sources(args, test_has_labels=not args.unlabeled_test)
     naive_bayes_changes = options.naive_bayes_changes(args)
-    manifest = preprocess(sources, tokens, options.selection(args), naive_bayes_changes, args.destdir, args.overwrite)
+    teacher = chosen_teacher(args.teacher, args.teacher_labels, args.teacher_for, args.seed)
+    selection = options.selection(args)
+    manifest = preprocess(sources, tokens, selection, naive_bayes_changes, args.destdir, args.overwrite, teacher)
     print(f"Wrote {args.destdir}")
     for name, text in _summary(manifest).items():
         if text:
@@ -54,6 +58,10 @@ def _summary(manifest: Manifest) -> dict[str, str]:
     }
     if len(manifest.shards) > 1:
         lines["shards"] = f"{len(manifest.shards):,}"
+    if manifest.teacher_uses:
+        lines["teacher"] = (
+            f"{counts['taught']:,} texts are model-labelled, for the {' and '.join(manifest.teacher_uses)}"
+        )
     lines["held out"] = _listed({"texts": adapt["valid"]})
     lines["left out"] = _listed(left_out)
     if documents["test"]:

@@ -41,6 +41,7 @@ task:
   data: ???
   max_positions: 512
   class_weights: none
+  ignore_teacher: false  # true leaves out a teacher's labels, where the directory has some for training
   warmup_fraction: 0.06
   require_pretrained: true
   prefer_bf16: true

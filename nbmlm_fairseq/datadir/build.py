@@ -13,14 +13,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, Lessons, Teacher, check_can_be_taught
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES, Catalog, Split
 from nbmlm_fairseq.datadir import manifest
 from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items
 from nbmlm_fairseq.datadir.dictionary import write_dictionary
-from nbmlm_fairseq.datadir.directory import DICTIONARY, DOCUMENTS, INPUTS, LABEL_OFFSET, LABELS, TOKENIZER, WEIGHTS
+from nbmlm_fairseq.datadir.directory import (
+    DICTIONARY,
+    DOCUMENTS,
+    INPUTS,
+    LABEL_OFFSET,
+    LABELS,
+    TAUGHT,
+    TOKENIZER,
+    WEIGHTS,
+)
 from nbmlm_fairseq.datadir.selection import ADAPTED, HELD_OUT, USE_NAMES, Selection
+from nbmlm_fairseq.datadir.taught import material_of
 from nbmlm_fairseq.datadir.tokenization import Tokenization
 from nbmlm_fairseq.datadir.tokenized import Tokenized, tokenize
 from nbmlm_fairseq.datadir.weights import write_weights
@@ -30,6 +42,8 @@ from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS, Specials, Vocabulary
 from nbmlm_fairseq.weights.scores import NaiveBayes
 
+_NOT_TAUGHT = -1
+
 
 def build_directory(
     sources: Sources,
@@ -38,25 +52,34 @@ def build_directory(
     selection: Selection,
     naive_bayes: NaiveBayes,
     overwrite: bool = False,
+    teacher: Teacher | None = None,
 ) -> manifest.Manifest:
     """Write ``destdir``, and return its manifest.
 
     ``make_tokenization`` may download a tokenizer, so it is called only once the destination has been accepted.
     """
     check_outside(sources.paths, destdir)
+    if teacher:
+        check_can_be_taught(sources.options.multi_label, bool(sources.unlabeled))
     with new_folder(destdir, overwrite, manifest.NAME) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         tokenization = make_tokenization()
-        tokenized = tokenize(sources, tokenization, Path(scratch))
+        tokenized = tokenize(sources, tokenization, Path(scratch), keep_texts=bool(teacher))
         catalog = tokenized.catalog
         uses = selection.uses(catalog, sources)
         vocabulary = tokenization.finish(tokenized.items, uses == ADAPTED, folder / TOKENIZER)
-        token_counts = _write_items(folder, tokenized, uses, selection, tokenization, vocabulary)
-        _write_labels(folder, catalog)
-        _write_documents(folder, tokenized, uses, selection.shards)
+        lessons = teacher(material_of(tokenized)) if teacher else None
+        model_labels = _model_labels(catalog, lessons)
+        members = _members_of_each_file(catalog, uses, selection, model_labels, keep_uncut=bool(tokenization.window))
+        token_counts = _write_items(folder, tokenized, uses, members, tokenization, vocabulary)
+        _write_labels(folder, catalog, lessons)
+        _write_documents(folder, tokenized, uses, selection.shards, model_labels)
 
-        uncut_train = read_items(folder / (DOCUMENTS if tokenization.window else INPUTS) / "train")
-        train_labels = catalog.labels_of(Split.TRAIN)
-        importance = write_weights(folder / WEIGHTS, uncut_train, train_labels, vocabulary, naive_bayes)
+        uncut = folder / (DOCUMENTS if tokenization.window else INPUTS)
+        items: Ragged = read_items(uncut / "train")
+        labels = catalog.labels_of(Split.TRAIN)
+        if lessons and FOR_WEIGHTS in lessons.uses:
+            items, labels = Ragged.concatenate([items, read_items(uncut / TAUGHT)]), np.append(labels, lessons.labels)
+        importance = write_weights(folder / WEIGHTS, items, labels, vocabulary, naive_bayes)
         result = manifest.Manifest(
             features=tokenization.kind,
             dictionary_hash=vocabulary.hash,
@@ -75,21 +98,31 @@ def build_directory(
             },
             shards=selection.shard_folders,
         )
+        if lessons:
+            result.settings["teacher"] = {"method": lessons.teacher, "for": list(lessons.uses)}
+            result.counts["taught"] = len(lessons.rows)
         result.write(folder)
     return result
+
+
+def _model_labels(catalog: Catalog, lessons: Lessons | None) -> np.ndarray:
+    """Return the class that a teacher gave to each document, or _NOT_TAUGHT."""
+    labels = np.full(len(catalog.splits), _NOT_TAUGHT, np.int32)
+    if lessons:
+        labels[np.flatnonzero(catalog.splits == Split.UNLABELED)[lessons.rows]] = lessons.labels
+    return labels
 
 
 def _write_items(
     folder: Path,
     tokenized: Tokenized,
     uses: np.ndarray,
-    selection: Selection,
+    members: dict[str, tuple[np.ndarray, int]],
     tokenization: Tokenization,
     vocabulary: Vocabulary,
 ) -> dict[str, int]:
     """Deal the items out to every .bin in one pass, write the dictionary, and return the manifest's token counts."""
     window = tokenization.window
-    members = _members_of_each_file(tokenized.catalog, uses, selection, keep_uncut_train=window is not None)
     size_when_empty = 1 if window else 0  # an item of subwords always ends in </s>
     occurrences = np.zeros(len(vocabulary), np.int64)
     totals = Counter(tokens=0, empty_documents=0, cut_classifier_documents=0, cut_classifier_tokens=0)
@@ -116,7 +149,7 @@ def _write_items(
 
 
 def _members_of_each_file(
-    catalog: Catalog, uses: np.ndarray, selection: Selection, keep_uncut_train: bool
+    catalog: Catalog, uses: np.ndarray, selection: Selection, model_labels: np.ndarray, keep_uncut: bool
 ) -> dict[str, tuple[np.ndarray, int]]:
     """For each .bin, return an array with a value for every document, and the value of those that belong in it."""
     shards = selection.shard_of(uses)
@@ -124,8 +157,11 @@ def _members_of_each_file(
     members["valid"] = (uses, HELD_OUT)
     for split in _labelled_splits(catalog):
         members[f"{INPUTS}/{split}"] = (catalog.splits, split)
-    if keep_uncut_train:  # the weights are counted on whole documents
-        members[f"{DOCUMENTS}/train"] = (catalog.splits, Split.TRAIN)
+    if (is_taught := model_labels != _NOT_TAUGHT).any():
+        members[f"{INPUTS}/{TAUGHT}"] = (is_taught, True)
+    for name in ("train", TAUGHT):
+        if keep_uncut and f"{INPUTS}/{name}" in members:  # the weights are counted on whole documents
+            members[f"{DOCUMENTS}/{name}"] = members[f"{INPUTS}/{name}"]
     return members
 
 
@@ -136,24 +172,29 @@ def _cut_to_window(items: Ragged, window: int, specials: Specials) -> Ragged:
     return cut
 
 
-def _write_labels(folder: Path, catalog: Catalog) -> None:
+def _write_labels(folder: Path, catalog: Catalog, lessons: Lessons | None) -> None:
     """Write each document's labels as ``sentence_prediction`` reads one: an item of the classes' ids and ``</s>``."""
     symbols = [*FAIRSEQ_SPECIALS, *map(str, range(len(catalog.classes)))]
-    for split in _labelled_splits(catalog):
-        marks = catalog.marks_of(split)
+    marks_by_split = {str(split): catalog.marks_of(split) for split in _labelled_splits(catalog)}
+    if lessons:
+        marks_by_split[TAUGHT] = sparse.identity(len(catalog.classes), bool, "csr")[lessons.labels]
+    for name, marks in marks_by_split.items():
         ids = np.insert(marks.indices + LABEL_OFFSET, marks.indptr[1:], Specials().eos)
-        with ItemWriter(folder / LABELS / str(split), len(symbols)) as writer:
+        with ItemWriter(folder / LABELS / name, len(symbols)) as writer:
             writer.add(Ragged(ids, marks.indptr + np.arange(len(marks.indptr))))
     counts = np.bincount(catalog.marks_of(Split.TRAIN).indices + LABEL_OFFSET, minlength=len(symbols))
     write_dictionary(folder / LABELS / DICTIONARY, symbols, counts)
 
 
-def _write_documents(folder: Path, tokenized: Tokenized, uses: np.ndarray, shards: int) -> None:
+def _write_documents(
+    folder: Path, tokenized: Tokenized, uses: np.ndarray, shards: int, model_labels: np.ndarray
+) -> None:
     """Write a record for each document, which says where in the .bin files it is."""
     catalog = tokenized.catalog
     (folder / DOCUMENTS).mkdir(exist_ok=True)
     next_item = [0] * len(SPLIT_NAMES)
     next_adapt_item = [0] * len(USE_NAMES)
+    next_taught_item = 0
     with ExitStack() as stack:
         files = {
             split: stack.enter_context(open(folder / DOCUMENTS / f"{SPLIT_NAMES[split]}.jsonl", "w", encoding="utf-8"))
@@ -170,6 +211,10 @@ def _write_documents(folder: Path, tokenized: Tokenized, uses: np.ndarray, shard
             }
             if use == ADAPTED and shards > 1:
                 record["adapt_item"], record["shard"] = divmod(next_adapt_item[use], shards)
+            if model_labels[row] != _NOT_TAUGHT:
+                record["model_label"] = catalog.classes[model_labels[row]]
+                record["taught_item"] = next_taught_item
+                next_taught_item += 1
             files[split].write(json.dumps(record) + "\n")
             next_item[split] += 1
             next_adapt_item[use] += 1

@@ -15,6 +15,7 @@ from nbmlm_fairseq.datadir.dictionary import IMPLIED, read_dictionary, read_stoc
 from nbmlm_fairseq.datadir.manifest import Manifest
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.subwords import Subwords, load_subwords, renumbering
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
 from nbmlm_fairseq.weights.table import FILE_NAME, read_table
 
@@ -25,6 +26,7 @@ TOKENIZER = "tokenizer"
 DOCUMENTS = "documents"
 INPUTS = "classify/input0"
 LABELS = "classify/label"
+TAUGHT = "taught"  # the split of the unlabelled texts that a teacher labelled
 
 LABEL_OFFSET = IMPLIED  # sentence_prediction stores a class as an id of the label dictionary, after its specials
 
@@ -42,6 +44,10 @@ class DataDirectory:
     def features(self) -> str:
         """What the ids stand for: ``manifest.SUBWORDS`` or ``manifest.NGRAMS``."""
         return self.manifest.features if self.manifest else manifest.SUBWORDS
+
+    @property
+    def has_labels(self) -> bool:
+        return self.manifest is not None
 
     @property
     def window(self) -> int:
@@ -90,10 +96,31 @@ class DataDirectory:
         marks[np.repeat(np.arange(len(labels)), labels.sizes - 1), indices] = True
         return items, marks
 
+    def labelled_for(self, use: str) -> tuple[Ragged, np.ndarray]:
+        """Return the train split as ``labelled`` does, followed by the texts that a teacher labelled for that use."""
+        items, labels = self.labelled("train")
+        if not (self.manifest and use in self.manifest.teacher_uses):
+            return items, labels
+        taught_items, taught_labels = self.labelled(TAUGHT)
+        return Ragged.concatenate([items, taught_items]), np.append(labels, taught_labels)
+
     def documents(self, split: str) -> Iterator[dict[str, Any]]:
         """Yield the record of each document of a split, with its id, label and item number."""
         with open(self.path / DOCUMENTS / f"{split}.jsonl", encoding="utf-8") as file:
             yield from map(json.loads, file)
+
+    def token_ids(self, texts: list[str]) -> list[list[int]]:
+        """Return the stored ids of some texts, with no end tokens. A directory without a tokenizer gives none."""
+        if self._subwords is None:
+            return [[] for _ in texts]
+        items = self._subwords.encode(texts)
+        if self._subwords.vocabulary.hash != self.vocabulary.hash:  # it was made with --srcdict
+            items = Ragged(renumbering(self._subwords.vocabulary, self.vocabulary)[items.ids], items.offsets)
+        return [item[:-1].tolist() for item in items]
+
+    @cached_property
+    def _subwords(self) -> Subwords | None:
+        return load_subwords(str(self.path / TOKENIZER)) if self.manifest else None
 
     def scores(self, table: str | Path | None = None) -> np.ndarray:
         """Return the Naive Bayes score of each id, from the directory's own table unless another is named."""

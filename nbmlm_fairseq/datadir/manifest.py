@@ -9,7 +9,7 @@ from typing import Any
 
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 
-FORMAT_VERSION = 2  # for n-grams, which record how words are split, and for several labels on a text; else 1
+FORMAT_VERSION = 2  # for n-grams, which record how words are split, for several labels, and for a teacher; else 1
 NAME = "manifest.json"
 
 # The kinds of features that a directory can hold.
@@ -38,8 +38,13 @@ class Manifest:
     def multi_label(self) -> bool:
         return self.settings["options"].get("multi_label", False)
 
+    @property
+    def teacher_uses(self) -> list[str]:
+        """What the labels of the split ``taught`` serve. The list is empty where there was no teacher."""
+        return self.settings["teacher"]["for"] if "teacher" in self.settings else []
+
     def write(self, folder: Path) -> None:
-        version = FORMAT_VERSION if self.features == NGRAMS or self.multi_label else 1
+        version = FORMAT_VERSION if self.features == NGRAMS or self.multi_label or self.teacher_uses else 1
         text = json.dumps({"format_version": version, **asdict(self)}, indent=2)
         (folder / NAME).write_text(text + "\n", encoding="utf-8")
 

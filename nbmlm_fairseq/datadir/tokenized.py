@@ -28,19 +28,23 @@ class Tokenized:
     items: Ragged  # provisional token ids, one row a document
     catalog: Catalog
     ids_file: Path
+    texts: list[str]  # empty, unless they were to be kept
 
     def document_ids(self) -> Iterator[str]:
         with open(self.ids_file, encoding="utf-8") as file:
             yield from map(json.loads, file)
 
 
-def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path) -> Tokenized:
+def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_texts: bool = False) -> Tokenized:
     """Read and encode all sources into the folder ``scratch``, and draw a dev split if none was given."""
+    texts: list[str] = []
     with ItemWriter(scratch / "items") as items, open(scratch / "ids", "w", encoding="utf-8") as ids:
 
         def store(_: Split, batch: list[Document]) -> None:
             ids.writelines(json.dumps(document.id) + "\n" for document in batch)
             items.add(tokenization.encode([document.text for document in batch]))
+            if keep_texts:
+                texts.extend(document.text for document in batch)
 
         catalog = load_splits(SourceReader(sources).inputs(), sources.cleaning, store, sources.options.multi_label)
 
@@ -49,4 +53,4 @@ def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path) -> Tok
         dev = train[draw_dev(catalog.strata_of(Split.TRAIN), catalog.digests[train], sources.seed)]
         catalog.splits[dev] = Split.VALID
         log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", sources.seed)
-    return Tokenized(read_items(scratch / "items"), catalog, scratch / "ids")
+    return Tokenized(read_items(scratch / "items"), catalog, scratch / "ids", texts)

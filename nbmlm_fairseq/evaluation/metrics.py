@@ -14,6 +14,7 @@ from nbmlm_fairseq.corpus.labels import is_multi_label
 
 METRICS = ("accuracy", "macro-f1")
 _Z_95 = NormalDist().inv_cdf(0.975)
+_ROUNDING_ERROR = 1e-12
 
 
 class Figures(ABC):
@@ -179,11 +180,14 @@ def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """Return Student's 95% interval of the mean, or None for a single value."""
+    """Return Student's 95% interval of the mean, or None where the values are all alike, or there is only one.
+
+    A few runs can agree by chance. That is no evidence that runs do not vary, as an interval of no width would claim.
+    """
     from scipy.stats import t
 
-    if len(values) < 2:
-        return None
     mean, deviation = mean_and_deviation(values)
+    if deviation < _ROUNDING_ERROR:
+        return None
     half_width = float(t.ppf(0.975, len(values) - 1)) * deviation / len(values) ** 0.5
     return mean - half_width, mean + half_width

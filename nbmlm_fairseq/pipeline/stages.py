@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import logging
 import time
@@ -15,10 +16,13 @@ import numpy as np
 
 from nbmlm_fairseq.classifiers.examples import Examples, Fold
 from nbmlm_fairseq.classifiers.part import HydraSettings, Result
+from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.corpus.labels import marked_names
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, Lessons
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.errors import worded
+from nbmlm_fairseq.evaluation.predictions import as_text
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.pipeline.budget import LEAST_UPDATES, Workload
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
@@ -40,7 +44,7 @@ _LEAST_LOG_LINES = 5
 
 def check_installed(settings: FitSettings) -> None:
     """Refuse a method whose stages cannot run here, before any time is spent on reading."""
-    if any(entry.needs_fairseq for entry in settings.entries):
+    if any(PARTS[name].needs_fairseq for name in settings.parts_with_teachers):
         require_fairseq()
 
 
@@ -58,7 +62,7 @@ class FairseqStages:
         """Write the examples as files, and run ``nbmlm preprocess`` on them."""
         examples = self.examples
         records = {"train": self._labelled_records(fold.fit), "valid": self._labelled_records(fold.held)}
-        if examples.unlabeled and to_adapt:
+        if examples.unlabeled and (to_adapt or examples.lessons):
             records["unlabeled"] = ({"text": text} for text in examples.unlabeled)
         if examples.test and to_adapt:
             records["test"] = ({"text": text} for text in examples.test)
@@ -72,6 +76,10 @@ class FairseqStages:
             command.append("--unlabeled-test")
         if examples.multi_label:
             command.append("--multi-label")
+        if examples.lessons:
+            path = self.folder / f"{name}.taught.csv"
+            _write_lessons(path, examples.lessons, examples.classes)
+            command += ["--teacher-labels", str(path), "--teacher-for", ",".join(examples.lessons.uses)]
         if to_adapt:
             command += ["--adapt-on", ",".join(split for split in records if split in examples.adapt_on)]
         command += ["--tokenizer", tokenizer, "--seed", str(self.settings.seed)]
@@ -104,6 +112,7 @@ class FairseqStages:
 
     def _labelled_records(self, rows: np.ndarray) -> Iterator[dict[str, Any]]:
         examples = self.examples
+        rows = examples.true_rows(rows)
         for row, label in zip(rows, examples.labels[rows], strict=True):
             spelled = marked_names(label, examples.classes) if examples.multi_label else examples.classes[label]
             yield {"text": examples.labelled.texts[row], "label": spelled}
@@ -166,11 +175,20 @@ def _write_once(path: Path, records: Iterable[dict[str, Any]]) -> None:
             file.writelines(json.dumps(record) + "\n" for record in records)
 
 
+def _write_lessons(path: Path, lessons: Lessons, classes: list[str]) -> None:
+    """Write a teacher's labels as predictions. A text's id is its row number in the unlabelled file, from 1."""
+    with new_file(path) as temporary, open(temporary, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["id", "label"])
+        for row, label in zip(lessons.rows, lessons.labels, strict=True):
+            writer.writerow([row + 1, as_text(classes[label])])
+
+
 def _measure_workload(encoder: str, data: DataDirectory) -> Workload:
     from nbmlm_fairseq.encoders.speed import measure_speed  # imports torch
 
     texts = data.items("train")
-    train, _ = data.labelled("train")
+    train, _ = data.labelled_for(FOR_TRAINING)
     dev, _ = data.labelled("valid")
     log.info("Timing %s", encoder)
     sizes = np.concatenate([texts.sizes, train.sizes])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import IO, Any
@@ -23,6 +23,7 @@ Curve = Sequence[Mapping[str, Any]]  # points with a step, a mean and a deviatio
 
 _BLACK, _GREY, _BLUE, _ORANGE, _GREEN, _PURPLE = "#1c2128", "#8a8f98", "#2a6fb0", "#d98324", "#3d9970", "#8e5ea2"
 _SCHEME_COLOURS = {NO_ADAPTATION: _BLACK, "uniform": _GREY, "nb": _BLUE, "frequency": _ORANGE, "pmi": _GREEN}
+_OTHER_COLOURS = ("#c0392b", _PURPLE, "#17a2b8", "#8c564b", "#e377c2", "#a6a61c")
 # The salt makes an SVG file the same from run to run.
 _plain_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "nbmlm"})
 
@@ -31,8 +32,9 @@ _plain_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": Fa
 def most_masked(by_scheme: Mapping[str, Sequence[tuple[str, float]]]) -> Figure:
     """Draw each scheme's most masked tokens, with their share of all targets (NB-MLM, Figure 1)."""
     figure, panels = _panels(len(by_scheme), width=4.2, height=5, sharex=True)
+    colours = _colours(by_scheme)
     for axes, (title, shares) in zip(panels, by_scheme.items(), strict=True):
-        axes.barh(range(len(shares)), [100 * share for _, share in shares], color=_colour(title))
+        axes.barh(range(len(shares)), [100 * share for _, share in shares], color=colours[title])
         axes.set_yticks(range(len(shares)), [token for token, _ in shares])
         axes.invert_yaxis()
         axes.set(xlabel="% of targets", title=title)
@@ -48,17 +50,18 @@ def step_curves(by_split: Mapping[str, Mapping[str, Curve]]) -> Figure:
     figure, panels = _panels(len(by_split), width=5, height=3.8)
     for axes, (split, curves) in zip(panels, by_split.items(), strict=True):
         last_step = max(curve[-1]["step"] for curve in curves.values())
+        colours = _colours(curves)
         for title, curve in curves.items():
             points = [*curves.get(NO_ADAPTATION, ()), *curve]
             accuracies = [(point["mean"], point["deviation"]) for point in points]
             if title == NO_ADAPTATION:
-                _line_with_band(axes, [0, last_step or 1], accuracies, title, _colour(title), style="--")
+                _line_with_band(axes, [0, last_step or 1], accuracies, title, colours[title], style="--")
             else:
-                _line_with_band(axes, [point["step"] for point in points], accuracies, title, _colour(title))
+                _line_with_band(axes, [point["step"] for point in points], accuracies, title, colours[title])
         axes.set(xlabel="adaptation steps", ylabel=f"{split} accuracy, %")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     handles, titles = panels[0].get_legend_handles_labels()
-    figure.legend(handles, titles, loc="outside upper center", ncols=2 * len(panels), frameon=False)
+    figure.legend(handles, titles, loc="outside upper center", ncols=len(panels), frameon=False)
     return figure
 
 
@@ -115,10 +118,11 @@ def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:
         write_figure(figure, temporary, kind)
 
 
-def _colour(title: str) -> str:
-    """Return the colour for a title such as ``nb, T = 0.4``."""
-    scheme = title.partition(",")[0]
-    return _SCHEME_COLOURS.get(scheme, _PURPLE)
+def _colours(titles: Iterable[str]) -> dict[str, str]:
+    """Give each title, such as ``nb, T = 0.4``, a colour. The first of a shipped scheme gets that scheme's own."""
+    unused = dict(_SCHEME_COLOURS)
+    others = cycle(_OTHER_COLOURS)
+    return {title: unused.pop(title.partition(",")[0], "") or next(others) for title in titles}
 
 
 def _panels(count: int, width: float, height: float, sharex: bool = False) -> tuple[Figure, Any]:
@@ -133,7 +137,8 @@ def _panels(count: int, width: float, height: float, sharex: bool = False) -> tu
 def _line_with_band(
     axes: Any, x: Sequence[float], points: Sequence[tuple[float, float]], label: str, colour: str, style: str = "o-"
 ) -> None:
-    """Draw means in percent, in a band of one deviation to each side."""
+    """Draw means in percent, with one deviation to each side. Bars show it even where a lone point has no band."""
     mean, deviation = 100 * np.transpose(points)
     axes.plot(x, mean, style, label=label, color=colour, markersize=4)
+    axes.errorbar(x, mean, deviation, linestyle="none", color=colour, elinewidth=1, capsize=2)
     axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.13, linewidth=0)

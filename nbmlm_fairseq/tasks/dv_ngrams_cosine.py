@@ -18,6 +18,7 @@ from nbmlm_fairseq.checkpoints.vectors import check_same_tables
 from nbmlm_fairseq.classifiers.probe import probe
 from nbmlm_fairseq.compat.configs import registered_name, whole_config_of
 from nbmlm_fairseq.compat.exits import plain_errors
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
 from nbmlm_fairseq.criterions.dv_ngrams_cosine import DvNgramsCriterion
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import NGRAMS
@@ -210,7 +211,7 @@ class DvNgramsCosineTask(FairseqTask):
         trainer = self.trainer
         ngrams = model.tables(as_arrays=True).ngrams
         embed = Embedder(ngrams, trainer.counts, trainer.keep, trainer.settings, self.cfg.threads)
-        loss, correct, size = probe(embed, self.data.labelled("train"), self.data.labelled("valid"))
+        loss, correct, size = probe(embed, self.data.labelled_for(FOR_TRAINING), self.data.labelled("valid"))
         return torch.tensor(loss), size, {"loss": loss, "accuracy": 100 * correct, "sample_size": size}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: DvNgramsCriterion) -> None:

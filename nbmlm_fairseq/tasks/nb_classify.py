@@ -12,6 +12,7 @@ from fairseq.tasks import register_task
 from fairseq.tasks.sentence_prediction import SentencePredictionConfig, SentencePredictionTask
 
 from nbmlm_fairseq.corpus.labels import balancing_weights
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
 from nbmlm_fairseq.criterions.multi_label import TALLY, MultiLabelCriterion
 from nbmlm_fairseq.criterions.nb_classify import ClassifyCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
@@ -34,6 +35,9 @@ _NOT_GIVEN = -1  # fairseq's default for --num-classes
 class NbClassifyConfig(EncoderOptions, SentencePredictionConfig):
     class_weights: ChoiceEnum(["none", "balanced"]) = field(  # type: ignore[valid-type]
         default="none", metadata={"help": "with balanced, every class weighs the same in the loss, whatever its size"}
+    )
+    ignore_teacher: bool = field(
+        default=False, metadata={"help": "train on the true labels alone, even if the directory has a teacher's"}
     )
     # The stock task takes these two from the config of its criterion, which we do not use.
     regression_target: bool = field(
@@ -88,7 +92,15 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
     def facts_for_model_card(self) -> dict[str, Any]:
         assert self.data.manifest
         documents = self.data.manifest.counts["documents"]
-        return {"finetuning": {"train": documents["train"], "dev": documents["valid"]}}
+        facts = {"train": documents["train"], "dev": documents["valid"]}
+        if FOR_TRAINING in self.data.manifest.teacher_uses and not self.cfg.ignore_teacher:
+            facts["taught"] = self.data.manifest.counts["taught"]
+        return {"finetuning": facts}
+
+    def _labelled(self, split: str) -> tuple[Ragged, np.ndarray]:
+        if split == "train" and not self.cfg.ignore_teacher:
+            return self.data.labelled_for(FOR_TRAINING)
+        return self.data.labelled(split)
 
     def fit_to_model(self, model: Any) -> None:
         self.window = min(self.window, model.max_positions(), self.data.window)
@@ -106,7 +118,7 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         if self.data.manifest and self.data.manifest.multi_label:
             return MultiLabelCriterion(self, self.cfg.classification_head_name)
         if str(self.cfg.class_weights) == "balanced":
-            _, labels = self.data.labelled("train")
+            _, labels = self._labelled("train")
             class_weights = balancing_weights(labels)
         else:
             class_weights = np.ones(len(self.head_classes))
@@ -130,7 +142,7 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
             self.thresholds.values = np.array(notes.thresholds)
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> LabelledDataset:
-        items, labels = self.data.labelled(split)
+        items, labels = self._labelled(split)
         if self.prompt_ids:
             items = Ragged.from_rows([np.concatenate([self.prompt_ids, item]) for item in items])
         if not quiet:

@@ -26,6 +26,7 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.logits import UNIFORM_LOGITS, PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, MaskRates
 from nbmlm_fairseq.masking.schemes import (
+    OWN_SCHEMES,
     SCHEMES,
     UNIFORM,
     Option,
@@ -34,6 +35,7 @@ from nbmlm_fairseq.masking.schemes import (
     listed_temperature,
     own_temperatures,
 )
+from nbmlm_fairseq.masking.schemes.own import short_name
 from nbmlm_fairseq.models.fast_roberta import FastRoberta
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
 from nbmlm_fairseq.tasks.transformer.base import EncoderTask
@@ -63,7 +65,7 @@ SchemeOptions: Any = make_dataclass("SchemeOptions", map(_config_field, all_opti
 @dataclass
 class NbMaskedLMConfig(SchemeOptions, EncoderOptions, MaskedLMConfig):
     masking: str = field(
-        default="nb", metadata={"help": f"the scheme that scores positions for masking: one of {', '.join(SCHEMES)}"}
+        default="nb", metadata={"help": f"the scheme that scores positions: {', '.join(SCHEMES)}, or {OWN_SCHEMES}"}
     )
     nb_temperature: Optional[float] = field(
         default=None,
@@ -118,7 +120,8 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
 
     def facts_for_model_card(self) -> dict[str, Any]:
         texts = self.data.manifest.counts["adapt"]["train"] if self.data.manifest else None
-        return {"adaptation": {"scheme": str(self.cfg.masking), "temperature": self.temperature, "texts": texts}}
+        scheme = short_name(str(self.cfg.masking))
+        return {"adaptation": {"scheme": scheme, "temperature": self.temperature, "texts": texts}}
 
     def _find_shards(self) -> list[Path]:
         """Return the directories to train on in turn: those that the user named, or those that the manifest lists."""

@@ -29,6 +29,15 @@ _NOTE = re.compile(r'"?#\s*(?P<name>\w+):\s*(?P<value>[\w-]+)')  # a spreadsheet
 _NumberedLines = Iterator[tuple[int, str]]
 
 
+def escaped(symbol: str) -> str:
+    """Return a token as a table spells it."""
+    return symbol.translate(_ESCAPES)
+
+
+def is_blank_or_comment(line: str) -> bool:
+    return not line.strip() or line.lstrip('"').startswith("#")
+
+
 def write_table(path: Path, vocabulary: Vocabulary, importance: Importance) -> None:
     """Write a row for each token, the highest score first, so that the top shows what the labels are about."""
     scores = importance.scores.tolist()
@@ -39,7 +48,7 @@ def write_table(path: Path, vocabulary: Vocabulary, importance: Importance) -> N
         file.write(f"# min_df: {importance.min_df}\n")
         file.write("\t".join(HEADER) + "\n")
         for id_ in np.argsort(-importance.scores, kind="stable").tolist():
-            token = vocabulary.symbols[id_].translate(_ESCAPES)
+            token = escaped(vocabulary.symbols[id_])
             file.write(f"{id_}\t{token}\t{scores[id_]:.9g}\t{docs[id_]}\n")
 
 
@@ -77,10 +86,9 @@ def _read_notes_and_header(lines: _NumberedLines, path: Path) -> dict[str, str]:
     notes = {}
     for number, line in lines:
         note = _NOTE.match(line)
-        is_comment = line.lstrip('"').startswith("#")
         if note:
             notes[note["name"]] = note["value"]
-        elif line.strip() and not is_comment:
+        elif not is_blank_or_comment(line):
             titles = [cell.strip().lower() for cell in line.split("\t")]
             if titles[: len(HEADER)] != HEADER:
                 raise NbmlmError(f"{path}, line {number}: the header must begin {', '.join(HEADER)}, with tabs.")

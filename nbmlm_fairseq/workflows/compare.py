@@ -5,13 +5,17 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.datadir.selection import Selection
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare import results
+from nbmlm_fairseq.experiments.compare.jobs import Job
+from nbmlm_fairseq.experiments.compare.own_schemes import own_files
 from nbmlm_fairseq.experiments.compare.plan import Plan
 from nbmlm_fairseq.experiments.compare.preparation import Earlier, build_scheme, identity, make_plan, read_earlier
 from nbmlm_fairseq.experiments.compare.runner import Runner
@@ -53,15 +57,14 @@ def compare(
     out = out.resolve()
     seeds = range(sources.seed, sources.seed + grid.seeds)
     other_inputs = [path for path in (settings.encoder, settings.after, settings.own_table) if path]
-    check_outside([*sources.paths, *other_inputs], out)
+    check_outside([*sources.paths, *other_inputs, *own_files(grid.adapting_schemes)], out)
     earlier = read_earlier(settings.after, grid, seeds)
     with work_folder(out, identity(sources, selection, settings), overwrite or _has_nothing_to_lose(out)):
         plan = make_plan(sources, selection, settings, out, runner.gpus, earlier)
-        candidates = {scheme: plan.variants(scheme, grid) for scheme in grid.schemes}
+        candidates = plan.candidates(grid)
         # Building the schemes now refuses a wrong table or option before any run starts.
-        scores = {
-            variant: build_scheme(plan, variant) for name in grid.adapting_schemes for variant in candidates[name]
-        }
+        adapting = [variant for variant in chain(*candidates.values()) if variant.scheme != NO_ADAPTATION]
+        scores = {variant: build_scheme(plan, variant) for variant in adapting}
         log.info(
             "Each run adapts for %s updates of up to %s texts, and is fine-tuned from %d checkpoints",
             f"{plan.total_steps:,}",
@@ -72,14 +75,17 @@ def compare(
         searched = _search_on_dev(plan, candidates, seeds[0], earlier, runner)
         chosen = [max(variants, key=lambda variant: searched.get(variant, 0.0)) for variants in candidates.values()]
         jobs = {
-            variant: {seed: plan.job(variant, seed, earlier.models.get((variant.scheme, seed))) for seed in seeds}
+            variant: {seed: plan.job(variant, seed, earlier.twin(variant, seed)) for seed in seeds}
             for variant in chosen
         }
         runner.run([jobs[variant][seed] for seed in seeds for variant in chosen], out)
+        if FOR_TRAINING in settings.teacher_uses:
+            jobs |= _finetune_with_teacher(plan, jobs, runner)
 
         report = results.report(plan, jobs, searched)
         adapted = {variant: scores[variant] for variant in chosen if variant.scheme != NO_ADAPTATION}
         report["most_masked"] = results.most_masked(plan, adapted)
+        report["verdict"] = comparison.verdict(report)
         _write(out / "report.html", comparison.render(report))
         _write(out / "report.json", json.dumps(report, indent=2))
     return report
@@ -98,8 +104,8 @@ def _search_on_dev(
 ) -> dict[Variant, float]:
     """Run each variant of the schemes that have several, with one seed, and return their final dev scores."""
     trials = {
-        variant: plan.job(variant, seed, earlier.models.get((scheme, seed)), last_only=True)
-        for scheme, variants in candidates.items()
+        variant: plan.job(variant, seed, earlier.twin(variant, seed), last_only=True)
+        for variants in candidates.values()
         if len(variants) > 1
         for variant in variants
     }
@@ -108,6 +114,20 @@ def _search_on_dev(
     runner.run(list(trials.values()), plan.out)
     dev = results.Gold(plan, "valid")
     return {variant: dev.scores(job, plan.total_steps).by(plan.settings.metric) for variant, job in trials.items()}
+
+
+def _finetune_with_teacher(
+    plan: Plan, plain_jobs: Mapping[Variant, Mapping[int, Job]], runner: Runner
+) -> dict[Variant, dict[int, Job]]:
+    """Fine-tune each final model again. A pair of arms then differs in its fine-tuning, and in nothing else."""
+    jobs = {
+        variant.with_teacher_for(FOR_TRAINING): {
+            seed: plan.job_with_teacher(job, seed) for seed, job in by_seed.items()
+        }
+        for variant, by_seed in plain_jobs.items()
+    }
+    runner.run([job for by_seed in jobs.values() for job in by_seed.values()], plan.out)
+    return jobs
 
 
 def _write(path: Path, text: str) -> None:

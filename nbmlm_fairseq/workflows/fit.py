@@ -12,16 +12,18 @@ from pathlib import Path
 
 from nbmlm_fairseq.classifiers import saved
 from nbmlm_fairseq.classifiers.examples import load_examples
-from nbmlm_fairseq.classifiers.fitting import fingerprint, fit_classifier, score_summary
+from nbmlm_fairseq.classifiers.fitting import fingerprint, score_summary
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.corpus.lessons import check_can_be_taught
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import scores_of
 from nbmlm_fairseq.evaluation.thresholds import chosen_labels
 from nbmlm_fairseq.files import check_folder, check_outside, new_folder, work_folder
-from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
+from nbmlm_fairseq.pipeline.stages import check_installed
+from nbmlm_fairseq.pipeline.teacher import fit_in_stages
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,8 @@ def fit_files(
         settings = settings.for_several_labels()
     stages_folder = out.resolve().with_name(f"{out.resolve().name}.stages")
     check_installed(settings)
+    if settings.teacher:
+        check_can_be_taught(multi_label, bool(sources.unlabeled or sources.partly_labeled))
     check_folder(out, overwrite, saved.NAME)
     check_outside(sources.paths, out)
     check_outside(sources.paths, stages_folder)
@@ -58,7 +62,7 @@ def fit_files(
     examples, test = load_examples(inputs, sources.cleaning, sources.adapted, multi_label)
     identity = fingerprint(examples, settings, str(stages_folder))  # a checkpoint cannot be resumed from elsewhere
     with work_folder(stages_folder, identity, overwrite), _kept_after_a_failure(stages_folder):
-        fitted = fit_classifier(examples, settings, FairseqStages(stages_folder, examples, settings), started)
+        fitted = fit_in_stages(examples, settings, stages_folder, started, test.texts)
         classifier = fitted.classifier
         if test.texts:  # the model is final by now
             log.info("Scoring the test texts")
@@ -93,7 +97,7 @@ def _check_report_folder(report: Path, sources: list[str], model_folders: list[P
 def _used_inputs(reader: SourceReader, settings: FitSettings, has_report: bool) -> Iterator[SplitInput]:
     """Yield the inputs, but pass over unlabelled texts that nothing would train on, as they take long to read."""
     for one in reader.inputs():
-        if one.split != Split.UNLABELED:
+        if one.split != Split.UNLABELED or settings.teacher:
             yield one
         elif "unlabeled" not in reader.sources.adapted:
             log.warning("%s is not used, because --adapt-on does not name unlabeled", one.name)
@@ -110,7 +114,7 @@ def _kept_after_a_failure(stages_folder: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        holds_work = any(path.name != "fingerprint" for path in stages_folder.iterdir())
+        holds_work = any(path.is_file() and path.name != "fingerprint" for path in stages_folder.rglob("*"))
         if holds_work:
             log.info("The finished stages are in %s. The same command goes on from there", stages_folder)
         else:

@@ -8,12 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nbmlm_fairseq.corpus.lessons import Teacher, teacher_uses
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.datadir.build import build_directory
 from nbmlm_fairseq.datadir.manifest import Manifest
 from nbmlm_fairseq.datadir.selection import Selection
+from nbmlm_fairseq.datadir.taught import given_lessons
 from nbmlm_fairseq.datadir.tokenization import NgramTokenization, SubwordTokenization
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.predictions import read_predictions
 from nbmlm_fairseq.weights.scores import SUBSAMPLING, NaiveBayes
 
 
@@ -34,6 +37,20 @@ class TokenOptions:
             raise NbmlmError("--min-count goes with --ngrams, not with --tokenizer. Leave it out.")
 
 
+def chosen_teacher(method: str | None, labels_file: Path | None, listed_uses: str | None, seed: int) -> Teacher | None:
+    """Return the teacher that the flags ask for: a method to fit, a file of its labels, or none."""
+    if method and labels_file:
+        raise NbmlmError("--teacher and --teacher-labels both give labels to the unlabelled texts. Leave one out.")
+    if labels_file:
+        uses = teacher_uses(labels_file.name, listed_uses)
+        return partial(given_lessons, labels_file.name, *read_predictions(labels_file), uses)
+    if not teacher_uses(method, listed_uses):
+        return None
+    from nbmlm_fairseq.pipeline.teacher import teacher_of  # the classifiers are slow to import
+
+    return teacher_of(str(method), listed_uses, seed)
+
+
 def preprocess(
     sources: Sources,
     tokens: TokenOptions,
@@ -41,14 +58,17 @@ def preprocess(
     naive_bayes_changes: Mapping[str, Any],
     destdir: Path,
     overwrite: bool = False,
+    teacher: Teacher | None = None,
 ) -> Manifest:
     """Write ``destdir``, and return its manifest. ``naive_bayes_changes`` go over the defaults of either paper."""
     if not tokens.ngrams:
         subwords = partial(SubwordTokenization, str(tokens.tokenizer), tokens.srcdict, tokens.workers)
-        return build_directory(sources, subwords, destdir, selection, NaiveBayes(**naive_bayes_changes), overwrite)
+        naive_bayes = NaiveBayes(**naive_bayes_changes)
+        return build_directory(sources, subwords, destdir, selection, naive_bayes, overwrite, teacher)
 
     if selection.shards > 1:
         raise NbmlmError("--shards goes with --tokenizer: document vectors train on all texts at once. Leave it out.")
     ngrams = partial(NgramTokenization, tokens.ngrams, tokens.min_count)
     selection = replace(selection, holdout=selection.holdout or 0)  # vectors are validated on the labelled dev split
-    return build_directory(sources, ngrams, destdir, selection, replace(SUBSAMPLING, **naive_bayes_changes), overwrite)
+    naive_bayes = replace(SUBSAMPLING, **naive_bayes_changes)
+    return build_directory(sources, ngrams, destdir, selection, naive_bayes, overwrite, teacher)

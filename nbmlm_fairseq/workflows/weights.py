@@ -12,6 +12,7 @@ import numpy as np
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.corpus.formats.lines import read_lines
 from nbmlm_fairseq.corpus.labels import Classes, clean_label
+from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS
 from nbmlm_fairseq.datadir.directory import WEIGHTS, DataDirectory
 from nbmlm_fairseq.datadir.weights import write_weights
 from nbmlm_fairseq.errors import NbmlmError
@@ -39,7 +40,7 @@ def make_weights(
 def _labelled_items(data: DataDirectory, labels_file: Path | None, given_path: Path) -> tuple[Ragged, np.ndarray]:
     """Take the labels from the user's file, else from our own directory, else from a ``label`` folder beside it."""
     if data.manifest and not labels_file:
-        return data.labelled("train")
+        return data.labelled_for(FOR_WEIGHTS)
     source = labels_file or data.path.resolve().parent / "label"
     if not labels_file and not source.is_dir():
         raise NbmlmError(

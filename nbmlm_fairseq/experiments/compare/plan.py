@@ -14,10 +14,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import Manifest
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare.jobs import Job, Point
+from nbmlm_fairseq.experiments.compare.own_schemes import from_any_folder
 from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
 from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, UNIFORM, find_scheme, listed_temperature
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
@@ -26,6 +28,7 @@ from nbmlm_fairseq.pipeline.overrides import without_needless_plus
 from nbmlm_fairseq.pipeline.schedule import ADAPT_EPOCHS, adaptation_schedule, finetuning_epochs, finetuning_schedule
 from nbmlm_fairseq.pipeline.temperature import default_temperature
 from nbmlm_fairseq.tokens.windows import WINDOW
+from nbmlm_fairseq.weights.scores import default_min_df
 
 _SAVES_A_RUN = 20
 _LEAST_UPDATES_BETWEEN_SAVES = 50
@@ -58,8 +61,12 @@ class Plan:
 
     @cached_property
     def finetuning(self) -> Any:
-        """The composed config of every fine-tuning."""
-        return composed("finetune", self._finetune_overrides)
+        """The composed config of every fine-tuning on the true labels."""
+        return composed("finetune", self._finetune_overrides(with_teacher=False))
+
+    @cached_property
+    def finetuning_with_teacher(self) -> Any:
+        return composed("finetune", self._finetune_overrides(with_teacher=True))
 
     @property
     def batch(self) -> int:
@@ -91,23 +98,34 @@ class Plan:
         count = self.settings.checkpoints
         return sorted({math.ceil(self.total_steps * number / count) for number in range(1, count + 1)})
 
-    def variants(self, scheme: str, grid: Grid) -> list[Variant]:
-        """Return the candidates for a scheme: every pair of the temperatures and the values of min_df."""
-        if scheme in (NO_ADAPTATION, UNIFORM):
-            return [Variant(scheme)]
-        temperatures = grid.temperatures or [self._temperature(scheme)]
-        usual_min_df = self._usual_min_df(scheme)
+    def candidates(self, grid: Grid) -> dict[str, list[Variant]]:
+        """Return the variants of each arm that is fine-tuned on the true labels."""
+        arms = []
+        for scheme in grid.schemes:
+            arms.append(Variant(scheme))
+            if self.settings.takes_teachers_weights(scheme):
+                arms.append(Variant(scheme, teacher_for=(FOR_WEIGHTS,)))
+        return {plain.arm: self._variants(plain, grid) for plain in arms}
+
+    def _variants(self, plain: Variant, grid: Grid) -> list[Variant]:
+        """Return the candidates for an arm: every pair of the temperatures and the values of min_df."""
+        if plain.scheme in (NO_ADAPTATION, UNIFORM):
+            return [plain]
+        temperatures = grid.temperatures or [self._temperature(plain.scheme)]
+        usual_min_df = self._usual_min_df(plain)
         min_dfs: Sequence[int | None] = [usual_min_df]
         if usual_min_df is not None and grid.min_dfs:
             min_dfs = grid.min_dfs
-        return [Variant(scheme, temperature, min_df) for temperature, min_df in product(temperatures, min_dfs)]
+        pairs = product(temperatures, min_dfs)
+        return [plain._replace(temperature=temperature, min_df=min_df) for temperature, min_df in pairs]
 
     def scheme_options(self, variant: Variant) -> dict[str, Any]:
         """Return the value of each option of a variant's scheme, by the option's name."""
         scheme = find_scheme(variant.scheme)
         values = {option.name: self.adapting.task.get(option.name, option.default) for option in scheme.options}
         if NB_WEIGHTS in scheme.options:
-            values[NB_WEIGHTS.name] = self.settings.own_table or self.out / f"weights/m{variant.min_df}.tsv"
+            prefix = "teacher-" if FOR_WEIGHTS in variant.teacher_for else ""
+            values[NB_WEIGHTS.name] = self.settings.own_table or self.out / f"weights/{prefix}m{variant.min_df}.tsv"
         if scheme.min_df_option:
             values[scheme.min_df_option.name] = variant.min_df
         for option in scheme.options:
@@ -133,11 +151,18 @@ class Plan:
             snapshots = [] if last_only else self.steps[:-1]
             starts = {step: str(folder / f"adapt/snapshot_{step}.pt") for step in snapshots}
             starts[self.total_steps] = str(folder / "adapt/checkpoint_last.pt")
-        points = [
-            Point(step, model, self._command("finetune", self._finetune_overrides, model, seed, folder / f"step{step}"))
-            for step, model in starts.items()
-        ]
+        points = [self._point(step, model, seed, folder, with_teacher=False) for step, model in starts.items()]
         return Job(str(folder), str(self.data.path), adapt, points)
+
+    def job_with_teacher(self, plain: Job, seed: int) -> Job:
+        """Return the job that fine-tunes the final model of ``plain`` again, now on a teacher's labels too."""
+        folder = Path(f"{plain.folder}-teacher-{FOR_TRAINING}")
+        step, model, _ = plain.points[-1]
+        return Job(str(folder), plain.data, None, [self._point(step, model, seed, folder, with_teacher=True)])
+
+    def _point(self, step: int, model: str, seed: int, folder: Path, with_teacher: bool) -> Point:
+        overrides = self._finetune_overrides(with_teacher)
+        return Point(step, model, self._command("finetune", overrides, model, seed, folder / f"step{step}"))
 
     def _command(self, config: str, overrides: Sequence[str], start: str, seed: int, save_dir: Path) -> list[str]:
         return training_command(
@@ -157,7 +182,7 @@ class Plan:
             "dataset.validate_interval": NEVER,
         }
         own: dict[str, object] = {
-            "task.masking": variant.scheme,
+            "task.masking": from_any_folder(variant.scheme),
             "task.snapshots": ",".join(map(str, self.steps[:-1])),
             "optimization.max_epoch": 0,  # fairseq would count each shard as an epoch
             "optimization.max_update": self.total_steps,
@@ -185,11 +210,14 @@ class Plan:
             }
         return _join_overrides(self.config, fitted, self.settings.adapt)
 
-    @cached_property
-    def _finetune_overrides(self) -> list[str]:
+    def _finetune_overrides(self, with_teacher: bool) -> list[str]:
         fitted: dict[str, object] = {**best_checkpoint_setting(self.settings.metric)}
+        documents = self.manifest.counts["documents"]["train"]
+        if with_teacher:
+            documents += self.manifest.counts["taught"]
+        elif FOR_TRAINING in self.manifest.teacher_uses:
+            fitted["task.ignore_teacher"] = True
         if self.settings.config is None:
-            documents = self.manifest.counts["documents"]["train"]
             epochs = finetuning_epochs(documents)
             fitted["optimization.lr"] = [finetuning_schedule(documents, epochs, self.width).rate]
             fitted["optimization.max_epoch"] = epochs
@@ -223,13 +251,14 @@ class Plan:
         adapts_on_test = "test" in self.manifest.settings["adapt_on"]
         return default_temperature(scheme, self.config, epochs, adapts_on_test, self.settings.adapt)
 
-    def _usual_min_df(self, name: str) -> int | None:
-        """Return a scheme's min_df where --min-df is not given, or None if it has no such setting."""
-        scheme = find_scheme(name)
+    def _usual_min_df(self, variant: Variant) -> int | None:
+        """Return an arm's min_df where --min-df is not given, or None if it has no such setting."""
+        scheme = find_scheme(variant.scheme)
         if scheme.min_df_option:
             return self.adapting.task.get(scheme.min_df_option.name, scheme.min_df_option.default)
         if NB_WEIGHTS in scheme.options and not self.settings.own_table:
-            return self.manifest.settings["naive_bayes"]["min_df"]
+            taught = self.manifest.counts["taught"] if FOR_WEIGHTS in variant.teacher_for else 0
+            return default_min_df(self.manifest.counts["documents"]["train"] + taught)
         return None
 
 

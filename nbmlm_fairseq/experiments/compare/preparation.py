@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
 from nbmlm_fairseq.corpus.reader import source_digest
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.datadir.build import build_directory
@@ -24,26 +25,35 @@ from nbmlm_fairseq.experiments.compare.results import FORMAT_VERSION
 from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, PositionScores, find_scheme
+from nbmlm_fairseq.pipeline.teacher import teacher_of
 from nbmlm_fairseq.weights.scores import NaiveBayes
 
 
 class Earlier(NamedTuple):
     """What the experiment that --after names hands on."""
 
-    models: dict[tuple[str, int], str]  # each adapted model, by its scheme and seed
+    models: dict[tuple[str, int], str]  # each adapted model, by its arm and seed
     test_texts_seen: bool
+
+    def twin(self, variant: Variant, seed: int) -> str | None:
+        """Return the model that a run starts from. If that experiment had no teacher, the plain scheme's serves."""
+        return self.models.get((variant.arm, seed)) or self.models.get((variant.scheme, seed))
 
 
 def identity(sources: Sources, selection: Selection, settings: CompareSettings) -> str:
     """Return a digest of all that the runs share. It goes by the files' contents, so that they may move."""
+    fields = asdict(replace(settings, encoder=encoder_identity(settings.encoder), after=None))
+    del fields["teacher"], fields["teacher_for"]  # they come last, so that work of an earlier release resumes
     facts: list[object] = [
         [(split, source_digest(path)) for split, path in sources.by_split()],
         [sources.adapted, sources.seed, sources.options.for_fingerprint(), asdict(sources.cleaning), asdict(selection)],
-        asdict(replace(settings, encoder=encoder_identity(settings.encoder), after=None)),
+        fields,
         Path(settings.after, "fingerprint").read_text() if settings.after else None,
     ]
     if settings.own_table:
         facts.append(source_digest(settings.own_table))
+    if settings.teacher:
+        facts.append([settings.teacher, settings.teacher_uses])
     return hashlib.blake2b(json.dumps(facts).encode(), digest_size=16).hexdigest()
 
 
@@ -59,7 +69,7 @@ def read_earlier(after: str | None, grid: Grid, seeds: range) -> Earlier:
     models = {
         (scheme, run["seed"]): str(Path(after, run["folder"], "adapt/checkpoint_last.pt").resolve())
         for scheme, entry in report["schemes"].items()
-        if scheme != NO_ADAPTATION
+        if scheme != NO_ADAPTATION and FOR_TRAINING not in entry.get("teacher_for", ())
         for run in entry["runs"]
     }
     for scheme, seed in product(grid.adapting_schemes, seeds):
@@ -80,7 +90,11 @@ def make_plan(
     encoder = as_transformers(settings.encoder, out / "encoder")
     config = pretrained.load_config(encoder)
     if not (out / "data").exists():
-        build_directory(sources, partial(SubwordTokenization, encoder), out / "data", selection, NaiveBayes())
+        teacher = None
+        if settings.teacher:
+            teacher = teacher_of(settings.teacher, settings.teacher_for, sources.seed, settings.metric, encoder)
+        subwords = partial(SubwordTokenization, encoder)
+        build_directory(sources, subwords, out / "data", selection, NaiveBayes(), teacher=teacher)
     data = DataDirectory(out / "data")
     if not (data.manifest and data.manifest.counts["documents"]["valid"]):
         raise NbmlmError("There are too few documents to draw a dev split from. Give --valid.")
@@ -99,7 +113,8 @@ def build_scheme(plan: Plan, variant: Variant) -> PositionScores:
     options = plan.scheme_options(variant)
     table = options.get(NB_WEIGHTS.name)
     if table and not table.exists():
-        items, labels = plan.data.labelled("train")
+        data = plan.data
+        items, labels = data.labelled_for(FOR_WEIGHTS) if variant.teacher_for else data.labelled("train")
         with new_file(table) as temporary:
             write_weights(temporary, items, labels, plan.data.vocabulary, NaiveBayes(min_df=variant.min_df))
     return find_scheme(variant.scheme).build(plan.data, options)

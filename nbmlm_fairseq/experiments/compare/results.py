@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.corpus.ids import align
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
 from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, mean_and_deviation, mean_interval, median_run
 from nbmlm_fairseq.evaluation.predictions import read_predictions
 from nbmlm_fairseq.experiments.compare.jobs import Job
@@ -47,16 +48,18 @@ class Gold:
 
 
 def report(plan: Plan, jobs: Mapping[Variant, JobsBySeed], searched: Mapping[Variant, float]) -> dict[str, Any]:
-    """Return report.json, but for the tokens masked most. ``searched`` has the dev score of each variant tried."""
+    """Return report.json, but for the verdict and the tokens masked most.
+
+    ``searched`` has the dev score of each variant tried.
+    """
     counts = plan.manifest.counts
     golds = {"dev": Gold(plan, "valid")}
     if counts["documents"]["test"]:
         golds["test"] = Gold(plan, "test")
-    jobs_by_scheme = {variant.scheme: by_seed for variant, by_seed in jobs.items()}
-    schemes = {variant.scheme: _description(variant, by_seed, plan.out) for variant, by_seed in jobs.items()}
+    schemes = {variant.arm: _description(variant, by_seed, plan.out) for variant, by_seed in jobs.items()}
     for split, gold in golds.items():
-        for scheme, figures in _figures_on_a_split(jobs_by_scheme, gold).items():
-            schemes[scheme][split] = figures
+        for arm, figures in _figures_on_a_split(jobs, gold).items():
+            schemes[arm][split] = figures
     return {
         "format_version": FORMAT_VERSION,
         "encoder": plan.settings.encoder,
@@ -81,9 +84,20 @@ def report(plan: Plan, jobs: Mapping[Variant, JobsBySeed], searched: Mapping[Var
             "window": min(plan.finetuning.task.max_positions, plan.positions),
             "rate": float(plan.finetuning.optimization.lr[0]),
         },
+        "teacher": _teacher(plan),
         "schemes": schemes,
-        "search": [{**variant._asdict(), "dev": score} for variant, score in searched.items()],
+        "search": [{**_settings_of(variant), "dev": score} for variant, score in searched.items()],
     }
+
+
+def _teacher(plan: Plan) -> dict[str, Any] | None:
+    if not plan.manifest.teacher_uses:
+        return None
+    facts = {**plan.manifest.settings["teacher"], "model_labelled": plan.manifest.counts["taught"]}
+    if FOR_TRAINING in plan.manifest.teacher_uses:
+        optimization = plan.finetuning_with_teacher.optimization
+        facts["finetuning"] = {"epochs": optimization.max_epoch, "rate": float(optimization.lr[0])}
+    return facts
 
 
 def most_masked(plan: Plan, schemes: Mapping[Variant, PositionScores]) -> dict[str, list[tuple[str, float]]]:
@@ -96,36 +110,52 @@ def most_masked(plan: Plan, schemes: Mapping[Variant, PositionScores]) -> dict[s
     top_tokens = {}
     for variant, scores in {Variant(UNIFORM): equal_scores, **schemes}.items():
         simulated = simulation.run(variant.scheme, PositionLogits(scores, variant.temperature or 1.0))
-        top_tokens[scheme_title(variant.scheme, variant.temperature)] = simulated.top_tokens
+        title = scheme_title(variant.scheme, variant.temperature)
+        top_tokens[f"{title}, teacher's weights" if variant.teacher_for else title] = simulated.top_tokens
     return top_tokens
 
 
 def _description(variant: Variant, jobs: JobsBySeed, out: Path) -> dict[str, Any]:
     runs = [{"seed": seed, "folder": Path(job.folder).relative_to(out).as_posix()} for seed, job in jobs.items()]
-    return {"temperature": variant.temperature, "min_df": variant.min_df, "runs": runs}
+    return {**_settings_of(variant), "runs": runs}
 
 
-def _figures_on_a_split(jobs: Mapping[str, JobsBySeed], gold: Gold) -> dict[str, dict[str, Any]]:
-    """Return each scheme's own figures and, where uniform masking was run, how the scheme stands against it."""
+def _settings_of(variant: Variant) -> dict[str, Any]:
+    settings = {"scheme": variant.scheme, "temperature": variant.temperature, "min_df": variant.min_df}
+    return {**settings, "teacher_for": list(variant.teacher_for)} if variant.teacher_for else settings
+
+
+def _figures_on_a_split(jobs: Mapping[Variant, JobsBySeed], gold: Gold) -> dict[str, dict[str, Any]]:
+    """Return each arm's own figures, and how it stands against the arms that differ from it in one thing."""
     figures = {}
     is_right = {}
-    for scheme, by_seed in jobs.items():
-        figures[scheme], is_right[scheme] = _own_figures(by_seed, gold)
-    if UNIFORM not in figures:
-        return figures
+    for variant, by_seed in jobs.items():
+        figures[variant.arm], is_right[variant.arm] = _own_figures(by_seed, gold)
 
-    uniform_end = figures[UNIFORM]["curve"][-1]
-    before_adapting = figures[NO_ADAPTATION]["curve"] if NO_ADAPTATION in figures else []
-    for scheme, own in figures.items():
-        own["steps_to_uniform"] = _steps_to_reach([*before_adapting, *own["curve"]], uniform_end["mean"])
-        if scheme != UNIFORM:
-            gains = np.subtract(own["curve"][-1]["accuracies"], uniform_end["accuracies"]).tolist()  # seed by seed
-            _, _, p = mcnemar(is_right[scheme], is_right[UNIFORM])
-            own["against_uniform"] = {
-                "mcnemar_p": p,
-                "mean_gain": float(np.mean(gains)),
-                "gain_interval": mean_interval(gains),
+    def difference(arm: str, other: str) -> dict[str, Any]:
+        own_end, others_end = figures[arm]["curve"][-1], figures[other]["curve"][-1]
+        gains = np.subtract(own_end["accuracies"], others_end["accuracies"]).tolist()  # seed by seed
+        _, _, p = mcnemar(is_right[arm], is_right[other])
+        return {"mcnemar_p": p, "mean_gain": float(np.mean(gains)), "gain_interval": mean_interval(gains)}
+
+    for variant in jobs:
+        own = figures[variant.arm]
+        uniform = Variant(UNIFORM, teacher_for=variant.without_teacher_for(FOR_WEIGHTS).teacher_for).arm
+        if uniform in figures and variant.arm != uniform:
+            own["against_uniform"] = difference(variant.arm, uniform)
+        if variant.teacher_for:
+            own["teachers_effect"] = {
+                use: difference(variant.arm, variant.without_teacher_for(use).arm) for use in variant.teacher_for
             }
+        if UNIFORM in figures and not variant.is_finetuned_with_teacher:
+            before_adapting = figures[NO_ADAPTATION]["curve"] if NO_ADAPTATION in figures else []
+            goal = figures[UNIFORM]["curve"][-1]["mean"]
+            own["steps_to_uniform"] = _steps_to_reach([*before_adapting, *own["curve"]], goal)
+
+    rivals = [variant.arm for variant in jobs if not variant.is_finetuned_with_teacher]
+    if len(rivals) > 1:
+        best, second, *_ = sorted(rivals, key=lambda arm: -figures[arm]["curve"][-1]["mean"])
+        figures[best]["lead"] = {"over": second, **difference(best, second)}
     return figures
 
 

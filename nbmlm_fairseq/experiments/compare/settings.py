@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS, teacher_uses
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.experiments.compare.own_schemes import folder_name
 from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, Option, find_scheme
 from nbmlm_fairseq.pipeline.commands import FIXED_KEYS
 from nbmlm_fairseq.pipeline.configs import key_of, value_given
@@ -26,6 +28,7 @@ _INSTEAD = {
     "task.masking": "Use --masking",
     "task.nb_temperature": "Use --temperature",
     "task.snapshots": "Use --checkpoints",
+    "task.ignore_teacher": "Use --teacher-for",
 }
 
 
@@ -41,8 +44,11 @@ class CompareSettings:
     finetune: tuple[str, ...] = ()
     metric: str = "accuracy"
     after: str | None = None  # another experiment, from whose adapted models these runs start
+    teacher: str | None = None  # a method of ``fit``
+    teacher_for: str | None = None
 
     def __post_init__(self) -> None:
+        teacher_uses(self.teacher, self.teacher_for)  # refuses a wrong value
         for override in (*self.adapt, *self.finetune):
             if not re.match(r"\+*[\w.]+=", override):
                 raise NbmlmError(
@@ -55,6 +61,15 @@ class CompareSettings:
                 raise NbmlmError(f"--steps and --adapt {key} both say how long to adapt. Leave one of them out.")
         if self.own_table and not self.own_table.is_file():
             raise NbmlmError(f"{self.own_table}: no such file. Give task.nb_weights the path of a weight table.")
+
+    @property
+    def teacher_uses(self) -> tuple[str, ...]:
+        return teacher_uses(self.teacher, self.teacher_for)
+
+    def takes_teachers_weights(self, scheme: str) -> bool:
+        """Return whether a scheme is also run with the weights from a teacher's labels."""
+        makes_tables = scheme != NO_ADAPTATION and NB_WEIGHTS in find_scheme(scheme).options and not self.own_table
+        return makes_tables and FOR_WEIGHTS in self.teacher_uses
 
     def option_given(self, option: Option) -> object:
         """Return the value that --adapt gives to an option of a masking scheme, or None."""
@@ -85,7 +100,12 @@ class Grid:
         return [name for name in self.schemes if name != NO_ADAPTATION]
 
     def check_against(self, settings: CompareSettings) -> None:
-        """Refuse --min-df where an override has settled the same thing."""
+        """Refuse a teacher that would change no run, and --min-df where an override has settled the same thing."""
+        if settings.teacher_uses == (FOR_WEIGHTS,) and not any(map(settings.takes_teachers_weights, self.schemes)):
+            raise NbmlmError(
+                "A teacher for the weights alone changes only the scheme nb, with no table of your own. Add nb to "
+                "--masking, or leave out --teacher-for."
+            )
         for name in self.adapting_schemes:
             for option in find_scheme(name).options:
                 is_set_by_min_df = option in (NB_WEIGHTS, find_scheme(name).min_df_option)
@@ -94,18 +114,34 @@ class Grid:
 
 
 class Variant(NamedTuple):
-    """A scheme, with the settings that can be searched."""
+    """A scheme, with the settings that can be searched, and with what a teacher's labels serve in its runs."""
 
-    scheme: str
+    scheme: str  # as the user gave it
     temperature: float | None = None
     min_df: int | None = None
+    teacher_for: tuple[str, ...] = ()
+
+    @property
+    def arm(self) -> str:
+        """Its key in the report, such as nb or nb+teacher-weights. Of the variants of an arm, dev picks one."""
+        return "".join([self.scheme, *(f"+teacher-{use}" for use in self.teacher_for)])
 
     @property
     def name(self) -> str:
         """A name for its folders, such as nb-T0.8-m50."""
-        name = self.scheme
+        name = self.scheme if self.scheme == NO_ADAPTATION else folder_name(self.scheme)
         if self.temperature:
             name += f"-T{self.temperature:.15g}"
         if self.min_df:
             name += f"-m{self.min_df}"
-        return name
+        return name + "".join(f"-teacher-{use}" for use in self.teacher_for)
+
+    @property
+    def is_finetuned_with_teacher(self) -> bool:
+        return FOR_TRAINING in self.teacher_for
+
+    def with_teacher_for(self, use: str) -> Variant:
+        return self._replace(teacher_for=(*self.teacher_for, use))
+
+    def without_teacher_for(self, use: str) -> Variant:
+        return self._replace(teacher_for=tuple(other for other in self.teacher_for if other != use))

@@ -10,17 +10,41 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.masking.schemes.own import FunctionName, own_source
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from nbmlm_fairseq.datadir.directory import DataDirectory
+    from nbmlm_fairseq.tokens.ragged import Ragged
+    from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 
 # Takes the token ids of one sample, and returns a score for each position. A higher score is masked more often.
 PositionScores = Callable[["np.ndarray"], "np.ndarray"]
+
+
+class SchemeData(Protocol):
+    """What a scheme is built from: a data directory, or the texts that the collator was given."""
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def has_labels(self) -> bool: ...
+
+    def items(self, name: str) -> Ragged:
+        """Return, for the name ``train``, the texts to adapt on."""
+
+    def labelled(self, split: str) -> tuple[Ragged, np.ndarray]:
+        """Return, for the split ``train``, its items and their true labels."""
+
+    def scores(self) -> np.ndarray:
+        """Return the Naive Bayes score of each id."""
+
+    def token_ids(self, texts: list[str]) -> list[list[int]]:
+        """Return the ids of some texts, with no end tokens."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +73,9 @@ class Scheme:
     temperature: float  # the default, unless a config lists another in task.default_temperatures
     options: tuple[Option, ...] = ()
     min_df_option: Option | None = None  # the one of its options that ``compare --min-df`` sets
+    own_source: Path | FunctionName | None = None  # of a user's own scheme; it is the second argument of ``build``
 
-    def build(self, data: DataDirectory, settings: Mapping[str, Any]) -> PositionScores:
+    def build(self, data: SchemeData, settings: Mapping[str, Any]) -> PositionScores:
         """Build the scheme for a data directory. It takes its own options from ``settings``, and ignores the rest."""
         values = {}
         for option in self.options:
@@ -58,13 +83,17 @@ class Scheme:
             values[option.name] = option.default if given is None else option.type(given)
         from nbmlm_fairseq.masking.checked import CheckedScores  # imports numpy
 
-        return CheckedScores(self.module, import_module(f"{__name__}.{self.module}").build(data, **values))
+        build = import_module(f"{__name__}.{self.module}").build
+        if self.own_source:
+            return CheckedScores(str(self.own_source), build(data, self.own_source))
+        return CheckedScores(self.module, build(data, **values))
 
 
 NB_WEIGHTS = Option("nb_weights", Path, None, "the weight table (default: nb_weights.tsv in the data directory)")
 PMI_MIN_DF = Option("pmi_min_df", int, 10, "under pmi, tokens in fewer documents score 0")
 
 UNIFORM = "uniform"
+OWN_SCHEMES = "your own TABLE.tsv or module:function"
 
 # The temperatures are the paper's for task adaptation. Uniform masking is the same at any temperature.
 SCHEMES = {
@@ -76,9 +105,15 @@ SCHEMES = {
 
 
 def find_scheme(name: str) -> Scheme:
-    if name not in SCHEMES:
-        raise NbmlmError(f"There is no masking scheme {name!r}. Choose from {', '.join(SCHEMES)}.")
-    return SCHEMES[name]
+    """Return an entry of the registry, or one for a user's own table or function, which takes nb's temperature."""
+    if name in SCHEMES:
+        return SCHEMES[name]
+    source = own_source(name)
+    if source is None:
+        raise NbmlmError(
+            f"There is no masking scheme {name!r}. Choose from {', '.join(SCHEMES)}, or give {OWN_SCHEMES}."
+        )
+    return Scheme("table" if isinstance(source, Path) else "function", SCHEMES["nb"].temperature, own_source=source)
 
 
 def all_options() -> list[Option]:
@@ -95,7 +130,7 @@ def listed_temperature(name: str, listed: str = "") -> float:
     """Return a scheme's temperature from a config's list, such as ``nb=0.1,frequency=2.5``, or else its entry's."""
     scheme = find_scheme(name)
     # Checkpoints of uniform masking record nb's temperature, and a run resumes only with the one that it recorded.
-    listed_name = "nb" if name == UNIFORM else name
+    listed_name = "nb" if name == UNIFORM or scheme.own_source else name
     try:
         temperatures = dict(pair.split("=") for pair in listed.replace(" ", "").split(",") if pair)
         return float(temperatures.get(listed_name, scheme.temperature))

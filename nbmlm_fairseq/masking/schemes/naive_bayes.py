@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.masking.schemes import PositionScores
+from nbmlm_fairseq.masking.schemes import PositionScores, SchemeData, table
 
 
-def build(data: DataDirectory, nb_weights: Path | None) -> PositionScores:
-    return data.scores(nb_weights).take
+def build(data: SchemeData, nb_weights: Path | None) -> PositionScores:
+    return table.build(data, nb_weights) if nb_weights else data.scores().take

@@ -8,21 +8,22 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.schemes import PositionScores
+from nbmlm_fairseq.corpus.labels import is_multi_label
+from nbmlm_fairseq.errors import NbmlmError, worded
+from nbmlm_fairseq.masking.schemes import PositionScores, SchemeData
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.weights.counts import count_features
 
 _PRIOR = 5.0  # each estimate starts from the next wider one, as if that had been seen this many times
 
 
-def build(data: DataDirectory, pmi_min_df: int) -> PositionScores:
-    if data.manifest is None:
-        raise NbmlmError(f"PMI masking needs labels, and {data.path} has none. Make it with `nbmlm preprocess`.")
-    if data.manifest.multi_label:
-        raise NbmlmError(f"PMI masking needs one label a text, and {data.path} has several. Use --masking nb.")
+def build(data: SchemeData, pmi_min_df: int) -> PositionScores:
+    if not data.has_labels:
+        remedy = worded("Make the directory with `nbmlm preprocess`", "Give texts and labels")
+        raise NbmlmError(f"PMI masking needs labels, and there are none. {remedy}.")
     items, labels = data.labelled("train")
+    if is_multi_label(labels):
+        raise NbmlmError("PMI masking needs one label a text, and these texts may have several. Use the scheme nb.")
     return ConditionalPmi(items, labels, len(data.vocabulary), data.vocabulary.specials.bos, pmi_min_df)
 
 

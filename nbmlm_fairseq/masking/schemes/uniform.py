@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.masking.schemes import PositionScores
+from nbmlm_fairseq.masking.schemes import PositionScores, SchemeData
 
 
-def build(data: DataDirectory) -> PositionScores:
+def build(data: SchemeData) -> PositionScores:
     return equal_scores
 
 

@@ -21,6 +21,7 @@ _IDENTITY_KEYS = (
     "task.masking",
     "task.nb_temperature",
     "task.class_weights",
+    "task.ignore_teacher",
     "common.seed",
     "model.hf_model",
     "checkpoint.finetune_from_model",

@@ -1,0 +1,74 @@
+"""What a teacher is shown, and the labels that it gives to unlabelled texts. ``pipeline/teacher.py`` runs one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbmlm_fairseq.corpus.documents import digest
+from nbmlm_fairseq.errors import NbmlmError, worded
+
+# What a teacher's labels may serve, as --teacher-for spells it.
+FOR_WEIGHTS = "weights"
+FOR_TRAINING = "training"
+USES = (FOR_WEIGHTS, FOR_TRAINING)
+
+
+def teacher_uses(teacher: str | None, listed: str | None) -> tuple[str, ...]:
+    """Return the uses that --teacher-for lists. By default those are all, and without a teacher there are none."""
+    flag = worded("--teacher-for", "teacher_for")
+    if not teacher:
+        if listed is not None:
+            raise NbmlmError(f"{flag} needs a teacher. Give {worded('--teacher', 'teacher')} too, or leave it out.")
+        return ()
+    names = USES if listed is None else [name.strip() for name in str(listed).split(",")]
+    if not set(names) <= set(USES):
+        raise NbmlmError(f"{flag} cannot be {listed!r}. Give {FOR_WEIGHTS}, {FOR_TRAINING}, or both with a comma.")
+    return tuple(use for use in USES if use in names)
+
+
+def check_can_be_taught(multi_label: bool, has_unlabeled: bool) -> None:
+    if multi_label:
+        raise NbmlmError("A teacher gives one label a text, and these texts may have several. Leave the teacher out.")
+    if not has_unlabeled:
+        remedy = worded("Give --unlabeled", "Pass unlabeled= to fit")
+        raise NbmlmError(f"A teacher needs unlabelled texts to label. {remedy}, or leave the teacher out.")
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """All that a teacher is shown. It has no text and no label of the dev split or of the test split."""
+
+    train_texts: Sequence[str]
+    train_labels: np.ndarray  # indices into ``classes``
+    classes: list[str]
+    unlabeled_ids: Sequence[str]
+    unlabeled_texts: Sequence[str]
+    rows: np.ndarray  # those of the unlabelled texts that it may read and label
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    """Model-made labels for some of the unlabelled texts."""
+
+    teacher: str  # a method, or the name of a file of predictions
+    uses: tuple[str, ...]
+    rows: np.ndarray  # among the unlabelled texts, in rising order
+    labels: np.ndarray  # an index into the classes for each of those rows
+
+
+Teacher = Callable[[Material], Lessons]
+
+
+def rows_to_label(unlabeled: Sequence[str], labelled_digests: Iterable[int]) -> np.ndarray:
+    """Return the rows of the unlabelled texts that are not blank, and are no copy of a train, dev or test text."""
+    known = set(labelled_digests)
+    rows = [row for row, text in enumerate(unlabeled) if text.strip() and digest(text) not in known]
+    if not rows:
+        raise NbmlmError(
+            "The teacher has nothing to label: every unlabelled text is blank, or is a copy of a labelled one. Give "
+            "other texts, or leave the teacher out."
+        )
+    return np.array(rows)
