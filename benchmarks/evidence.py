@@ -23,13 +23,18 @@ TITLES = {
     "nb": "nb, from the labels",
     "nb+teacher-weights": "nb, from a teacher's labels",
 }
-SHARED_OPTIONS = ["--adapt-on", "unlabeled", "--strip-html", "--teacher-for", "weights", "--temperature", "0.1", "--seeds", "1", "--adapt", "task.tokens_per_sample=128", "--adapt", "dataset.batch_size=32", "--adapt", "optimization.update_freq=[1]", "--finetune", "task.max_positions=128", "--finetune", "optimization.update_freq=[1]"]
+SHARED_OPTIONS = (
+    "--adapt-on unlabeled --strip-html --temperature 0.1 --seeds 1"
+    " --adapt task.tokens_per_sample=128 --adapt dataset.batch_size=32 --adapt optimization.update_freq=[1]"
+    " --finetune task.max_positions=128 --finetune optimization.update_freq=[1]"
+)
 
 
 class Experiment(NamedTuple):
     data: str
     a_class: int  # labels to train on
     dev_a_class: int  # more labels, which choose the epoch of fine-tuning
+    teacher: str
     options: str
     most_unlabeled: int | None = None
 
@@ -41,19 +46,19 @@ def finetuning(epochs, batch, rate):
 
 SMALL = f"--encoder {SMALL_MODEL} --adapt optimization.lr=[6e-4]"
 LARGER = f"--encoder {DISTILROBERTA} --adapt optimization.lr=[1e-4]"
-ON_IMDB = f"{SMALL} --teacher dv --holdout 200"  # one pass over 16,000 reviews, in 500 updates
+ON_IMDB = f"{SMALL} --holdout 200"  # one pass over 16,000 reviews, in 500 updates
 EXPERIMENTS = {
-    "imdb-200": Experiment("imdb", 100, 100, f"{ON_IMDB} --checkpoints 1 {finetuning(10, 16, 6e-4)}", 16_200),
-    "imdb-2000": Experiment("imdb", 1000, 250, f"{ON_IMDB} --checkpoints 4 {finetuning(3, 32, 6e-4)}", 16_200),
+    "imdb-200": Experiment("imdb", 100, 100, "dv", f"{ON_IMDB} --checkpoints 1 {finetuning(10, 16, 6e-4)}", 16_200),
+    "imdb-2000": Experiment("imdb", 1000, 250, "dv", f"{ON_IMDB} --checkpoints 4 {finetuning(3, 32, 6e-4)}", 16_200),
     "ag-news": Experiment(
-        "ag-news", 16, 16, f"{SMALL} --teacher auto --steps 250 --checkpoints 1 {finetuning(15, 8, 6e-4)}", 4000
+        "ag-news", 16, 16, "auto", f"{SMALL} --steps 250 --checkpoints 1 {finetuning(15, 8, 6e-4)}", 4000
     ),
-    "uci": Experiment("uci", 16, 16, f"{LARGER} --teacher auto --steps 60 --checkpoints 1 {finetuning(6, 4, 3e-5)}"),
+    "uci": Experiment("uci", 16, 16, "auto", f"{LARGER} --steps 60 --checkpoints 1 {finetuning(6, 4, 3e-5)}"),
 }
 # A pilot is an experiment with more options. The rates are tried without adaptation, so that they favour no scheme.
 PILOTS = [
     ("imdb-200", ""),
-    *((name, f"--masking none --finetune optimization.lr=[{rate}]") for name in ("ag-news",) for rate in (2e-4, 6e-4)),
+    *(("ag-news", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (2e-4, 6e-4)),
     *(("uci", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (3e-5, 1e-4)),
 ]
 
@@ -63,11 +68,11 @@ def compared(name, seed, pilot_options=None):
     experiment = EXPERIMENTS[name]
     is_pilot = pilot_options is not None
     out = f"evidence-{name}-{seed}"
-    options = [*SHARED_OPTIONS, *experiment.options.split(), *(pilot_options or "").split()]
+    options = f"{SHARED_OPTIONS} {experiment.options} {pilot_options or ''}".split()
     if is_pilot:
         out += f"-pilot{PILOTS.index((name, pilot_options))}"
-    if "--masking none" in (pilot_options or ""):
-        options = without(options, "--teacher", "--teacher-for")
+    if "--masking" not in options:  # so it has all the arms
+        options += ["--teacher", experiment.teacher, "--teacher-for", "weights"]
     if not (CACHE / out / "report.json").exists():
         data = draw(
             experiment.data, experiment.a_class, experiment.dev_a_class, seed, experiment.most_unlabeled, is_pilot
@@ -77,12 +82,6 @@ def compared(name, seed, pilot_options=None):
         note(f"{out}: {run}")
     schemes = json.loads((CACHE / out / "report.json").read_text())["schemes"]
     return {arm: {point["step"]: point["mean"] for point in own["test"]["curve"]} for arm, own in schemes.items()}
-
-
-def without(options, *flags):
-    """Leave some flags out of a list in which every flag has one value."""
-    pairs = zip(options[::2], options[1::2], strict=True)
-    return [word for flag, value in pairs if flag not in flags for word in (flag, value)]
 
 
 def at_the_end(curve):

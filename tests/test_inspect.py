@@ -22,3 +22,9 @@ def test_bad_input(bert_data, roberta_data, ngram_data):
     assert "above zero" in refusal("inspect", bert_data, "--temperature", 0)
     assert "another dictionary" in refusal("inspect", bert_data, "--nb-weights", roberta_data / "nb_weights.tsv")
     assert "--tokenizer" in refusal("inspect", ngram_data)
+
+
+def test_with_few_labels_the_verdict_suggests_a_teacher(bert_data):
+    hot, cold = (" ".join(nbmlm("inspect", bert_data, "--temperature", value).out.split()) for value in (20, 0.1))
+    assert hot.startswith("nb, T = 20 is hardly different") and "--teacher auto" in hot and "--temperature 5" in hot
+    assert cold.startswith("nb, T = 0.1 differs clearly") and "--teacher" not in cold

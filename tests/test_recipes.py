@@ -13,8 +13,12 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.classifiers.examples import Examples, Texts
+from nbmlm_fairseq.classifiers.examples import TestSplit as HeldBack  # pytest would collect it by its own name
 from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
+from nbmlm_fairseq.experiments.vector_studies.study import Study
 
 TOY = "--masking nb --seeds 1 --steps 1 --checkpoints 1 --holdout 4 --min-df 2 --finetune optimization.max_epoch=1"
 YELP_LABELS = {"negative": 1, "positive": 2}
@@ -85,6 +89,16 @@ def test_the_second_papers_studies(home, roberta_checkpoint):
     found = json.loads((home / "study/dv/accuracies.json").read_text())
     assert len(found) == 7 + 3 * (3 + 1)
     assert (home / "study/dv/labels.png").exists()
+
+
+def test_the_papers_subsets_are_balanced(tmp_path):
+    texts, labels = topics(300, 0)
+    examples = Examples(Texts(list(map(str, range(300))), texts), np.minimum(labels, 1), ["rare", "common"])
+    study = Study(examples, HeldBack(texts[:2], labels[:2]), FitSettings(), tmp_path, None)
+    subsets = [study._subset(20, number) for number in range(3)]
+    assert all(np.bincount(examples.labels[rows]).tolist() == [10, 10] for rows in subsets)
+    assert len(set(map(tuple, subsets))) == 3 and np.isin(subsets, study.splits.train).all()
+    assert len(study._subset(230, 0)) == 230  # more than the rare class can match
 
 
 def test_the_papers_classifier_joins_by_id_and_never_sees_test_labels():

@@ -1,4 +1,4 @@
-"""Show what uniform masking and another scheme would hide, and how much of it repeats."""
+"""Show what uniform masking and other schemes would hide, and whether the difference matters."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.files import check_destination
-from nbmlm_fairseq.masking.schemes import SCHEMES, all_options, own_temperatures
+from nbmlm_fairseq.masking.schemes import OWN_SCHEMES, SCHEMES, all_options, own_temperatures
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.workflows.inspect import Inspection
@@ -26,7 +26,13 @@ _METAVARS = {int: "N", float: "X", str: "TEXT", Path: "FILE"}
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("directory", type=Path, metavar="DIR", help="a data directory of subwords")
-    add("--masking", default="nb", metavar="SCHEME", help=f"one of {', '.join(SCHEMES)} (default: %(default)s)")
+    add(
+        "--masking",
+        type=options.listed(str),
+        default="nb",
+        metavar="SCHEMES",
+        help=f"some of {', '.join(SCHEMES)} and {OWN_SCHEMES}, joined by commas (default: %(default)s)",
+    )
     add("--temperature", type=float, metavar="T", help=f"default: the scheme's own ({own_temperatures()})")
     for option in all_options():
         default = "" if option.default is None else f" (default: {option.default})"
@@ -55,15 +61,18 @@ def run(args: Namespace) -> None:
 def _as_text(report: Inspection) -> str:
     columns = []
     for scheme in report.schemes:
-        columns.append([report.title(scheme), *(f"{share:6.2%}  {token}" for token, share in scheme.top_tokens)])
-    lines = ["Tokens masked most, as a share of all targets"]
+        columns.append([scheme.title, *(f"{share:6.2%}  {token}" for token, share in scheme.top_tokens)])
+    lines = []
+    for verdict in report.verdicts.values():
+        lines += [*textwrap.wrap(verdict, 100, break_on_hyphens=False), ""]
+    lines.append("Tokens masked most, as a share of all targets")
     for row in zip_longest(*columns, fillvalue=""):
-        lines.append("  " + "".join(f"{cell:<30}" for cell in row).rstrip())
+        lines.append("  " + "".join(f"{cell:<28}  " for cell in row).rstrip())
 
     lines += ["", "A document, with its targets in brackets"]
     for scheme in report.schemes:
         lines += textwrap.wrap(f"{scheme.name}: {scheme.example}", 100, initial_indent="  ", subsequent_indent="    ")
 
     lines += ["", "Share of a document's targets that repeat in the next epoch"]
-    lines += [f"  {scheme.repeat:4.0%}  {report.title(scheme)}" for scheme in report.schemes]
+    lines += [f"  {scheme.repeat:4.0%}  {scheme.title}" for scheme in report.schemes]
     return "\n".join(lines)

@@ -34,7 +34,9 @@ def check_can_be_taught(multi_label: bool, has_unlabeled: bool) -> None:
         raise NbmlmError("A teacher gives one label a text, and these texts may have several. Leave the teacher out.")
     if not has_unlabeled:
         remedy = worded("Give --unlabeled", "Pass unlabeled= to fit")
-        raise NbmlmError(f"A teacher needs unlabelled texts to label. {remedy}, or leave the teacher out.")
+        raise NbmlmError(
+            f"A teacher needs unlabelled texts that are not copies of the labelled ones. {remedy}, or leave it out."
+        )
 
 
 @dataclass(frozen=True, eq=False)

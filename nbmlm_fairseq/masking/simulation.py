@@ -9,7 +9,7 @@ import numpy as np
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.logits import PositionLogits
+from nbmlm_fairseq.masking.logits import UNIFORM_LOGITS, PositionLogits
 from nbmlm_fairseq.masking.masker import Masker, MaskRates, sample_generator
 from nbmlm_fairseq.masking.schemes import UNIFORM
 from nbmlm_fairseq.tokens.spelling import Spelling
@@ -18,6 +18,7 @@ from nbmlm_fairseq.tokens.windows import WINDOW, Windows, document_spans
 log = logging.getLogger(__name__)
 
 _SAMPLES = 5000  # masks are drawn for at most this many; a smaller corpus gets more epochs instead
+_SAMPLES_COMPARED = 1000  # with uniform masking
 _TOP_TOKENS = 20
 _EXAMPLE_TOKENS = 70  # a length that is easy to read
 
@@ -28,6 +29,12 @@ class SchemeReport:
     top_tokens: list[tuple[str, float]]  # each with its share of all targets
     repeat: float  # the share of a document's targets that are targets in the next epoch too
     example: str  # a document, with its targets in brackets
+    temperature: float
+    moved: float  # the share of its targets that uniform masking, from the same random numbers, does not draw
+
+    @property
+    def title(self) -> str:
+        return scheme_title(self.name, self.temperature)
 
 
 def scheme_title(name: str, temperature: float | None) -> str:
@@ -66,7 +73,19 @@ class Simulation:
                 previous = targets
         top = np.argsort(-counts, kind="stable")[: min(_TOP_TOKENS, np.count_nonzero(counts))]
         shares = [(self._spelling.token(token), float(counts[token] / counts.sum())) for token in top]
-        return SchemeReport(name, shares, repeated / max(compared, 1), self._example(logits))
+        return SchemeReport(
+            name, shares, repeated / max(compared, 1), self._example(logits), logits.temperature, self._moved(logits)
+        )
+
+    def _moved(self, logits: PositionLogits) -> float:
+        moved = 0
+        drawn = 0
+        for sample in self._samples[:_SAMPLES_COMPARED]:
+            _, targets = self._draw(logits, sample, epoch=1)
+            _, uniform_targets = self._draw(UNIFORM_LOGITS, sample, epoch=1)
+            moved += len(np.setdiff1d(targets, uniform_targets, assume_unique=True))
+            drawn += len(targets)
+        return moved / max(drawn, 1)
 
     def _draw(self, logits: PositionLogits, sample: int, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a sample's ids, and the positions that are its targets in that epoch."""

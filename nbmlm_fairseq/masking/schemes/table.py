@@ -79,7 +79,8 @@ def from_keywords(data: SchemeData, keywords: Mapping[str, float], name: str) ->
         for ids in known:
             of_words[ids] = max(score, of_words.get(ids, score))
 
-    by_ids = of_words | of_symbols
+    by_ids = {ids: score for ids, score in of_words.items() if not all((id_,) in of_symbols for id_ in ids)}
+    by_ids |= of_symbols
     if not any(by_ids.values()):
         raise NbmlmError(f"{name} has no word that the tokenizer knows and that scores other than zero. Add some.")
     log.info("%s: the tokenizer knows %s of %s keywords", name, f"{len(words) - len(missing):,}", f"{len(words):,}")
