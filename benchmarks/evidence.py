@@ -53,11 +53,12 @@ EXPERIMENTS = {
     "ag-news": Experiment(
         "ag-news", 16, 16, "auto", f"{SMALL} --steps 250 --checkpoints 1 {finetuning(15, 8, 6e-4)}", 4000
     ),
-    "uci": Experiment("uci", 16, 16, "auto", f"{LARGER} --steps 60 --checkpoints 1 {finetuning(6, 4, 3e-5)}"),
+    "uci": Experiment("uci", 16, 16, "auto", f"{LARGER} --steps 45 --checkpoints 1 {finetuning(6, 4, 3e-5)}"),
 }
-# A pilot is an experiment with more options. The rates are tried without adaptation, so that they favour no scheme.
+# A pilot is an experiment with more options. Fine-tuning is tried without adaptation, so that it favours no scheme.
 PILOTS = [
     ("imdb-200", ""),
+    ("imdb-200", "--adapt optimization.lr=[2e-3]"),
     *(("ag-news", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (2e-4, 6e-4)),
     *(("uci", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (3e-5, 1e-4)),
 ]
