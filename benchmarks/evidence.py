@@ -53,7 +53,7 @@ EXPERIMENTS = {
     "ag-news": Experiment(
         "ag-news", 16, 16, "auto", f"{SMALL} --steps 250 --checkpoints 1 {finetuning(15, 8, 6e-4)}", 4000
     ),
-    "uci": Experiment("uci", 16, 16, "auto", f"{LARGER} --steps 45 --checkpoints 1 {finetuning(6, 4, 3e-5)}"),
+    "uci": Experiment("uci", 16, 16, "auto", f"{LARGER} --steps 45 --checkpoints 1 {finetuning(6, 4, 1e-4)}"),
 }
 # A pilot is an experiment with more options. Fine-tuning is tried without adaptation, so that it favours no scheme.
 PILOTS = [
