@@ -61,6 +61,8 @@ PILOTS = [
     ("imdb-200", "--adapt optimization.lr=[2e-3]"),
     *(("ag-news", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (2e-4, 6e-4)),
     *(("uci", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (3e-5, 1e-4)),
+    ("imdb-200", "--adapt optimization.lr=[5e-3]"),
+    ("imdb-200", "--adapt optimization.lr=[2e-3] --masking nb --temperature 0.05"),
 ]
 
 
@@ -72,7 +74,7 @@ def compared(name, seed, pilot_options=None):
     options = f"{SHARED_OPTIONS} {experiment.options} {pilot_options or ''}".split()
     if is_pilot:
         out += f"-pilot{PILOTS.index((name, pilot_options))}"
-    if "--masking" not in options:  # so it has all the arms
+    if "none" not in options:
         options += ["--teacher", experiment.teacher, "--teacher-for", "weights"]
     if not (CACHE / out / "report.json").exists():
         data = draw(
