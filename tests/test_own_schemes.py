@@ -153,9 +153,10 @@ def test_a_named_scheme_masks_alike_in_the_collator_and_from_a_directory(name, w
     [
         ("film\t1\n", "line 1: the header"),
         ("", "line 1: the header"),
-        ("token\tscore\nfilm\t1,5\n", "line 2: a row needs"),
-        ("token,score\nfilm,1,5\n", "line 2: a row needs"),
-        ("token\tscore\nfilm\tnan\n", "line 2: a row needs"),
+        ("token\tscore\nfilm\t1,5\n", "line 2: the score '1,5' is not a finite number"),
+        ("token,score\nfilm,1,5\n", "line 2: the row has more cells"),
+        ("token,score\n,2\n", "line 2: the row has no token"),
+        ("token\tscore\nfilm\tnan\n", "line 2: the score 'nan' is not a finite number"),
         ("token\tscore\nfilm\t1\nfilm\t2\n", "line 3: 'film' has another score"),
         ("token\tscore\n☃\t1\n", "no word that the tokenizer knows"),
     ],

@@ -14,7 +14,7 @@ _ENOUGH_LABELS = 1000
 def verdict(report: SchemeReport, uniform: SchemeReport, data: DataDirectory) -> str:
     own_commonest = [token for token, _ in report.top_tokens[:_COMMONEST]]
     has_uniforms_habits = set(own_commonest) <= {token for token, _ in uniform.top_tokens[: 2 * _COMMONEST]}
-    moved = f"{report.moved:.0%} of its targets"
+    moved = f"{report.moved:.1%} of its targets"
     commonest = ", ".join(map(repr, own_commonest))
     if report.moved < _FEW_MOVED:
         finding = f"is hardly different from uniform masking: only {moved} are other ones"

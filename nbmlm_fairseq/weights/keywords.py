@@ -34,13 +34,29 @@ def read_keywords(path: Path) -> dict[str, float] | None:
         cells = _cells(line, delimiter)
         if not any(cells):
             continue
-        row = dict(zip(titles, cells, strict=False))
-        score = _finite_number(row.get("score", "")) if "score" in titles else _SCORE_IN_A_PLAIN_LIST
-        if not row.get("token") or score is None or any(cells[len(titles) :]):
-            raise NbmlmError(f"{path}, line {number}: a row needs a token and a score such as 1.5, as in the header.")
-        if scores.setdefault(row["token"], score) != score:
-            raise NbmlmError(f"{path}, line {number}: {quoted(row['token'])} has another score above. Keep one row.")
+        place = f"{path}, line {number}"
+        token, score = _token_and_score(titles, cells, place)
+        if scores.setdefault(token, score) != score:
+            raise NbmlmError(f"{place}: {quoted(token)} has another score above. Keep one row.")
     return scores
+
+
+def _token_and_score(titles: list[str], cells: list[str], place: str) -> tuple[str, float]:
+    if any(cells[len(titles) :]):
+        raise NbmlmError(
+            f"{place}: the row has more cells than the header. Write a score with a point, as in 1.5, and quote a "
+            "token that has the delimiter in it."
+        )
+    row = dict(zip(titles, cells, strict=False))
+    if not row.get("token"):
+        raise NbmlmError(f"{place}: the row has no token. Add one, or delete the row.")
+    if "score" not in titles:
+        return row["token"], _SCORE_IN_A_PLAIN_LIST
+    written = row.get("score", "")
+    score = _finite_number(written)
+    if score is None:
+        raise NbmlmError(f"{place}: the score {quoted(written)} is not a finite number. Write it as in 1.5.")
+    return row["token"], score
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
