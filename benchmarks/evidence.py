@@ -46,7 +46,8 @@ def finetuning(epochs, batch, rate):
 
 SMALL = f"--encoder {SMALL_MODEL} --adapt optimization.lr=[6e-4]"
 LARGER = f"--encoder {DISTILROBERTA} --adapt optimization.lr=[1e-4]"
-ON_IMDB = f"{SMALL} --holdout 200"  # one pass over 16,000 reviews, in 500 updates
+# One pass over 16,000 reviews, in 500 updates.
+ON_IMDB = f"--encoder {SMALL_MODEL} --adapt optimization.lr=[2e-3] --holdout 200"
 EXPERIMENTS = {
     "imdb-200": Experiment("imdb", 100, 100, "dv", f"{ON_IMDB} --checkpoints 1 {finetuning(10, 16, 6e-4)}", 16_200),
     "imdb-2000": Experiment("imdb", 1000, 250, "dv", f"{ON_IMDB} --checkpoints 4 {finetuning(3, 32, 6e-4)}", 16_200),
@@ -57,12 +58,11 @@ EXPERIMENTS = {
 }
 # A pilot is an experiment with more options. Fine-tuning is tried without adaptation, so that it favours no scheme.
 PILOTS = [
-    ("imdb-200", ""),
-    ("imdb-200", "--adapt optimization.lr=[2e-3]"),
+    *(("imdb-200", f"--adapt optimization.lr=[{rate}]") for rate in (6e-4, 2e-3)),
     *(("ag-news", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (2e-4, 6e-4)),
     *(("uci", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (3e-5, 1e-4)),
     ("imdb-200", "--adapt optimization.lr=[5e-3]"),
-    ("imdb-200", "--adapt optimization.lr=[2e-3] --masking nb --temperature 0.05"),
+    ("imdb-200", "--masking nb --temperature 0.05"),
 ]
 
 
