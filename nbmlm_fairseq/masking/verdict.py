@@ -36,7 +36,7 @@ def _advice(report: SchemeReport, data: DataDirectory) -> str:
         labels = data.manifest.counts["documents"]["train"]
         if labels < _ENOUGH_LABELS:
             return (
-                f"Naive Bayes has only {labels:,} labels to go by. Preprocess with --unlabeled and --teacher auto, so "
-                f"that it has more, or try {colder}"
+                f"Try {colder}. Naive Bayes also has only {labels:,} labels to go by, so preprocess with --unlabeled "
+                "and --teacher auto, which gives it more"
             )
     return f"Try {colder}"
