@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tarfile
+import threading
 import time
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from pathlib import Path
@@ -29,6 +30,7 @@ SLICE_REVIEWS = 8192  # eight of the paper's updates
 # A scheduler may allot only some of a node's cores.
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 TABLE_MARK = "RESULT\n"  # a script prints this before the table that speed.py takes from it
+_UNPACKING_IMDB = threading.Lock()  # a script may run its experiments in several threads
 
 # The commands of this Python's environment are found, whether or not it is activated.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -119,10 +121,11 @@ def dataset(name):
 
 def imdb():
     """Return the folder of IMDB's reviews, which is unpacked into the cache on first use."""
-    if not (CACHE / "aclImdb").exists():
-        with tarfile.open(dataset(IMDB_ARCHIVE)) as archive:
-            archive.extractall(CACHE / "unpacking", filter="data")
-        (CACHE / "unpacking/aclImdb").rename(CACHE / "aclImdb")
+    with _UNPACKING_IMDB:
+        if not (CACHE / "aclImdb").exists():
+            with tarfile.open(dataset(IMDB_ARCHIVE)) as archive:
+                archive.extractall(CACHE / "unpacking", filter="data")
+            (CACHE / "unpacking/aclImdb").rename(CACHE / "aclImdb")
     return CACHE / "aclImdb"
 
 

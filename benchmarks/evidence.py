@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from common import CACHE, CORES, DISTILROBERTA, ROOT, SMALL_MODEL, chosen_names, imdb, markdown, measure, note
+from common import CACHE, CORES, DISTILROBERTA, ROOT, SMALL_MODEL, chosen_names, markdown, measure, note
 from few_labels import draw
 
 from nbmlm_fairseq.evaluation.metrics import mean_and_deviation, mean_interval
@@ -138,7 +138,7 @@ def draw_gain(runs_by_experiment):
 
 def main():
     names = chosen_names(["pilot", *EXPERIMENTS], __doc__) or list(EXPERIMENTS)
-    imdb()  # It is unpacked here, so that two threads do not both set about it.
+    CACHE.mkdir(exist_ok=True)
     with ThreadPoolExecutor(CORES) as pool:
         if "pilot" in names:
             futures = [pool.submit(compared, name, PILOT_SEED, options) for name, options in PILOTS]
