@@ -88,6 +88,7 @@ def add_reading(parser: ArgumentParser) -> None:
     )
     add("--multi-label", action="store_true", help="a text may have several labels, as in a;b, or none")
     add("--id-column", metavar="COLUMN", help="default: the row number, or the path inside a folder")
+    add("--group-column", metavar="COLUMN", help="rows with one value there, such as a customer, are never split apart")
     add("--encoding", metavar="NAME", help="default: UTF-8, else a guess")
     add("--header", choices=("yes", "no"), help="whether the first row holds names (default: a guess)")
     add("--quotes", choices=("double", "single", "none"), help="what encloses a field (default: a guess)")
@@ -114,6 +115,7 @@ def read_options(args: Namespace) -> ReadOptions:
         separator=args.separator,
         multi_label=args.multi_label,
         mark_columns=label_columns if args.multi_label and len(label_columns) > 1 else (),
+        group_column=args.group_column,
     )
 
 

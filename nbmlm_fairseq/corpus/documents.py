@@ -20,6 +20,7 @@ class Document(NamedTuple):
     cells: dict[str, str] | None = None  # a table's whole row by its columns' names, if the command asks for it
     is_rejected: bool = False  # a labelling tool marks it as rejected, skipped or cancelled
     labels: tuple[str, ...] | None = None  # under --multi-label, these take the place of ``label``
+    group: str | None = None  # its cell in --group-column, unless that is empty
 
     @property
     def all_labels(self) -> tuple[str, ...]:
@@ -41,6 +42,7 @@ class Opened(NamedTuple):
     description: str  # tells the user how the source is being read
     documents: Iterator[Document]
     columns: ColumnNames = ColumnNames()
+    has_groups: bool = False  # it is a table that has the --group-column
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,12 @@ class ReadOptions:
     separator: str | None = None
     multi_label: bool = False
     mark_columns: tuple[str, ...] = ()  # under --multi-label, a repeated --label-column: each has zeros and ones
+    group_column: str | None = None
 
     def for_fingerprint(self) -> dict[str, Any]:
         """Return the fields. One that an earlier release lacks is there only if it is set, so that old work resumes."""
         fields = asdict(self)
-        for name in ("separator", "multi_label", "mark_columns"):
+        for name in ("separator", "multi_label", "mark_columns", "group_column"):
             if not fields[name]:
                 del fields[name]
         return fields
@@ -80,6 +83,7 @@ class ReadRequest:
     lenient: bool  # a table may lack the columns that the flags name
     train_columns: ColumnNames  # those of the train split, which are used if this table has them too
     keep_cells: bool = False  # it wants each document's whole row
+    needs_groups: bool = False  # it must have the --group-column, which other sources may lack
     inside: tuple[str, ...] = ()  # the keys by which the source leads on into a JSON file
 
     @property
@@ -87,7 +91,7 @@ class ReadRequest:
         """The columns that the flags name, and those of the train split."""
         options, train = self.options, self.train_columns
         flagged = (*options.text_columns, options.label_column, *options.mark_columns, options.id_column)
-        return [name for name in dict.fromkeys((*flagged, *train.text, train.label)) if name]
+        return [name for name in dict.fromkeys((*flagged, *train.text, train.label, options.group_column)) if name]
 
 
 def digest(text: str) -> int:

@@ -80,6 +80,7 @@ def read(
     not_classes: Collection[str | Path] = (),
     unpacker: Unpacker | None = None,
     keep_cells: bool = False,
+    needs_groups: bool = False,
     piped: Path | None = None,
     missing_label: MissingLabel = REFUSE_OR_SKIP,
     on_skip: Callable[[Document], object] = lambda _: None,
@@ -87,7 +88,7 @@ def read(
 ) -> Iterator[Document]:
     """Yield the documents of a source in order. Each has its label, or its labels, only if ``labelled``.
 
-    ``ReadRequest`` explains ``labels_only``, ``lenient``, ``train_columns`` and ``keep_cells``.
+    ``ReadRequest`` explains ``labels_only``, ``lenient``, ``train_columns``, ``keep_cells`` and ``needs_groups``.
 
     Args:
         not_classes: Subfolders that are not to be taken for classes.
@@ -104,6 +105,7 @@ def read(
         lenient=lenient,
         train_columns=train_columns or ColumnNames(),
         keep_cells=keep_cells,
+        needs_groups=needs_groups,
     )
     tally = _Tally()
     id_digests = array("Q")
@@ -111,6 +113,11 @@ def read(
         unpacker = unpacker or temporary_folders.enter_context(Unpacker([source]))
         open_source = _opener(source, request, not_classes, unpacker, temporary_folders, piped)
         opened = open_source()
+        if needs_groups and not opened.has_groups:
+            raise NbmlmError(
+                f"{source} is not a table with a column for --group-column ({opened.description}). Give a table, "
+                "such as CSV or JSON Lines, or leave the flag out."
+            )
         log.info("%s: %s", source, opened.description)
         on_open(opened.columns)
 

@@ -123,6 +123,7 @@ class SourceReader:
             labelled=self.sources.test_has_labels if split == Split.TEST else split != Split.UNLABELED,
             lenient=split == Split.UNLABELED,
             train_columns=self.train_columns,
+            needs_groups=split == Split.TRAIN and bool(options.group_column),
             not_classes=self.sources.unlabeled,
             unpacker=unpacker,
             missing_label=missing_label,

@@ -1,4 +1,4 @@
-"""Chooses the columns of a table that hold the text, the label and the id. Columns are counted from 0 here."""
+"""Chooses the columns of a table that hold the text, the label, the id and the group, counting them from 0."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class Columns:
     text: tuple[int, ...]
     label: int | None
     id: int | None
+    group: int | None
     description: str  # tells the user of the choice
     names: ColumnNames
     marks: dict[int, str]  # the columns of zeros and ones, each with the label that it stands for
@@ -40,7 +41,8 @@ class Columns:
         id_ = str(number) if self.id is None else row[self.id].strip()
         text = "\n".join(row[column] for column in self.text if row[column])
         label = None if self.label is None else row[self.label]
-        return Document(id_, text, label, place, labels=self._marked_labels(row, place))
+        group = "" if self.group is None else row[self.group].strip()
+        return Document(id_, text, label, place, labels=self._marked_labels(row, place), group=group or None)
 
     def _marked_labels(self, row: Row, place: str) -> tuple[str, ...] | None:
         """Return the labels whose columns hold a one, or None if all their cells are empty."""
@@ -69,24 +71,25 @@ def choose_columns(
         text_flags = ()
 
     id_ = _flagged_id(table, request)
+    group = _flagged_group(table, request)
     text = _named_text(table, text_flags, request)
     marks = _marked_columns(table, request)
     needs_label = request.labelled and not marks
-    label = _named_label(table, request, taken=[id_, *text]) if needs_label else None
+    label = _named_label(table, request, taken=[id_, group, *text]) if needs_label else None
     text_was_named = bool(text)
     if not text:
-        text = _usual_text(table, taken=[id_, label, *marks])
+        text = _usual_text(table, taken=[id_, group, label, *marks])
 
     # Even where only labels are wanted, finding the text column can help, as it rules that column out.
-    label_is_clear = label is not None or bool(marks) or len(_label_candidates(table, taken=[id_])) == 1
+    label_is_clear = label is not None or bool(marks) or len(_label_candidates(table, taken=[id_, group])) == 1
     text_is_needed = not (request.labels_only and label_is_clear)
     text_note = ""
     if not text and text_is_needed:
-        text = _guess_text(table, taken=[id_, label, *marks])
+        text = _guess_text(table, taken=[id_, group, label, *marks])
         text_note = " (a guess; see --text-column)"
     label_note = ""
     if needs_label and label is None:
-        label = _guess_label(table, request, taken=[id_, *text])
+        label = _guess_label(table, request, taken=[id_, group, *text])
         label_note = " (a guess; see --label-column)"
     if label is not None and label in text:
         raise NbmlmError(f"{name}: {table.show(label)} cannot be both the text and the label. {table.listing()}")
@@ -104,11 +107,13 @@ def choose_columns(
         notes.append(f"ids from {table.show(id_)}")
     elif table.has("id"):
         notes.append("ids are row numbers (see --id-column)")
+    if group is not None:
+        notes.append(f"groups from {table.show(group)}")
     if not text_was_named and not request.labels_only:
-        for column in _wordy_columns(table, taken=[id_, label, *text])[:_MOST_LISTED]:
+        for column in _wordy_columns(table, taken=[id_, group, label, *text])[:_MOST_LISTED]:
             notes.append(f"the text in {table.show(column)} is left out (repeat --text-column to join it)")
     names = _names_to_remember(header, text, label, text_flags)._replace(marks=tuple(marks.values()))
-    return Columns(tuple(text), label, id_, ", ".join(notes), names, marks)
+    return Columns(tuple(text), label, id_, group, ", ".join(notes), names, marks)
 
 
 def _names_to_remember(
@@ -188,6 +193,19 @@ def _flagged_id(table: _TableHead, request: ReadRequest) -> int | None:
     if not wanted or (request.lenient and not table.has(wanted)):
         return None
     return table.find(wanted, "--id-column")
+
+
+def _flagged_group(table: _TableHead, request: ReadRequest) -> int | None:
+    """Return the column of groups. A table that need not have one may hold something else under the same number."""
+    wanted = request.options.group_column
+    if not wanted or not (request.needs_groups or table.has(wanted)):
+        return None
+    column = table.find(wanted, "--group-column")
+    if request.needs_groups or not wanted.isdecimal():
+        return column
+    text_and_label_fill_it = len(table.values) <= (2 if request.labelled else 1)
+    is_text_or_label = column in table.named(*TEXT_NAMES, *LABEL_NAMES) or column in _wordy_columns(table, taken=[])
+    return None if text_and_label_fill_it or is_text_or_label else column
 
 
 def _named_text(table: _TableHead, text_flags: tuple[str, ...], request: ReadRequest) -> list[int]:

@@ -89,6 +89,6 @@ def _format_suffix(path: Path) -> str:
 def _holds_fasttext_lines(head: list[str], request: ReadRequest) -> bool:
     """Tell fastText's lines from a table whose labels are spelled alike, which has a header or flags for columns."""
     options = request.options
-    if options.text_columns or options.label_column or options.id_column:
+    if options.text_columns or options.label_column or options.id_column or request.needs_groups:
         return False
     return is_fasttext(head) and not is_table(head[:1], request)

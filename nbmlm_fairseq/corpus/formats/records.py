@@ -43,7 +43,7 @@ def read_records(name: str, records: Callable[[], Records], kind: str, request: 
     columns = choose_columns(name, keys + paths, rows, request, nested_paths(head))
     documents = _documents(records(), keys, paths, columns, export, request)
     origin = f", as {export.tool} exports them" if export else ""
-    return Opened(f"{kind}, {columns.description}{origin}", documents, columns.names)
+    return Opened(f"{kind}, {columns.description}{origin}", documents, columns.names, columns.group is not None)
 
 
 def _has_values(head: list[Record], path: str) -> bool:
@@ -89,9 +89,8 @@ def _documents(
 ) -> Iterator[Document]:
     names = keys + paths
     label_name = None if columns.label is None else names[columns.label]
-    used_columns = [
-        column for column in (*columns.text, columns.label, *columns.marks, columns.id) if column is not None
-    ]
+    chosen = (*columns.text, columns.label, *columns.marks, columns.id, columns.group)
+    used_columns = [column for column in chosen if column is not None]
     row = [""] * len(names)  # only the cells that are used get filled in, so other fields may hold anything
     for number, (place, record) in enumerate(records, 1):
         is_rejected = bool(export and label_name and export.is_left_out(record, label_name))

@@ -78,7 +78,7 @@ def read_rows(name: str, rows: Rows, notes: list[str], request: ReadRequest, uni
             yield columns.document(row, count, f"{name}, {unit} {line}")._replace(cells=cells)
 
     description = ", ".join(note for note in (*notes, *header_notes, columns.description) if note)
-    return Opened(description, documents(), columns.names)
+    return Opened(description, documents(), columns.names, columns.group is not None)
 
 
 def _distinct_names(header: list[str]) -> list[str]:
