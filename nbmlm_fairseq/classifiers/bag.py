@@ -28,11 +28,13 @@ from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.joint import MOST_CLASSES
 from nbmlm_fairseq.classifiers.linear import membership, narrowed, scored_classes, widened
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
-from nbmlm_fairseq.classifiers.presence import inverse_frequencies, presence, row_lengths, with_unit_rows
+from nbmlm_fairseq.classifiers.presence import inverse_frequencies, known_from, presence, row_lengths, with_unit_rows
 from nbmlm_fairseq.classifiers.ratios import NgramCounts
 from nbmlm_fairseq.classifiers.regressions import Regressions, Scaling, same_for_all
 from nbmlm_fairseq.progress import duration
-from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary
+from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary, hashed
+from nbmlm_fairseq.tokens.privacy import without_private_ngrams
+from nbmlm_fairseq.tokens.words import split_words
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ _CLASSES_FOR_AN_ESTIMATE = 50
 def build(context: FitContext) -> BagPart | CentroidPart:
     log.info("Counting n-grams")
     examples = context.examples
-    whole = vocabulary_of(examples)
+    whole = vocabulary_of(examples, 1 if len(examples.words.ids) < _LARGE_CORPUS else 2)
     least = _least_count_that_fits(whole, len(scored_classes(len(examples.classes))))
     classes = f"{len(examples.classes):,} classes"
     vocabulary = whole
@@ -70,7 +72,7 @@ def build(context: FitContext) -> BagPart | CentroidPart:
             )
             return CentroidPart(examples, whole)
         log.warning("With %s, bon has room only for the n-grams that occur %d times or more", classes, least)
-        vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, least)
+        vocabulary = vocabulary_of(examples, least)
     if len(examples.classes) >= _CLASSES_FOR_AN_ESTIMATE:
         log.info("With %s, bon takes about %s", classes, duration(_estimated_seconds(context, vocabulary)))
     return BagPart(context, vocabulary)
@@ -118,9 +120,11 @@ class Bag:
         """
         ngrams = np.unique(self.vocabulary.encode([text]).ids)
         length = max(float(np.linalg.norm(self.idf[ngrams])), 1e-12)
+        own_words = split_words(text, self.vocabulary.word_rule)
+        unhashed = {hashed(word, self.vocabulary.hash_bits): word for word in own_words}
         by_word: dict[str, np.ndarray] = {}
         for ngram, logits in zip(ngrams, widened(self.plain[ngrams] + self.normed[ngrams] / length), strict=True):
-            words = self.vocabulary.words_of(ngram)
+            words = [unhashed.get(word, word) for word in self.vocabulary.words_of(ngram)]
             for word in words:
                 by_word[word] = by_word.get(word, 0) + logits / len(words)
         return by_word
@@ -204,7 +208,8 @@ class BagPart:
             yield regressions.fit(x, scaling, c)
 
     def _counts(self, fold: Fold) -> NgramCounts:
-        return NgramCounts(self._x[fold.fit], self._members[fold.fit], self._vocabulary.min_count)
+        known = known_from(self._vocabulary, self._x, fold.fit, self._context.examples.originals)
+        return NgramCounts(self._x[fold.fit], self._members[fold.fit], known)
 
     def _idf(self, counts: NgramCounts) -> np.ndarray:
         idf = inverse_frequencies(self._vocabulary, counts.documents, len(counts.members))
@@ -218,9 +223,9 @@ def _in_steps(weights: np.ndarray, step: float) -> np.ndarray:
     return rounded
 
 
-def vocabulary_of(examples: Examples) -> NgramVocabulary:
-    min_count = 1 if len(examples.words.ids) < _LARGE_CORPUS else 2
-    return NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, min_count)
+def vocabulary_of(examples: Examples, min_count: int) -> NgramVocabulary:
+    vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, ORDER, min_count)
+    return without_private_ngrams(vocabulary, examples.words, examples.originals)
 
 
 def _least_count_that_fits(vocabulary: NgramVocabulary, columns: int) -> int:

@@ -16,7 +16,7 @@ from scipy import sparse
 from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features
-from nbmlm_fairseq.classifiers.presence import inverse_frequencies, presence, with_unit_rows
+from nbmlm_fairseq.classifiers.presence import inverse_frequencies, known_from, presence, with_unit_rows
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
 
 _LOGITS_A_COSINE = 50  # this brings cosines to about the size of log-probabilities; the tuning does the rest
@@ -71,7 +71,8 @@ class CentroidPart:
     def _fit(self, rows: np.ndarray, scale: float) -> Centroids:
         x = self._x[rows]
         holders = np.ones(len(rows)) @ x
-        idf = (holders > 0) * inverse_frequencies(self._vocabulary, holders, len(rows))
+        known = known_from(self._vocabulary, self._x, rows, self._examples.originals)
+        idf = known * inverse_frequencies(self._vocabulary, holders, len(rows))
         shape = (len(self._examples.classes), len(rows))
         members = sparse.csr_matrix((np.ones(len(rows)), (self._examples.labels[rows], np.arange(len(rows)))), shape)
         sums = members @ with_unit_rows(x, idf) @ sparse.diags(idf)

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.documents import Document, digest
-from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds, strata_of
+from nbmlm_fairseq.corpus.documents import Document
+from nbmlm_fairseq.corpus.draws import (
+    dev_texts_in_train,
+    draw_dev,
+    draw_folds,
+    families_of,
+    strata_of,
+    tell_what_stays_together,
+)
 from nbmlm_fairseq.corpus.labels import balancing_weights, class_sizes, is_multi_label
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, Lessons
 from nbmlm_fairseq.corpus.splits import Catalog, Split, SplitInput, load_splits
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, worded
+from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.words import WordIndexer
 
@@ -60,6 +68,14 @@ class Examples:
     adapt_on: Sequence[str] = USUAL_ADAPT_ON
     unlabeled_ids: Sequence[str] = ()
     lessons: Lessons | None = None  # a teacher's labels for some of ``unlabeled``
+    groups: np.ndarray | None = None  # of the labelled documents, as in ``Catalog``
+
+    def only(self, rows: np.ndarray, given_dev: int) -> Examples:
+        """Return the examples with just those labelled rows, in that order. The last of them are the dev split."""
+        ids, texts = self.labelled
+        labelled = Texts([ids[row] for row in rows], [texts[row] for row in rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, labelled=labelled, labels=self.labels[rows], groups=groups, given_dev=given_dev)
 
     @property
     def taught(self) -> int:
@@ -94,22 +110,31 @@ class Examples:
         if self.given_dev:
             return [Fold(rows[: -self.given_dev], rows[-self.given_dev :])]
         one_fold = needs_dev_split or len(rows) >= CROSS_VALIDATE_BELOW
-        digests = np.array([digest(text) for text in self.labelled.texts], np.uint64)
-        # Copies of a text are kept together. If that leaves nothing to hold out, every row counts as its own text.
-        folds = self._draw(digests, seed, one_fold) or self._draw(rows, seed, one_fold)
-        if not folds:
-            cause = "The labels have too few documents" if self.multi_label else "No class has two documents"
-            raise NbmlmError(f"{cause}, so nothing can be held out. Add documents.")
-        return folds
+        if folds := self._draw(families_of(self.originals, self.groups), seed, one_fold):
+            tell_what_stays_together(self.originals, self.groups)
+            return folds
+        if self._draw(self.originals, seed, one_fold):
+            raise NbmlmError(
+                "No group can be held out, as each has all the documents of some class. Choose groups that are not "
+                f"the classes, or leave out {worded('--group-column', 'groups')}."
+            )
+        if folds := self._draw(rows, seed, one_fold):  # a toy set, in which each class repeats one text
+            return folds
+        cause = "The labels have too few documents" if self.multi_label else "No class has two documents"
+        raise NbmlmError(f"{cause}, so nothing can be held out. Add documents.")
 
-    def _draw(self, digests: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:
+    def _draw(self, families: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:
         count = FEWER_FOLDS if len(self.labels) >= FEWER_FOLDS_FROM and not one_fold else FOLDS
-        fold_of_row = draw_folds(self.strata, digests, count, seed)
+        fold_of_row = draw_folds(self.strata, families, count, seed)
         held = [fold_of_row == number for number in range(count)]
         if one_fold:
-            dev = draw_dev(self.strata, digests, seed)
+            dev = draw_dev(self.strata, families, seed)
             held = [dev if dev.any() else held[0]]  # a fifth of a tiny class rounds to nothing
         return [Fold(np.flatnonzero(~marks), np.flatnonzero(marks)) for marks in held if marks.any()]
+
+    def holds_out_copies(self, fold: Fold) -> bool:
+        """Tell whether the fold's scores are those of texts that it has learned from, as only a toy set's are."""
+        return not self.given_dev and bool(np.isin(self.originals[fold.held], self.originals[fold.fit]).all())
 
     def held_ids(self, fold: Fold) -> list[str]:
         return [self.labelled.ids[row] for row in fold.held]
@@ -133,6 +158,17 @@ class Examples:
         """The word ids of the labelled texts, one row a document."""
         return self.indexer.encode(self.labelled.texts)
 
+    @cached_property
+    def originals(self) -> np.ndarray:
+        """For each labelled document, the first row of which it is a near-copy, or else its own."""
+        return originals(self.words, self.indexer.words)
+
+    def copies_among(self, test_texts: Sequence[str], unlabeled: Sequence[str]) -> int:
+        """Count the test texts that are near-copies of a labelled text, or of one of those unlabelled ones."""
+        words = Ragged.concatenate([self.words, self.indexer.encode([*unlabeled, *test_texts])])
+        trained_on = len(words) - len(test_texts)
+        return int((originals(words, self.indexer.words)[trained_on:] < trained_on).sum())
+
 
 def id_in_source(id_: str) -> str:
     """Return a labelled document's id as its file has it. In ``Examples``, the name of its split comes first."""
@@ -150,7 +186,7 @@ def load_examples(
     adapt_on: Sequence[str] = USUAL_ADAPT_ON,
     multi_label: bool = False,
 ) -> tuple[Examples, TestSplit]:
-    """Load the splits into memory, and warn of dev and test texts that will be seen in training."""
+    """Load the splits into memory. Dev texts that are in the train split too are left out."""
     texts: dict[Split, list[str]] = {split: [] for split in Split}
     ids: list[str] = []
     unlabeled_ids: list[str] = []
@@ -163,10 +199,6 @@ def load_examples(
             unlabeled_ids.extend(document.id for document in batch)
 
     catalog = load_splits(inputs, cleaning, keep, multi_label)
-    for split in (Split.VALID, Split.TEST):
-        _warn_of_overlap(catalog, split, Split.TRAIN)
-        if str(split) not in adapt_on:
-            _warn_of_overlap(catalog, split, Split.UNLABELED)
     new_rows = _unlabeled_rows_to_keep(catalog, adapt_on)
     examples = Examples(
         labelled=Texts(ids, texts[Split.TRAIN] + texts[Split.VALID]),
@@ -177,8 +209,18 @@ def load_examples(
         unlabeled_ids=[unlabeled_ids[row] for row in new_rows],
         test=texts[Split.TEST] if "test" in adapt_on else [],
         adapt_on=adapt_on,
+        groups=catalog.groups[np.isin(catalog.splits, [Split.TRAIN, Split.VALID])],
     )
-    return examples, TestSplit(texts[Split.TEST], catalog.labels_of(Split.TEST))
+    return _without_dev_texts_in_train(examples), TestSplit(texts[Split.TEST], catalog.labels_of(Split.TEST))
+
+
+def _without_dev_texts_in_train(examples: Examples) -> Examples:
+    train_size = len(examples.labels) - examples.given_dev
+    is_in_train = dev_texts_in_train(examples.originals, train_size)
+    if not is_in_train.any():
+        return examples
+    dev = train_size + np.flatnonzero(~is_in_train)
+    return examples.only(np.append(np.arange(train_size), dev), given_dev=len(dev))
 
 
 def _unlabeled_rows_to_keep(catalog: Catalog, adapt_on: Sequence[str]) -> list[int]:
@@ -189,8 +231,3 @@ def _unlabeled_rows_to_keep(catalog: Catalog, adapt_on: Sequence[str]) -> list[i
     if is_labelled_too.any():
         log.info("%s of the unlabelled texts have a label too, and are trained on once", f"{is_labelled_too.sum():,}")
     return np.flatnonzero(~is_labelled_too).tolist()
-
-
-def _warn_of_overlap(catalog: Catalog, held: Split, seen: Split) -> None:
-    if repeated := catalog.overlap(held, seen):
-        log.warning("%s of the %s texts are in the %s split too, so they were seen", f"{repeated:,}", held, seen)

@@ -52,16 +52,14 @@ def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, st
     folds = examples.folds(settings.seed, any(entry.needs_dev_split for entry in settings.entries))
     plan = make_plan(examples, settings, stages, started)
     tuned_on = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else "the dev split"
+    if examples.holds_out_copies(folds[0]):
+        tuned_on += " over copies of the training texts, as no class has two distinct ones"
     log.info("Tuning on %s, with %s documents", tuned_on, f"{sum(len(fold.held) for fold in folds):,}")
     _warn_of_small_classes(examples, folds)
     weights = examples.balanced_weights() if settings.balanced else np.ones(len(examples.labels))
     context = FitContext(examples, folds, weights, plan.settings, stages, plan.deadline)
 
-    about: dict[str, Any] = {
-        "settings": settings.as_recorded(),
-        "tuned_on": tuned_on,
-        "test_texts_seen": "test" in examples.adapt_on and settings.uses_unlabeled,
-    }
+    about: dict[str, Any] = {"settings": settings.as_recorded(), "tuned_on": tuned_on}
     classifier = Classifier(examples.classes, {}, np.zeros(len(examples.classes)), about=about)
     scores = {"majority class": _majority_scores(examples, folds)}
     quick_logits = None
@@ -103,6 +101,7 @@ def fingerprint(examples: Examples, settings: FitSettings, more: object) -> str:
         examples.given_dev,
         examples.adapt_on,
         examples.labels.tolist(),
+        None if examples.groups is None else examples.groups.tolist(),
         [encoder_identity(encoder) for encoder in (settings.encoder, settings.sentence_encoder) if encoder],
     ]
     digest = hashlib.blake2b(json.dumps(facts).encode(), digest_size=16)

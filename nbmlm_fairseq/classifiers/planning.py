@@ -46,16 +46,7 @@ def make_plan(examples: Examples, settings: FitSettings, stages: Stages, started
     if "sentence" not in settings.parts:
         return Plan(settings, deadline, deadline)
 
-    try:
-        reading, reason = _open_encoder(examples, settings, stages)
-    except (NbmlmError, ImportError) as error:
-        if settings.sentence_encoder or not settings.is_auto:
-            raise
-        method = worded(f"--method {WITHOUT_ENCODER}", f"method={WITHOUT_ENCODER!r}")
-        log.warning("Going on as %s, which is less accurate on most sets. %s", method, error)
-        given_deadline = deadline if settings.minutes else None
-        return Plan(replace(settings, method=WITHOUT_ENCODER), given_deadline, given_deadline)
-
+    reading, reason = _open_encoder(examples, settings, stages)
     reading_seconds = _seconds_to_read_all(examples, reading)
     quick_deadline = None
     keeps_its_epochs = settings.epochs and not settings.minutes  # the usual ten minutes yield to what the user asks
@@ -87,9 +78,16 @@ def _open_encoder(examples: Examples, settings: FitSettings, stages: Stages) -> 
         name, reason = ENGLISH_ENCODER, "as the texts are in English"
     else:
         name, reason = MULTILINGUAL_ENCODER, "as the texts are not all in English"
-    from nbmlm_fairseq.encoders.sentences import SentenceEncoder  # imports torch
+    without = worded(f"--method {WITHOUT_ENCODER}", f"method={WITHOUT_ENCODER!r}")
+    alternative = f"To do without an encoder, which is less accurate on most sets, pass {without}."
+    try:
+        from nbmlm_fairseq.encoders.sentences import SentenceEncoder  # imports torch
 
-    return Reading(SentenceEncoder(name), stages, settings.threads), reason
+        return Reading(SentenceEncoder(name), stages, settings.threads), reason
+    except ImportError as error:
+        raise NbmlmError(f"A sentence encoder needs the package {error.name}. Install it. {alternative}") from None
+    except NbmlmError as error:
+        raise NbmlmError(f"{error} {alternative}") from None
 
 
 def _seconds_to_read_all(examples: Examples, reading: Reading) -> float:

@@ -17,6 +17,15 @@ def presence(items: Ragged, size: int) -> sparse.csr_matrix:
     return by_ngram.tocsr().astype(np.float32)
 
 
+def known_from(vocabulary: NgramVocabulary, x: sparse.csr_matrix, rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """Mark the n-grams that a vocabulary of those rows alone would have, so that a fold is not scored with more."""
+    times = np.zeros((2, x.shape[0]), np.float32)  # that each row counts: as a document, and as a distinct text
+    times[0, rows] = 1
+    times[1, rows[np.unique(originals[rows], return_index=True)[1]]] = 1
+    documents, distinct_texts = times @ x
+    return (documents >= vocabulary.min_count) & ((distinct_texts > 1) | (vocabulary.orders() == 1))
+
+
 def inverse_frequencies(vocabulary: NgramVocabulary, holders: np.ndarray, documents: int) -> np.ndarray:
     """Return each n-gram's weight, given how many of the ``documents`` hold it. A rare one weighs more."""
     rarity = 1 + np.log((1 + documents) / (1 + holders))

@@ -11,11 +11,11 @@ SMOOTHING = 0.5
 class NgramCounts:
     """How many of some labelled documents hold each n-gram. ``members`` has a column that marks each scored class."""
 
-    def __init__(self, x: sparse.csr_matrix, members: np.ndarray, min_count: int) -> None:
+    def __init__(self, x: sparse.csr_matrix, members: np.ndarray, known: np.ndarray) -> None:
         self.x = x
         self.members = members
         self.documents = np.ones(len(members), np.float32) @ x
-        self.known = self.documents >= min_count
+        self.known = known
 
     def ratios(self, columns: slice = slice(None)) -> np.ndarray:
         """Return ``log P(u | class) - log P(u | the rest)`` for each known n-gram u, and zero for the others."""

@@ -14,7 +14,7 @@ from nbmlm_fairseq.evaluation.metrics import METRICS
 from nbmlm_fairseq.vectors.settings import VectorSettings
 
 AUTO = "auto"
-WITHOUT_ENCODER = "dv+bon"  # what auto falls back on
+WITHOUT_ENCODER = "dv+bon"
 WITH_ENCODER = "dv+bon+sentence"
 CLASS_WEIGHTS = ("auto", "none", "balanced")
 

@@ -82,10 +82,7 @@ def surest_of_each_class(probabilities: np.ndarray, share: float = KEPT_SHARE) -
 def with_one_dev_split(examples: Examples, seed: int) -> Examples:
     """Return the examples with a dev split as their last rows. It is drawn, unless the user gave one."""
     (fold,) = examples.folds(seed, needs_dev_split=True)
-    rows = np.concatenate([fold.fit, fold.held])
-    ids, texts = examples.labelled
-    labelled = Texts([ids[row] for row in rows], [texts[row] for row in rows])
-    return replace(examples, labelled=labelled, labels=examples.labels[rows], given_dev=len(fold.held))
+    return examples.only(np.concatenate([fold.fit, fold.held]), given_dev=len(fold.held))
 
 
 def with_lessons(examples: Examples, lessons: Lessons) -> Examples:
@@ -95,4 +92,5 @@ def with_lessons(examples: Examples, lessons: Lessons) -> Examples:
     ids = [f"taught:{row}" for row in lessons.rows]
     texts = [examples.unlabeled[row] for row in lessons.rows]
     labelled = Texts([*ids, *examples.labelled.ids], [*texts, *examples.labelled.texts])
-    return replace(examples, labelled=labelled, labels=np.append(lessons.labels, examples.labels), lessons=lessons)
+    labels = np.append(lessons.labels, examples.labels)
+    return replace(examples, labelled=labelled, labels=labels, lessons=lessons, groups=None)  # dev is drawn by now

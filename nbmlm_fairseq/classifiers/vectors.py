@@ -19,9 +19,10 @@ from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
 from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS
 from nbmlm_fairseq.files import new_folder
+from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
+from nbmlm_fairseq.tokens.privacy import without_private_ngrams
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.tokens.words import LATEST_RULE
 from nbmlm_fairseq.vectors.model import SETTINGS_FILE, VectorModel
 from nbmlm_fairseq.vectors.preparation import LabelledWords, keep_probabilities, naive_bayes_scores, prepare_from_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
@@ -94,10 +95,7 @@ class VectorPart:
             if kept_in:
                 with new_folder(kept_in, False, SETTINGS_FILE) as folder:
                     self.main.save(folder)
-        if self.main.vocabulary.word_rule == LATEST_RULE:
-            self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
-        else:  # an earlier release trained it, and was interrupted
-            self._items = self.main.vocabulary.encode(examples.labelled.texts)
+        self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
 
     def features(self, fold: Fold) -> Features:
         if fold not in self._features:
@@ -123,6 +121,10 @@ class VectorPart:
         return model.embed_items(model.vocabulary.transform(self._context.examples.words))
 
     @cached_property
+    def _originals(self) -> np.ndarray:
+        return originals(self._words, self._context.examples.indexer.words)
+
+    @cached_property
     def _final_model(self) -> VectorModel:
         """The main table, with the sub-sampling weights of all labels."""
         examples = self._context.examples
@@ -138,8 +140,10 @@ class VectorPart:
         examples = self._context.examples
         folds = len(self._context.folds)
         threads = self._context.settings.threads
-        words = self._words.take(_rows_to_train_on(examples, fold))
+        rows = _rows_to_train_on(examples, fold)
+        words = self._words.take(rows)
         vocabulary = NgramVocabulary.build(words, examples.indexer.words, ORDER)
+        vocabulary = without_private_ngrams(vocabulary, words, self._originals[rows])
         trainer = prepare_from_words(
             words,
             vocabulary,

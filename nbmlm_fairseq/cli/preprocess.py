@@ -64,8 +64,8 @@ def _summary(manifest: Manifest) -> dict[str, str]:
         )
     lines["held out"] = _listed({"texts": adapt["valid"]})
     lines["left out"] = _listed(left_out)
-    if documents["test"]:
-        lines["test texts"] = "adapted on, without labels" if manifest.test_texts_seen else "not seen"
+    if manifest.exposure:
+        lines["test texts"] = str(manifest.exposure)
     lines["no tokens"] = _listed({"documents": counts["empty_documents"]})
     lines["unknown"] = _listed({"tokens": counts["unknown_tokens"]})
     if cut := counts["cut_classifier_documents"]:

@@ -45,6 +45,7 @@ class Material:
 
     train_texts: Sequence[str]
     train_labels: np.ndarray  # indices into ``classes``
+    train_groups: np.ndarray | None
     classes: list[str]
     unlabeled_ids: Sequence[str]
     unlabeled_texts: Sequence[str]

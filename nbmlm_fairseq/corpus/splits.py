@@ -17,7 +17,7 @@ from scipy import sparse
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, digest, in_batches
-from nbmlm_fairseq.corpus.draws import strata_of
+from nbmlm_fairseq.corpus.draws import NO_GROUP, strata_of
 from nbmlm_fairseq.corpus.labels import Classes
 from nbmlm_fairseq.progress import progress
 
@@ -52,7 +52,8 @@ class Catalog:
     splits: np.ndarray
     is_labelled: np.ndarray
     marks: sparse.csr_matrix  # documents x classes
-    digests: np.ndarray  # equal for copies of a text
+    digests: np.ndarray  # equal for exact copies of a text
+    groups: np.ndarray  # a number for each value of --group-column, or NO_GROUP
     characters: np.ndarray
     classes: list[str]
     multi_label: bool
@@ -74,10 +75,6 @@ class Catalog:
         start, stop = self.marks.indptr[document : document + 2]
         return [self.classes[index] for index in self.marks.indices[start:stop]]
 
-    def overlap(self, split: Split, other: Split) -> int:
-        """Count the documents of ``split`` whose text is in ``other`` too."""
-        return int(np.isin(self.digests[self.splits == split], self.digests[self.splits == other]).sum())
-
 
 def load_splits(
     inputs: Iterable[SplitInput],
@@ -96,6 +93,8 @@ def load_splits(
     labels = array("i")  # those of all documents, end to end
     label_ends = array("q", [0])
     digests = array("Q")
+    groups = array("i")
+    group_numbers: dict[str | None, int] = {None: NO_GROUP}
     characters = array("i")
     for split, name, documents in inputs:
         with progress(f"Reading {split}", "documents") as bar:
@@ -107,6 +106,7 @@ def load_splits(
                     labels.extend(_provisional_labels(classes, split, document))
                     label_ends.append(len(labels))
                     digests.append(digest(document.text))
+                    groups.append(group_numbers.setdefault(document.group, len(group_numbers) - 1))
                     characters.append(len(document.text))
                 receive(split, cleaned)
                 bar.update(len(cleaned))
@@ -121,6 +121,7 @@ def load_splits(
         np.array(is_labelled, bool),
         marks,
         np.array(digests),
+        np.array(groups),
         np.array(characters),
         names,
         multi_label,

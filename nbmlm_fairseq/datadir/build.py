@@ -87,8 +87,7 @@ def build_directory(
             first_symbols=list(vocabulary.symbols[:4]),
             special_ids=vocabulary.specials.to_dict(),
             classes=catalog.classes,
-            test_texts_seen="test" in sources.adapted,
-            counts={**_document_counts(catalog, uses), **token_counts},
+            counts={**_document_counts(tokenized, uses), **token_counts},
             settings={
                 **asdict(sources),
                 "adapt_on": sources.adapted,
@@ -97,6 +96,7 @@ def build_directory(
                 "naive_bayes": {**asdict(naive_bayes), "min_df": importance.min_df},
             },
             shards=selection.shard_folders,
+            exposure=tokenized.exposure,
         )
         if lessons:
             result.settings["teacher"] = {"method": lessons.teacher, "for": list(lessons.uses)}
@@ -156,7 +156,7 @@ def _members_of_each_file(
     members = {f"{name}/train": (shards, number) for number, name in enumerate(selection.shard_folders)}
     members["valid"] = (uses, HELD_OUT)
     for split in _labelled_splits(catalog):
-        members[f"{INPUTS}/{split}"] = (catalog.splits, split)
+        members[f"{INPUTS}/{split}"] = (catalog.is_labelled & (catalog.splits == split), True)
     if (is_taught := model_labels != _NOT_TAUGHT).any():
         members[f"{INPUTS}/{TAUGHT}"] = (is_taught, True)
     for name in ("train", TAUGHT):
@@ -216,7 +216,7 @@ def _write_documents(
                 record["taught_item"] = next_taught_item
                 next_taught_item += 1
             files[split].write(json.dumps(record) + "\n")
-            next_item[split] += 1
+            next_item[split] += int(catalog.is_labelled[row])
             next_adapt_item[use] += 1
 
 
@@ -231,12 +231,14 @@ def _labelled_splits(catalog: Catalog) -> list[Split]:
     return [split for split in Split if catalog.is_labelled[catalog.splits == split].any()]
 
 
-def _document_counts(catalog: Catalog, uses: np.ndarray) -> dict[str, Any]:
+def _document_counts(tokenized: Tokenized, uses: np.ndarray) -> dict[str, Any]:
     def tally(names: tuple[str, ...], values: np.ndarray) -> dict[str, int]:
         return dict(zip(names, np.bincount(values, minlength=len(names)).tolist(), strict=True))
 
+    documents = tally(SPLIT_NAMES, tokenized.catalog.splits)
+    documents["valid"] -= tokenized.also_in_train["valid"]
     return {
-        "documents": tally(SPLIT_NAMES, catalog.splits),
+        "documents": documents,
         "adapt": tally(USE_NAMES, uses),
-        "also_in_train": {str(split): catalog.overlap(split, Split.TRAIN) for split in (Split.VALID, Split.TEST)},
+        "also_in_train": tokenized.also_in_train,
     }

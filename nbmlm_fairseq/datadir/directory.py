@@ -109,6 +109,10 @@ class DataDirectory:
         with open(self.path / DOCUMENTS / f"{split}.jsonl", encoding="utf-8") as file:
             yield from map(json.loads, file)
 
+    def labelled_documents(self, split: str) -> list[dict[str, Any]]:
+        """Return the records of the items that ``labelled`` gives. A dev text that is in train has no item."""
+        return [record for record in self.documents(split) if record["item"] is not None]
+
     def token_ids(self, texts: list[str]) -> list[list[int]]:
         """Return the stored ids of some texts, with no end tokens. A directory without a tokenizer gives none."""
         if self._subwords is None:

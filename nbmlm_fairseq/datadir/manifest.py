@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 
-FORMAT_VERSION = 2  # for n-grams, which record how words are split, for several labels, and for a teacher; else 1
+FORMAT_VERSION = 3
 NAME = "manifest.json"
 
 # The kinds of features that a directory can hold.
@@ -19,7 +20,7 @@ NGRAMS = "ngrams"
 
 @dataclass(frozen=True)
 class Manifest:
-    """The fields of manifest.json, under the names that they have there."""
+    """The fields of manifest.json. All but the last have the names that they have there."""
 
     features: str  # SUBWORDS or NGRAMS
     dictionary_hash: str
@@ -27,12 +28,14 @@ class Manifest:
     first_symbols: list[str]  # ids 0 to 3, for which dict.txt has no lines
     special_ids: dict[str, Any]  # the fields of tokens.vocabulary.Specials
     classes: list[str]  # the labels, in the order of their indices
-    test_texts_seen: bool  # whether they are among the texts to adapt on
     counts: dict[str, Any]  # what preprocessing counted, such as the documents of each split
     settings: dict[str, Any]  # the options that preprocessing ran with
-    shards: list[str] = field(
-        default_factory=lambda: ["."]
-    )  # the folders of the texts to adapt on, relative to this one
+    shards: list[str]  # the folders of the texts to adapt on, relative to this one
+    exposure: Exposure | None  # of the test texts, where that is known
+
+    @property
+    def test_texts_seen(self) -> bool:
+        return bool(self.exposure and self.exposure.is_seen)
 
     @property
     def multi_label(self) -> bool:
@@ -44,8 +47,9 @@ class Manifest:
         return self.settings["teacher"]["for"] if "teacher" in self.settings else []
 
     def write(self, folder: Path) -> None:
-        version = FORMAT_VERSION if self.features == NGRAMS or self.multi_label or self.teacher_uses else 1
-        text = json.dumps({"format_version": version, **asdict(self)}, indent=2)
+        fields = {"format_version": FORMAT_VERSION, **asdict(self), "test_texts_seen": self.test_texts_seen}
+        del fields["exposure"]
+        text = json.dumps(fields | (self.exposure.as_record() if self.exposure else {}), indent=2)
         (folder / NAME).write_text(text + "\n", encoding="utf-8")
 
     @classmethod
@@ -55,6 +59,7 @@ class Manifest:
         try:
             fields = json.loads(path.read_bytes())
             check_format_version(fields["format_version"], FORMAT_VERSION, path)
+            fields["exposure"] = Exposure.recorded_in(fields)
             return cls(**{name: fields[name] for name in cls.__dataclass_fields__})
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
             raise NbmlmError(f"{path} is damaged. Copy the directory again, or run `nbmlm preprocess`.") from None

@@ -26,6 +26,7 @@ def material_of(tokenized: Tokenized) -> Material:
     return Material(
         train_texts=list(compress(tokenized.texts, catalog.splits == Split.TRAIN)),
         train_labels=catalog.labels_of(Split.TRAIN),
+        train_groups=catalog.groups[catalog.splits == Split.TRAIN],
         classes=catalog.classes,
         unlabeled_ids=list(compress(tokenized.document_ids(), is_unlabeled)),
         unlabeled_texts=unlabeled,

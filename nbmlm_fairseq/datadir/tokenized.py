@@ -1,4 +1,4 @@
-"""The first pass over a user's sources. Token ids go to disk, and only a few bytes a document stay in memory."""
+"""The first pass over a user's sources. Token ids go to disk, so the unlabelled texts need not fit in memory."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import Document
-from nbmlm_fairseq.corpus.draws import draw_dev
+from nbmlm_fairseq.corpus.documents import Document, digest
+from nbmlm_fairseq.corpus.draws import dev_texts_in_train, draw_dev, families_of, tell_what_stays_together
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Catalog, Split, load_splits
 from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items
 from nbmlm_fairseq.datadir.tokenization import Tokenization
+from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.words import WordIndexer
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,8 @@ class Tokenized:
     catalog: Catalog
     ids_file: Path
     texts: list[str]  # empty, unless they were to be kept
+    also_in_train: dict[str, int]  # how many dev and test texts are copies or near-copies of train texts
+    exposure: Exposure | None  # of the test split, if there is one
 
     def document_ids(self) -> Iterator[str]:
         with open(self.ids_file, encoding="utf-8") as file:
@@ -36,21 +41,75 @@ class Tokenized:
 
 
 def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_texts: bool = False) -> Tokenized:
-    """Read and encode all sources into the folder ``scratch``, and draw a dev split if none was given."""
+    """Read and encode all sources into the folder ``scratch``, and settle the dev split."""
     texts: list[str] = []
+    copies = _CopyFinder()
     with ItemWriter(scratch / "items") as items, open(scratch / "ids", "w", encoding="utf-8") as ids:
 
-        def store(_: Split, batch: list[Document]) -> None:
+        def store(split: Split, batch: list[Document]) -> None:
             ids.writelines(json.dumps(document.id) + "\n" for document in batch)
-            items.add(tokenization.encode([document.text for document in batch]))
+            batch_texts = [document.text for document in batch]
+            items.add(tokenization.encode(batch_texts))
+            copies.add(split, batch_texts)
             if keep_texts:
-                texts.extend(document.text for document in batch)
+                texts.extend(batch_texts)
 
         catalog = load_splits(SourceReader(sources).inputs(), sources.cleaning, store, sources.options.multi_label)
 
-    if not sources.valid:
-        train = np.flatnonzero(catalog.splits == Split.TRAIN)
-        dev = train[draw_dev(catalog.strata_of(Split.TRAIN), catalog.digests[train], sources.seed)]
+    left_out = _settle_dev_split(catalog, copies.originals(Split.TRAIN, Split.VALID), sources.seed)
+    also_in_train = {"valid": left_out, "test": 0}
+    exposure = None
+    if sources.test:
+        is_test = catalog.splits == Split.TEST
+        is_labelled_too = copies.originals(Split.TRAIN, Split.VALID, Split.TEST)[-is_test.sum() :] < is_test.argmax()
+        is_adapted_on = copies.test_texts_in_unlabeled() & ("unlabeled" in sources.adapted)
+        also_in_train["test"] = int(is_labelled_too.sum())
+        exposure = Exposure("test" in sources.adapted, int((is_labelled_too | is_adapted_on).sum()))
+    return Tokenized(read_items(scratch / "items"), catalog, scratch / "ids", texts, also_in_train, exposure)
+
+
+def _settle_dev_split(catalog: Catalog, originals: np.ndarray, seed: int) -> int:
+    """Take the labels from dev texts that are in train, and return their number. Draw a dev split if none is left."""
+    train_size = int((catalog.splits == Split.TRAIN).sum())
+    is_in_train = dev_texts_in_train(originals, train_size)
+    catalog.is_labelled[train_size + np.flatnonzero(is_in_train)] = False
+    if is_in_train.all():
+        originals, groups = originals[:train_size], catalog.groups[:train_size]
+        tell_what_stays_together(originals, groups)
+        dev = np.flatnonzero(draw_dev(catalog.strata_of(Split.TRAIN), families_of(originals, groups), seed))
         catalog.splits[dev] = Split.VALID
-        log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", sources.seed)
-    return Tokenized(read_items(scratch / "items"), catalog, scratch / "ids", texts)
+        log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", seed)
+    return int(is_in_train.sum())
+
+
+class _CopyFinder:
+    """Keeps the words of the labelled splits. The unlabelled texts may be too many, so it only looks those up."""
+
+    def __init__(self) -> None:
+        self._indexer = WordIndexer()
+        self._words: dict[Split, list[Ragged]] = {Split.TRAIN: [], Split.VALID: [], Split.TEST: []}
+        self._test_keys: list[int] = []
+        self._is_unlabeled_too: dict[int, bool] = {}  # by the key of a test text
+
+    def add(self, split: Split, texts: list[str]) -> None:
+        if split != Split.UNLABELED:
+            self._words[split].append(self._indexer.encode(texts))
+        if split == Split.TEST:
+            keys = list(map(_key, texts))
+            self._test_keys += keys
+            self._is_unlabeled_too |= dict.fromkeys(keys, False)
+        elif split == Split.UNLABELED and self._test_keys:
+            self._is_unlabeled_too |= {key: True for key in map(_key, texts) if key in self._is_unlabeled_too}
+
+    def originals(self, *splits: Split) -> np.ndarray:
+        """Return the original of each text of those splits, as ``tokens/copies.py`` does."""
+        words = Ragged.concatenate([batch for split in splits for batch in self._words[split]])
+        return originals(words, self._indexer.words)
+
+    def test_texts_in_unlabeled(self) -> np.ndarray:
+        return np.array([self._is_unlabeled_too[key] for key in self._test_keys], bool)
+
+
+def _key(text: str) -> int:
+    """Return a digest that is the same whatever a text's case and spacing."""
+    return digest("".join(text.casefold().split()))

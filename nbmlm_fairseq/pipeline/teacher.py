@@ -44,6 +44,7 @@ def fit_in_stages(
     material = Material(
         train_texts=[texts[row] for row in fold.fit],
         train_labels=examples.labels[fold.fit],
+        train_groups=None if examples.groups is None else examples.groups[fold.fit],
         classes=examples.classes,
         unlabeled_ids=examples.unlabeled_ids,
         unlabeled_texts=examples.unlabeled,
@@ -99,7 +100,9 @@ def _answers(
     if not model.exists():
         log.info("Fitting the teacher, %s, on %s true labels", settings.method, f"{len(material.train_labels):,}")
         labelled = Texts([f"train:{row}" for row in range(len(material.train_texts))], material.train_texts)
-        examples = Examples(labelled, material.train_labels, material.classes, unlabeled=unlabeled)
+        examples = Examples(
+            labelled, material.train_labels, material.classes, unlabeled=unlabeled, groups=material.train_groups
+        )
         fitted = fit_classifier(examples, settings, FairseqStages(folder, examples, settings), started)
         fitted.classifier.save(model, overwrite=False)
     if not kept.exists():

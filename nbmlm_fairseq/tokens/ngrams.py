@@ -6,6 +6,7 @@ The *key* of an n-gram of two or more words packs those two ids into one 64-bit 
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -48,6 +49,20 @@ def default_min_count(words: int) -> int:
     return 4
 
 
+def hashed(word: str, bits: int) -> str:
+    """Return a spelling that gives only a hash of the word. No word is spelled so, as a bracket ends a word."""
+    return f"({zlib.crc32(word.encode('utf-8', 'surrogatepass')) % 2**bits:x})"
+
+
+def joined_keys(prefixes: np.ndarray, last_words: np.ndarray) -> np.ndarray:
+    return (prefixes << _WORD_BITS) | last_words
+
+
+def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ids of the prefixes, and those of the last words."""
+    return keys >> _WORD_BITS, keys & _WORD_MASK
+
+
 @dataclass(frozen=True, eq=False)
 class NgramVocabulary:
     """The n-grams of a corpus, and their ids.
@@ -63,6 +78,7 @@ class NgramVocabulary:
     keys: np.ndarray  # of the longer n-grams, in the order of their ids
     unigrams: np.ndarray  # by the indexer's word id: the unigram's id, or 0
     word_rule: int = FIRST_RULE  # how texts are split; a file or a pickle that records no rule has the first
+    hash_bits: int = 0  # above zero if some words are kept only as hashes; ``privacy.py`` makes such a vocabulary
 
     @classmethod
     def build(
@@ -117,13 +133,16 @@ class NgramVocabulary:
 
     def encode_words(self, texts: Ragged, words: Sequence[str]) -> Ragged:
         """Return each text's known n-grams. Its word ids index ``words``."""
-        unigrams = np.array([self._word_ids.get(word, 0) for word in words], np.int32)
-        return self._ngrams(texts, unigrams)
+        return self._ngrams(texts, np.array([self.id_of_word(word) for word in words], np.int32))
+
+    def id_of_word(self, word: str) -> int:
+        """Return the id of a word or of its hash, or 0 if neither is known."""
+        return self._word_ids.get(word) or self._word_ids.get(hashed(word, self.hash_bits), 0)
 
     def orders(self) -> np.ndarray:
         """Return the number of words in each id's n-gram."""
         orders = np.ones(len(self), np.int64)
-        prefixes = self.keys >> _WORD_BITS
+        prefixes, _ = split_keys(self.keys)
         for _ in range(1, self.order):  # each round settles the n-grams of one more word
             orders[self._first_keyed_id :] = orders[prefixes] + 1
         return orders
@@ -138,9 +157,8 @@ class NgramVocabulary:
     def spellings(self) -> list[str]:
         """Return each id's words, joined by spaces."""
         spelled = [*FAIRSEQ_SPECIALS, *self.words]
-        prefixes = (self.keys >> _WORD_BITS).tolist()
-        last_words = (self.keys & _WORD_MASK).tolist()
-        for prefix, last in zip(prefixes, last_words, strict=True):
+        prefixes, last_words = split_keys(self.keys)
+        for prefix, last in zip(prefixes.tolist(), last_words.tolist(), strict=True):
             spelled.append(f"{spelled[prefix]} {spelled[last]}")
         return spelled
 
@@ -155,6 +173,7 @@ class NgramVocabulary:
             words=words,
             keys=self.keys,
             word_rule=self.word_rule,
+            hash_bits=self.hash_bits,
         )
 
     @classmethod
@@ -163,14 +182,16 @@ class NgramVocabulary:
         with np.load(file) as arrays:
             word_rule = arrays["word_rule"].item() if "word_rule" in arrays else FIRST_RULE
             check_format_version(word_rule, LATEST_RULE, "The splitting of words in this vocabulary")
+            words = arrays["words"].tobytes().decode("utf-8", "surrogatepass")
             return cls(
                 order=arrays["order"].item(),
                 min_count=arrays["min_count"].item(),
                 counts=arrays["counts"],
-                words=arrays["words"].tobytes().decode("utf-8", "surrogatepass").split(" "),
+                words=words.split(" ") if words else [],
                 keys=arrays["keys"],
                 unigrams=np.empty(0, np.int32),
                 word_rule=word_rule,
+                hash_bits=arrays["hash_bits"].item() if "hash_bits" in arrays else 0,
             )
 
     @property

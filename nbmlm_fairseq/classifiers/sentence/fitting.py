@@ -22,7 +22,8 @@ from nbmlm_fairseq.classifiers.sentence.head import Sentences
 from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.classifiers.sentence.selection import Selection, select
 from nbmlm_fairseq.classifiers.sentence.tuning import HeadTuner, Trial
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.classifiers.settings import WITH_ENCODER
+from nbmlm_fairseq.errors import NbmlmError, worded
 from nbmlm_fairseq.evaluation.metrics import Figures
 
 log = logging.getLogger(__name__)
@@ -121,8 +122,8 @@ def _better_after_finetuning(
             context, Reading(encoder, context.stages, context.settings.threads), selection.read, (), quick
         )
     except NbmlmError as error:
-        log.warning("Fine-tuning failed, so the sentence encoder stays frozen. %s", error)
-        return frozen, frozen_trial
+        frozen_method = worded(f"--method {WITH_ENCODER}", f"method={WITH_ENCODER!r}")
+        raise NbmlmError(f"Fine-tuning failed. {error} To keep the encoder frozen, pass {frozen_method}.") from None
 
     trial = tuner.tune([fold])
     held = trial.held
