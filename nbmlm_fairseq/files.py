@@ -1,28 +1,43 @@
 """Writes outputs so that they appear whole or not at all, and keeps two runs from writing to one place.
 
-An output is written in a hidden scratch folder beside its destination, and then renamed.
+An output is written in a hidden scratch folder beside its destination, and then renamed. Of what was there, only
+the files that ``ownership.py`` knows to be ours and unchanged are deleted.
 """
 
 from __future__ import annotations
 
 import errno
+import filecmp
 import glob
+import itertools
 import logging
 import os
 import shutil
+import stat
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nbmlm_fairseq.errors import NbmlmError, worded
+from nbmlm_fairseq.layouts import FINGERPRINT
+from nbmlm_fairseq.ownership import (
+    OurFiles,
+    files_below,
+    is_clutter,
+    is_readable_file,
+    is_real_folder,
+    record_file,
+    record_folder,
+)
 
 log = logging.getLogger(__name__)
 
 # A killed run's scratch folder is known by its age, because not every file system has locks.
 _ABANDONED_AFTER_SECONDS = 2 * 24 * 60 * 60
+_NEW = "new"  # where, in a scratch folder, the output is written
 _REPLACED = "old"  # where, in a scratch folder, the folder that is being replaced waits to be deleted
 _NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FULL_DISK_BYTES = 1 << 16  # a disk with less than this free counts as full
@@ -39,13 +54,21 @@ def check_destination(path: Path, overwrite: bool) -> None:
 
 
 def check_folder(path: Path, overwrite: bool, marker: str) -> None:
-    """Refuse also to replace a folder that lacks the file ``marker``, so that a slip cannot wipe unrelated files."""
-    if _is_occupied(path) and not (path / marker).is_file():
+    """Refuse also to replace a folder in which we did not write ``marker``, the file that all of its kind have."""
+    if _is_occupied(path) and not OurFiles.of(path).are_marked_by(marker):
         raise NbmlmError(
-            f"{path} exists and was not made by this command (it has no {marker}), so even {_overwrite()} "
+            f"{path} exists and was not made by this command (it has no {marker} of ours), so even {_overwrite()} "
             "will not replace it. Choose another destination."
         )
     check_destination(path, overwrite)
+
+
+def make_way(path: Path, overwrite: bool, marker: str) -> None:
+    """Rename what ``check_folder`` would refuse. It has come during the work, which a refusal would now lose."""
+    try:
+        check_folder(path, overwrite, marker)
+    except NbmlmError:
+        _set_aside(path.resolve(), path.resolve())
 
 
 def check_outside(sources: Iterable[str | Path], folder: Path) -> None:
@@ -57,12 +80,15 @@ def check_outside(sources: Iterable[str | Path], folder: Path) -> None:
 
 def _is_occupied(path: Path) -> bool:
     """Tell whether anything but an empty folder is there."""
-    return any(path.iterdir()) if path.is_dir() else path.exists()
+    return not all(map(is_clutter, path.iterdir())) if path.is_dir() else path.exists()
 
 
 @contextmanager
 def new_file(path: Path, overwrite: bool = True) -> Iterator[Path]:
-    """Yield a path to write to, with the same name. The file becomes ``path`` if the ``with`` body succeeds."""
+    """Yield a path to write to, with the same name. The file becomes ``path`` if the ``with`` body succeeds.
+
+    A file that was there is kept under another name, unless it is ours and unchanged or the new one repeats it.
+    """
     if path.is_dir():
         raise NbmlmError(f"{path} is a folder. Give the name of a file to write.")
     check_destination(path, overwrite)
@@ -72,27 +98,59 @@ def new_file(path: Path, overwrite: bool = True) -> Iterator[Path]:
         return
     target = path.resolve()
     with _scratch_beside(target) as scratch:
-        yield scratch / target.name
-        os.replace(scratch / target.name, target)
+        new = scratch / _NEW / target.name
+        yield new
+        _follow_umask(new.parent)
+        if (
+            target.is_file()
+            and not _is_repeated_in(target, new)
+            and not OurFiles.of(target.parent).is_unchanged(target)
+        ):
+            _set_aside(target, target)
+        os.replace(new, target)
+        record_file(target)
 
 
 @contextmanager
 def new_folder(path: Path, overwrite: bool, marker: str) -> Iterator[Path]:
-    """Yield an empty folder, which becomes ``path`` if the ``with`` body succeeds. ``check_folder`` guards it."""
+    """Yield an empty folder, which becomes ``path`` if the ``with`` body succeeds. ``check_folder`` guards it.
+
+    Files that people added to the old folder stay where they are. Those that they changed stay under other names.
+    """
     target = path.resolve()
     with _scratch_beside(target) as scratch:
         check_folder(path, overwrite, marker)
-        new = scratch / "new"
-        new.mkdir()
+        new = scratch / _NEW
         yield new
-        check_folder(path, overwrite, marker)  # another run may have finished meanwhile
-        try:
-            if target.exists():
-                target.rename(scratch / _REPLACED)
-            new.rename(target)
-        except BaseException:
-            _undo_half_a_replacement(scratch, target)
-            raise
+        _follow_umask(new)
+        record_folder(new)
+        make_way(path, overwrite, marker)
+        if target.exists():
+            target.rename(scratch / _REPLACED)
+        new.rename(target)
+
+
+def _follow_umask(folder: Path) -> None:
+    """Give all that is in a new folder the usual permissions. safetensors, for one, writes for its owner alone."""
+    usual = stat.S_IMODE(folder.stat().st_mode)  # mkdir applied the umask, which cannot be read safely among threads
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # some file systems have no permissions
+            path.chmod(usual if path.is_dir() else usual & 0o666)
+
+
+def _is_repeated_in(old: Path, new: Path) -> bool:
+    """Tell whether the file ``new`` holds all that ``old`` does."""
+    if not (is_readable_file(old) and is_readable_file(new)):
+        return False
+    return old.stat().st_size == 0 or filecmp.cmp(old, new, shallow=False)
+
+
+def _set_aside(path: Path, place: Path) -> None:
+    """Keep a file or a folder under a free name beside ``place``, where it was, and say so."""
+    names = (place.with_name(f"{place.stem}.kept-{number}{place.suffix}") for number in itertools.count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    path.rename(kept)
+    log.warning("%s may hold work of yours, so it is kept as %s", place, kept.name)
 
 
 def make_writable_folder(folder: Path) -> None:
@@ -107,14 +165,14 @@ def work_folder(folder: Path, identity: str, overwrite: bool) -> Iterator[None]:
     """Hold a folder of unfinished work, which one run may use at a time.
 
     The work that is there is kept if it was done under the same ``identity``. Other work is refused, or is deleted if
-    ``overwrite`` allows it.
+    ``overwrite`` allows it. ``layouts.py`` says which files are work, and what an identity looks like.
     """
-    marker = folder / "fingerprint"
-    if _is_occupied(folder) and not marker.is_file():
+    marker = folder / FINGERPRINT
+    if _is_occupied(folder) and not OurFiles.of(folder).are_marked_by(FINGERPRINT):
         raise NbmlmError(f"{folder} is in the way: this command did not make it. Move it, or choose another --out.")
     make_writable_folder(folder)
     with exclusive(folder), full_disk_explained(folder):
-        earlier_work = [path for path in folder.iterdir() if path != marker]
+        earlier_work = [path for path in OurFiles.of(folder).below(folder) if path != marker]
         if earlier_work and marker.read_text() == identity:
             log.info("Going on from the work in %s", folder)
         elif earlier_work and not overwrite:
@@ -123,17 +181,33 @@ def work_folder(folder: Path, identity: str, overwrite: bool) -> Iterator[None]:
                 "--overwrite to start again."
             )
         else:
-            for path in earlier_work:
-                _delete(path)
+            _empty_of_work(folder)
             marker.write_text(identity)
         yield
 
 
-def _delete(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+def delete_work_folder(folder: Path) -> None:
+    """Delete the work in a folder, and the folder too unless people have put files in it."""
+    _empty_of_work(folder)
+    if list(files_below(folder)) == [folder / FINGERPRINT]:
+        shutil.rmtree(folder)
     else:
-        path.unlink()
+        log.info("%s is kept, as it holds files of yours", folder)
+
+
+def _empty_of_work(folder: Path) -> None:
+    """Delete our files but for the fingerprint. A stage that is not all ours is renamed, or it would pass for done."""
+    ours = OurFiles.of(folder)
+    for stage in sorted(folder.iterdir()):
+        if stage.name == FINGERPRINT:
+            continue
+        written = ours.below(stage)
+        for path in filter(ours.is_unchanged, written):
+            path.unlink()
+        if is_real_folder(stage) and not any(files_below(stage)):
+            shutil.rmtree(stage)
+        elif written and os.path.lexists(stage):
+            _set_aside(stage, stage)
 
 
 @contextmanager
@@ -198,19 +272,44 @@ def _scratch_beside(target: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         for other_scratch in target.parent.glob(f"{glob.escape(prefix)}*"):
             with exclusive(other_scratch, target):
-                _undo_half_a_replacement(other_scratch, target)
+                _end_replacement(other_scratch, target)
                 if time.time() - other_scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     shutil.rmtree(other_scratch, ignore_errors=True)
         scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
+        (scratch / _NEW).mkdir()
     try:
         with exclusive(scratch, target), full_disk_explained(target):
-            yield scratch
+            try:
+                yield scratch
+            finally:
+                _end_replacement(scratch, target)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        if not (scratch / _REPLACED).exists():  # or it may still hold people's files, which the next run brings back
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _undo_half_a_replacement(scratch: Path, target: Path) -> None:
-    """Put the old folder back, if a run stopped after moving it away and before moving the new one in."""
+def _end_replacement(scratch: Path, target: Path) -> None:
+    """Move people's files from the old folder to the new one. If a run stopped before that came, put the old back."""
     replaced = scratch / _REPLACED
-    if replaced.is_dir() and not target.exists():
+    if not replaced.is_dir():
+        return
+    if not target.exists():
         replaced.rename(target)
+        return
+    ours = OurFiles.of(replaced)
+    try:
+        for path in ours.others(replaced):
+            place = target / path.relative_to(replaced)
+            if _is_repeated_in(path, place):
+                continue
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if ours.include(path) or os.path.lexists(place):
+                _set_aside(path, place)
+            else:
+                path.rename(place)
+    except OSError as error:
+        raise NbmlmError(
+            f"Your files cannot be moved to {target} from {replaced}: {error.strerror}. "
+            "Move them, and delete that folder."
+        ) from None
+    replaced.rename(scratch / "to delete")

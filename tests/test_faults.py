@@ -92,13 +92,13 @@ def test_no_network(tmp_path):
 def test_each_file_of_a_model_cut_short(method, tmp_path):
     model = tmp_path / "model"
     assert nbmlm(*FIT, model, "--method", method, "--epochs", 1).status == 0
-    for path in filter(os.path.isfile, model.rglob("*")):
+    for path in filter(os.path.isfile, model.rglob("[!.]*")):  # loading does not read the hidden record
         content = path.read_bytes()
         for size in (0, len(content) // 2):
             path.write_bytes(content[:size])
             assert "damaged" in refusal("predict", model, SAMPLE), path
         path.write_bytes(content)
-    (model / "model.json").write_text(json.dumps({"format_version": 3}))
+    (model / "model.json").write_text(json.dumps({"format_version": 4}))
     assert "Upgrade" in refusal("predict", model, SAMPLE)
 
 

@@ -11,6 +11,7 @@ from helpers import ENVIRONMENT
 from nbmlm_fairseq import NbmlmError
 from nbmlm_fairseq.files import exclusive, new_file, new_folder, work_folder
 
+ONE, TWO = "1" * 32, "2" * 32  # identities of work
 HOLD_THE_LOCK = """
 import sys
 from pathlib import Path
@@ -54,24 +55,24 @@ def test_a_file_system_without_locks_does_not_stop_the_work(number, tmp_path, mo
 def test_nothing_is_left_in_or_beside_a_finished_output(tmp_path):
     with new_folder(tmp_path / "model", overwrite=False, marker="model.json") as folder:
         (folder / "model.json").touch()
-    with work_folder(tmp_path / "stages", "identity", overwrite=False):
+    with work_folder(tmp_path / "stages", ONE, overwrite=False):
         assert everything_in(tmp_path / "stages") == ["fingerprint"]
-    assert everything_in(tmp_path) == ["model", "model/model.json", "stages", "stages/fingerprint"]
+    assert everything_in(tmp_path) == ["model", "model/.nbmlm.json", "model/model.json", "stages", "stages/fingerprint"]
 
 
 def test_a_work_folder_may_be_deleted_by_the_run_that_holds_it(tmp_path):
-    with work_folder(tmp_path / "stages", "identity", overwrite=False):
+    with work_folder(tmp_path / "stages", ONE, overwrite=False):
         (tmp_path / "stages/fingerprint").unlink()
         (tmp_path / "stages").rmdir()
     assert everything_in(tmp_path) == []
 
 
 def test_work_is_kept_only_for_the_same_identity(tmp_path):
-    with work_folder(tmp_path, "one", overwrite=False):
-        (tmp_path / "stage").mkdir()
-    with work_folder(tmp_path, "one", overwrite=True):
-        assert (tmp_path / "stage").exists()
-    with pytest.raises(NbmlmError, match="other data or settings"), work_folder(tmp_path, "two", overwrite=False):
+    with work_folder(tmp_path, ONE, overwrite=False):
+        (tmp_path / "accuracies.json").touch()
+    with work_folder(tmp_path, ONE, overwrite=True):
+        assert (tmp_path / "accuracies.json").exists()
+    with pytest.raises(NbmlmError, match="other data or settings"), work_folder(tmp_path, TWO, overwrite=False):
         pass
-    with work_folder(tmp_path, "two", overwrite=True):
+    with work_folder(tmp_path, TWO, overwrite=True):
         assert everything_in(tmp_path) == ["fingerprint"]

@@ -205,5 +205,5 @@ def test_refusals(fitted, tmp_path):
     shutil.copytree(model, tmp_path / "cut")
     (tmp_path / "cut/dv/table.npy").write_bytes((model / "dv/table.npy").read_bytes()[:5000])
     assert "is damaged" in refusal("predict", tmp_path / "cut", SAMPLE)
-    (tmp_path / "cut/model.json").write_text('{"format_version": 3}')
-    assert "format version 3" in refusal("predict", tmp_path / "cut", SAMPLE)
+    (tmp_path / "cut/model.json").write_text('{"format_version": 4}')
+    assert "format version 4" in refusal("predict", tmp_path / "cut", SAMPLE)

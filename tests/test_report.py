@@ -87,7 +87,7 @@ def test_a_report_of_four_documents_and_no_unlabelled_ones(tmp_path):
         nbmlm("fit", "--train", train, "--method", "bon", "--report", tmp_path / "r", "--out", tmp_path / "m").status
         == 0
     )
-    assert sorted(path.name for path in (tmp_path / "r").iterdir()) == ["held_out.csv", "report.html"]
+    assert sorted(path.name for path in (tmp_path / "r").iterdir()) == [".nbmlm.json", "held_out.csv", "report.html"]
 
 
 def test_a_reports_folder_is_checked_before_any_work(tmp_path):

@@ -19,7 +19,7 @@ show_and_run() {
 show_and_run nbmlm preprocess --train "$source" --tokenizer $model --adapt-on train,valid \
   --destdir demo/data --overwrite "${@:2}"
 show_and_run nbmlm inspect demo/data --plot demo/masks.png --overwrite
-rm -rf demo/checkpoints
+rm -f demo/checkpoints/{,classifier/}checkpoint{_best,_last}.pt  # or fairseq would resume from them
 # The whole log goes to demo/train.log, and the losses to the screen.
 show_and_run fairseq-train demo/data --user-dir "$HOME_DIR/nbmlm_fairseq" --task nb_masked_lm \
   --criterion masked_lm --arch hf_encoder --hf-model $model --tokens-per-sample 128 --max-tokens 2048 --max-update 40 \
@@ -35,5 +35,5 @@ show_and_run nbmlm convert demo/checkpoints/classifier/checkpoint_best.pt demo/n
 
 # The default classifier, which joins DV-ngrams-cosine, the bag of n-grams and a sentence encoder: fit, and predict.
 show_and_run nbmlm fit --train "$source" --minutes 2 --out demo/model --overwrite "${@:2}"
-printf '%s\n' 'An excellent film, and I loved it.' 'Boring, and a waste of money.' > demo/new.txt
-show_and_run nbmlm predict demo/model demo/new.txt
+printf '%s\n' 'An excellent film, and I loved it.' 'Boring, and a waste of money.' |
+  show_and_run nbmlm predict demo/model -

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 from nbmlm_fairseq.errors import NbmlmError
-
-_BYTES_AT_ONCE = 1 << 22
+from nbmlm_fairseq.ownership import checksum
 
 
 def checksums_of(folder: Path) -> dict[str, str]:
     """Return the CRC-32 of every file below the folder, by its path from there."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    return {path.relative_to(folder).as_posix(): checksum(path) for path in files}
 
 
 def check_files(folder: Path, checksums: Mapping[str, str]) -> None:
@@ -23,15 +20,7 @@ def check_files(folder: Path, checksums: Mapping[str, str]) -> None:
         path = folder / name
         if not path.is_file():
             raise NbmlmError(f"{folder} is damaged: it has no {name}. Copy the whole folder again.")
-        if _checksum(path) != expected:
+        if checksum(path) != expected:
             raise NbmlmError(
                 f"{folder} is damaged: {name} has changed since it was saved. Copy the whole folder again."
             )
-
-
-def _checksum(path: Path) -> str:
-    checksum = 0
-    with open(path, "rb") as file:
-        for chunk in iter(partial(file.read, _BYTES_AT_ONCE), b""):
-            checksum = zlib.crc32(chunk, checksum)
-    return f"{checksum:08x}"

@@ -22,7 +22,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.errors import NbmlmError, check_format_version, first_line
 from nbmlm_fairseq.files import new_folder
 
-FORMAT_VERSION = 2  # version 1 has no checksums, no thresholds and no compact table of vectors
+FORMAT_VERSION = 3  # version 1 has no checksums, no thresholds and no compact table of vectors
 NAME = "model.json"
 _TEXTS_AT_ONCE = 4096
 

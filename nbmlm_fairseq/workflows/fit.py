@@ -21,13 +21,13 @@ from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import scores_of
 from nbmlm_fairseq.evaluation.thresholds import chosen_labels
-from nbmlm_fairseq.files import check_folder, check_outside, new_folder, work_folder
+from nbmlm_fairseq.files import check_folder, check_outside, delete_work_folder, make_way, new_folder, work_folder
 from nbmlm_fairseq.pipeline.stages import check_installed
 from nbmlm_fairseq.pipeline.teacher import fit_in_stages
 
 log = logging.getLogger(__name__)
 
-_REPORT_MARKER = "held_out.csv"  # --overwrite replaces only a folder that has it
+_REPORT_MARKER = "report.html"
 
 
 def fit_files(
@@ -71,13 +71,15 @@ def fit_files(
             classifier.about["test"] = score_summary(scores)
         classifier.about["text_columns"] = reader.train_columns.text
         classifier = replace(classifier, cleaning=sources.cleaning)  # the texts so far were cleaned on loading
+        make_way(out, overwrite, saved.NAME)
         classifier.save(out, overwrite)
         if not keep_stages:
-            shutil.rmtree(stages_folder)
+            delete_work_folder(stages_folder)
     if report:
         from nbmlm_fairseq.reports.fit_report import write_report  # imports matplotlib
 
         log.info("Writing the report")
+        make_way(report, overwrite, _REPORT_MARKER)
         with new_folder(report, overwrite, _REPORT_MARKER) as folder:
             write_report(fitted, folder)
     return classifier

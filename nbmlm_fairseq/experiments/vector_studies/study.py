@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,7 +26,7 @@ from nbmlm_fairseq.encoders.identity import encoder_identity
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import mean_and_deviation
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
-from nbmlm_fairseq.files import new_file, work_folder
+from nbmlm_fairseq.files import delete_work_folder, new_file, work_folder
 from nbmlm_fairseq.pipeline.running import require_fairseq
 from nbmlm_fairseq.pipeline.stages import FairseqStages
 from nbmlm_fairseq.progress import progress
@@ -197,6 +196,6 @@ class Study:
                 fold = Fold(rows, self.splits.dev)
                 folder = transformer.train_classifier(stages, fold, str(self._encoder), adapt=False)
                 output = transformer.load(folder, {}).encoder(self._texts)
-            shutil.rmtree(stages.folder)
+            delete_work_folder(stages.folder)
             self._last_finetuned = _Finetuned(rows, output.logits, DocumentRows("encoder", self.ids, output.features))
         return self._last_finetuned
