@@ -62,7 +62,8 @@ def test_a_kill_between_the_two_renames_is_mended_by_the_next_run(model):
 
 
 def test_no_room_to_write(model):
-    output = run("bash", "-c", 'ulimit -f 20; exec "$@"', "-", "nbmlm", *FIT, model, ok=False, fresh=True)
+    limited = ["bash", "-c", 'ulimit -f 20; exec "$@"', "-"]
+    output = run(*limited, "nbmlm", *FIT, model, ok=False, PYTHONDONTWRITEBYTECODE="1")  # or a .pyc may be cut short
     assert "No room is left" in output and "Traceback" not in output
 
 
