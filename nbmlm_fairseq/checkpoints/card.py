@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from nbmlm_fairseq.corpus.exposure import Exposure
+
 _UNKNOWN = "not recorded"
 _MARKUP = re.compile(r"([\\`*\[\]<>|&])")
 
@@ -32,8 +34,8 @@ def write_card(folder: Path, history: Mapping[str, Any], classes: Sequence[str],
             facts["model-labelled documents"] = f"{taught:,} more to train on"
     if classes:
         facts["classes"] = ", ".join(classes)
-    if "test_texts_seen" in history:
-        facts["test texts"] = "trained on, without labels" if history["test_texts_seen"] else "never seen"
+    if exposure := Exposure.recorded_in(history):
+        facts["test texts"] = str(exposure)
     facts |= {name: f"{score:.2f}" for name, score in scores.items()}
 
     metadata = {"tags": ["nbmlm-fairseq"], "pipeline_tag": "text-classification" if classes else "fill-mask"}

@@ -19,15 +19,17 @@ from nbmlm_fairseq.classifiers.linear import widened
 from nbmlm_fairseq.classifiers.mixing import HeldOut
 from nbmlm_fairseq.classifiers.part import FitContext, FittedPart, Part, Stages
 from nbmlm_fairseq.classifiers.planning import make_plan
+from nbmlm_fairseq.classifiers.rare_classes import shift_toward_rare_classes
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.classifiers.sentence.fitting import fit_sentence_part
 from nbmlm_fairseq.classifiers.sentence.reading import Reading
-from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.classifiers.settings import AUTO, FitSettings
 from nbmlm_fairseq.classifiers.tuning import Tuned, Tuner
 from nbmlm_fairseq.corpus.documents import quoted
 from nbmlm_fairseq.corpus.labels import as_marks, class_sizes
 from nbmlm_fairseq.encoders.identity import encoder_identity
+from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.evaluation.metrics import Figures, MultiLabelScores, Scores
 
 log = logging.getLogger(__name__)
@@ -77,10 +79,35 @@ def fit_classifier(examples: Examples, settings: FitSettings, stages: Stages, st
         scores["+".join(classifier.parts)] = last.held.scores(last.whole_logits)
         result = Fitted(classifier, context, last.held.rows, last.whole_logits, plan.reading, last.reading)
         classifier.about["sentence"] = last.about
-    thresholds = HeldOut(examples, result.held_rows, weights, settings.metric).thresholds(result.held_logits)
+    thresholds = HeldOut(examples, result.held_rows, weights, settings.tuned_for).thresholds(result.held_logits)
     classifier.about["dev"] = {name: score_summary(own) for name, own in scores.items()}
-    _warn_of_poor_result(scores, settings, started)
-    return replace(result, classifier=replace(classifier, thresholds=thresholds))
+    classifier.about["tuned_for"] = settings.tuned_for
+    result = replace(result, classifier=replace(classifier, thresholds=thresholds))
+    if settings.metric == AUTO:
+        result = _with_rare_classes_kept(result)
+    aims_at_accuracy = settings.tuned_for == "accuracy" and result.classifier.shift is None
+    _warn_of_poor_result(scores, aims_at_accuracy, settings, started)
+    return result
+
+
+def _with_rare_classes_kept(fitted: Fitted) -> Fitted:
+    """Shift the answers toward rare classes if those need it, and record the scores of what will be saved."""
+    examples, about = fitted.context.examples, fitted.classifier.about
+    labels = examples.labels[fitted.held_rows]
+    shift = shift_toward_rare_classes(fitted.held_logits, labels, examples.class_sizes)
+    if shift is None:
+        return fitted
+    logits = fitted.held_logits + shift
+    before, after = (Scores.of(labels, own.argmax(axis=1), len(shift)) for own in (fitted.held_logits, logits))
+    helped = (after.recall - before.recall).argmax()
+    about["dev"][list(about["dev"])[-1]] = score_summary(after)
+    about["tuned_for"] = (
+        f"accuracy, then shifted toward rare classes, which takes the recall of {quoted(examples.classes[helped])} "
+        f"from {before.recall[helped]:.0%} to {after.recall[helped]:.0%}, and the accuracy from {before.accuracy:.1%} "
+        f"to {after.accuracy:.1%}"
+    )
+    log.info("Tuned for %s. %s turns that off", about["tuned_for"], worded("--metric accuracy", "metric='accuracy'"))
+    return replace(fitted, classifier=replace(fitted.classifier, shift=shift), held_logits=logits)
 
 
 def score_summary(scores: Figures) -> dict[str, Any]:
@@ -136,7 +163,7 @@ def _with_quick_parts(
     joint = None
     if len(parts) > 1 and len(examples.classes) <= MOST_CLASSES:
         joint = JointFit(context, parts)
-    tuned = Tuner(examples, context.folds, context.weights, settings.metric).tune(parts, joint)
+    tuned = Tuner(examples, context.folds, context.weights, settings.tuned_for).tune(parts, joint)
 
     log.info("Fitting on all %s labels", f"{len(examples.labels):,}")
     fitted, bias = _finish_parts(parts, joint, tuned, examples.everything)
@@ -170,10 +197,10 @@ def _majority_scores(examples: Examples, folds: Sequence[Fold]) -> Figures:
     return Scores.of(labels, np.full_like(labels, commonest), len(examples.classes))
 
 
-def _warn_of_poor_result(scores: Mapping[str, Figures], settings: FitSettings, started: float) -> None:
+def _warn_of_poor_result(scores: Mapping[str, Figures], aims_at_accuracy: bool, settings: FitSettings, started: float) -> None:
     majority, *_, whole = scores.values()
     lowest_plausible, _ = whole.accuracy_interval()
-    if settings.metric == "accuracy" and lowest_plausible <= majority.accuracy:
+    if aims_at_accuracy and lowest_plausible <= majority.accuracy:
         log.warning(
             "On the held-out documents, the model is not clearly better than always answering with the commonest "
             "class. It may need more labels, more time or another method"

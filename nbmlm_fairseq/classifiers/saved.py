@@ -36,6 +36,7 @@ class Classifier:
     about: dict[str, Any] = field(default_factory=dict)  # how it was fitted, and how it scored
     referral: Referral | None = None  # where one of the parts is slow, and is asked after the others
     thresholds: np.ndarray | None = None  # one for each label, where a text may have several
+    shift: np.ndarray | None = None  # added to the logits last, in favour of rare classes
 
     @property
     def text_columns(self) -> Sequence[str]:
@@ -75,15 +76,12 @@ class Classifier:
         referral = self.referral
         logits, blank = self._summed(self._quick_parts, texts)
         logits += self.bias
-        if referral is None:
-            return logits, blank
-        rows = np.flatnonzero(referral.takes(logits)).tolist()
-        slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
-        logits[rows] = referral.quick_scale * logits[rows] + slow_logits
-        if not self._quick_parts:
-            return logits, slow_blank
-        blank[rows] &= slow_blank
-        return logits, blank
+        if referral:
+            rows = np.flatnonzero(referral.takes(logits)).tolist()
+            slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
+            logits[rows] = referral.quick_scale * logits[rows] + slow_logits
+            blank[rows] = slow_blank & blank[rows] if self._quick_parts else slow_blank
+        return logits if self.shift is None else logits + self.shift, blank
 
     def _summed(self, parts: Sequence[FittedPart], texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         ids = [str(row) for row in range(len(texts))]
@@ -120,6 +118,8 @@ class Classifier:
                 fields["referral"] = asdict(self.referral)
             if self.thresholds is not None:
                 fields["thresholds"] = self.thresholds.tolist()
+            if self.shift is not None:
+                fields["shift"] = self.shift.tolist()
             (folder / NAME).write_text(json.dumps(fields, indent=2, default=np.generic.item) + "\n", encoding="utf-8")
 
     @classmethod
@@ -135,8 +135,9 @@ class Classifier:
             cleaning = Cleaning(**fields["cleaning"])
             referral = Referral(**fields["referral"]) if "referral" in fields else None
             thresholds = np.array(fields["thresholds"]) if "thresholds" in fields else None
+            shift = np.array(fields["shift"]) if "shift" in fields else None
             bias = np.array(fields["bias"])
-            return cls(fields["classes"], parts, bias, cleaning, fields["about"], referral, thresholds)
+            return cls(fields["classes"], parts, bias, cleaning, fields["about"], referral, thresholds, shift)
         except NbmlmError:
             raise
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:

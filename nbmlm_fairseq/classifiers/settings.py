@@ -27,7 +27,7 @@ _TEACHERS_SHARE_BEFORE_A_TRANSFORMER = 0.15
 class FitSettings:
     method: str = AUTO
     encoder: str | None = None
-    metric: str = "accuracy"
+    metric: str = AUTO
     class_weights: str = "auto"
     minutes: float | None = None
     threads: int = 0  # 0 uses every core
@@ -51,7 +51,7 @@ class FitSettings:
                 f"A teacher for the weights alone changes only the methods {users}, not {self.method}. Leave out "
                 f"{worded('--teacher-for', 'teacher_for')}, so that its labels are trained on."
             )
-        for name, choices in (("metric", METRICS), ("class_weights", CLASS_WEIGHTS)):
+        for name, choices in (("metric", (AUTO, *METRICS)), ("class_weights", CLASS_WEIGHTS)):
             if getattr(self, name) not in choices:
                 raise NbmlmError(f"{name} cannot be {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
         if self.minutes is not None and not (isinstance(self.minutes, Real) and 0 < float(self.minutes) < math.inf):
@@ -124,6 +124,11 @@ class FitSettings:
     @property
     def uses_unlabeled(self) -> bool:
         return any(entry.uses_unlabeled for entry in self.entries)
+
+    @property
+    def tuned_for(self) -> str:
+        """The metric of the tuning. Under auto, rare classes are looked after once that is done."""
+        return "accuracy" if self.metric == AUTO else self.metric
 
     @property
     def balanced(self) -> bool:

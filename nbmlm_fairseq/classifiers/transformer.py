@@ -60,6 +60,11 @@ class Transformer:
     scale: float = 1.0  # of its own logits
     weights: np.ndarray | None = None  # features x classes, from the joint fit
 
+    @property
+    def history(self) -> dict[str, Any]:
+        """How the transformer's weights came about."""
+        return getattr(self.encoder.config, "nbmlm_history", {})
+
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         return self.encoder(texts).features
 

@@ -11,6 +11,7 @@ from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.options import at_least
 from nbmlm_fairseq.cli.tables import FIGURES, percent, table
+from nbmlm_fairseq.corpus.exposure import Exposure
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.classifiers.saved import Classifier
@@ -36,9 +37,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add(
         "--metric",
-        choices=("accuracy", "macro-f1"),
-        default="accuracy",
-        help="what to tune for (default: %(default)s; with --multi-label, it is always macro-f1)",
+        choices=("auto", "accuracy", "macro-f1"),
+        default="auto",
+        help="what to tune for (default: accuracy, but no rare class is given up; with --multi-label, always macro-f1)",
     )
     add("--class-weights", choices=("auto", "none", "balanced"), default="auto", help="auto is balanced for macro-f1")
     add(
@@ -82,12 +83,12 @@ def _print_scores(classifier: Classifier) -> None:
     if teacher := about.get("teacher"):
         uses = " and ".join(teacher["for"])
         print(f"Teacher: {teacher['method']}, whose labels for {teacher['model_labelled']:,} texts served the {uses}")
+    print(f"Tuned for {about['tuned_for']}")
     print(f"Dev: {about['tuned_on']}, {about['dev']['majority class']['n']:,} documents")
     print(_score_table(about["dev"]))
     if "test" in about:
         whole_model["test"] = about["test"]
-        seen = "trained on, without labels" if about["test_texts_seen"] else "never seen"
-        print(f"Test: {about['test']['n']:,} documents, whose texts were {seen}")
+        print(f"Test: {about['test']['n']:,} documents, whose texts were {Exposure.recorded_in(about)}")
         print(_score_table({"+".join(classifier.parts): about["test"]}))
 
     recalls = [("", *whole_model)]

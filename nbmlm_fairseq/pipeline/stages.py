@@ -148,7 +148,7 @@ class FairseqStages:
 
         finetuning_settings = {
             **_schedule_settings(finetuning, finetune_seconds),
-            **best_checkpoint_setting(self.settings.metric),
+            **best_checkpoint_setting(self.settings.tuned_for),
             "task.class_weights": "balanced" if self.settings.balanced else "none",
         }
         if adaptation is None:

@@ -18,7 +18,7 @@ from nbmlm_fairseq.classifiers.examples import Examples, Texts
 from nbmlm_fairseq.classifiers.fitting import Fitted, fit_classifier, score_summary
 from nbmlm_fairseq.classifiers.planning import USUAL_MINUTES
 from nbmlm_fairseq.classifiers.saved import Classifier
-from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.classifiers.settings import AUTO, FitSettings
 from nbmlm_fairseq.corpus.documents import digest
 from nbmlm_fairseq.corpus.labels import show_counts
 from nbmlm_fairseq.corpus.lessons import Lessons, Material, Teacher, check_can_be_taught, rows_to_label
@@ -73,7 +73,7 @@ def fit_in_stages(
 
 
 def teacher_of(
-    method: str, listed_uses: str | None, seed: int, metric: str = "accuracy", encoder: str | None = None
+    method: str, listed_uses: str | None, seed: int, metric: str = AUTO, encoder: str | None = None
 ) -> Teacher:
     """Return the teacher of a data directory. Its flags are checked now, and it is fitted when it is called."""
     student = FitSettings("nb-mlm", encoder, metric, seed=seed, teacher=method, teacher_for=listed_uses)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
 from nbmlm_fairseq.evaluation.metrics import stars
 from nbmlm_fairseq.reports import plots
@@ -33,7 +34,7 @@ def render(report: Report) -> str:
         scored_on=scored_on(report),
         summary=summary(report, split),
         teachers_effects=teachers_effects(report),
-        also_in_train=report["also_in_train"]["valid" if split == "dev" else "test"],
+        also_in_train=0 if split == "dev" else report["also_in_train"]["test"],  # such dev texts are not scored
         curves=embedded(plots.step_curves(curves)),
         steps_needed=steps_needed(report),
         most_masked=embedded(plots.most_masked(report["most_masked"])) if report["most_masked"] else None,
@@ -74,8 +75,7 @@ def scored_on(report: Report) -> str:
     """Say which documents the headline figures are for, and what training knew of them."""
     if report["split"] == "dev":
         return f"{report['documents']['valid']:,} dev documents, which also chose each classifier's epoch"
-    seen = "were adapted on, without their labels" if report["test_texts_seen"] else "were never seen"
-    return f"{report['documents']['test']:,} test documents, whose texts {seen}"
+    return f"{report['documents']['test']:,} test documents, whose texts were {Exposure.recorded_in(report)}"
 
 
 def summary(report: Report, split: str) -> Table:

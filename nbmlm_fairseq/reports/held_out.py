@@ -11,6 +11,7 @@ from nbmlm_fairseq.classifiers.examples import id_in_source
 from nbmlm_fairseq.classifiers.fitting import Fitted
 from nbmlm_fairseq.classifiers.review.next_labels import texts_to_label
 from nbmlm_fairseq.classifiers.review.wording import Wording
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.labels import spelled_labels
 from nbmlm_fairseq.evaluation.confidence import likeliest_wrong_first
 from nbmlm_fairseq.evaluation.metrics import scores_of
@@ -43,6 +44,7 @@ class HeldOutReport:
         return {
             "method": "+".join(self._fitted.classifier.parts),
             "about": self._fitted.classifier.about,
+            "exposure": str(Exposure.recorded_in(self._fitted.classifier.about)),
             "scores": self._scores,
             "classes": self._by_class(),
             "to_label": [{**one, "text": _shortened(one["text"])} for one in self.to_label[:ROWS_SHOWN]],

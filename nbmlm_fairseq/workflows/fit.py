@@ -5,16 +5,18 @@ from __future__ import annotations
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nbmlm_fairseq.classifiers import saved
-from nbmlm_fairseq.classifiers.examples import load_examples
+from nbmlm_fairseq.classifiers.examples import Examples, load_examples
 from nbmlm_fairseq.classifiers.fitting import fingerprint, score_summary
 from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.lessons import check_can_be_taught
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
@@ -69,6 +71,7 @@ def fit_files(
             probabilities, _ = classifier.probabilities(test.texts)
             scores = scores_of(test.labels, chosen_labels(probabilities, classifier.thresholds), len(examples.classes))
             classifier.about["test"] = score_summary(scores)
+        classifier.about.update(_exposure(classifier, examples, settings, test.texts))
         classifier.about["text_columns"] = reader.train_columns.text
         classifier = replace(classifier, cleaning=sources.cleaning)  # the texts so far were cleaned on loading
         make_way(out, overwrite, saved.NAME)
@@ -83,6 +86,23 @@ def fit_files(
         with new_folder(report, overwrite, _REPORT_MARKER) as folder:
             write_report(fitted, folder)
     return classifier
+
+
+def _exposure(
+    classifier: saved.Classifier, examples: Examples, settings: FitSettings, test_texts: list[str]
+) -> dict[str, Any]:
+    """Return the record of whether the test texts were seen: by this fit, or by the encoder that it started from."""
+    if not test_texts:
+        return {"test_texts_seen": False}
+    unlabeled: Sequence[str] = []
+    if settings.uses_unlabeled and "unlabeled" in examples.adapt_on:
+        unlabeled = examples.unlabeled
+    elif settings.teacher:  # it is not shown an exact copy
+        unlabeled = sorted(set(examples.unlabeled) - set(test_texts))
+    exposure = Exposure(bool(examples.test) and settings.uses_unlabeled, examples.copies_among(test_texts, unlabeled))
+    for part in classifier.parts.values():
+        exposure = exposure.after(Exposure.recorded_in(getattr(part, "history", {})))
+    return exposure.as_record()
 
 
 def _check_report_folder(report: Path, sources: list[str], model_folders: list[Path], overwrite: bool) -> None:

@@ -132,7 +132,7 @@ def _better_after_finetuning(
         "frozen": frozen.judge(frozen_trial.c, frozen_trial.own_logits, held).mixed_logits,
     }
     for name, logits in candidates.items():
-        figures = f"{context.settings.metric} {100 * held.value(logits):.2f}, log loss {held.log_loss(logits):.3f}"
+        figures = f"{context.settings.tuned_for} {100 * held.value(logits):.2f}, log loss {held.log_loss(logits):.3f}"
         log.info("With the %s encoder, on %s held-out documents: %s", name, f"{len(held.rows):,}", figures)
     kept = min(candidates, key=lambda name: held.log_loss(candidates[name]))  # which is less noisy than the metric
     log.info("Keeping the %s one, which has the lower log loss", kept)

@@ -99,7 +99,7 @@ class HeadTuner:
         return Prior.even(2) if "nb-mlm" in self._context.settings.parts else _MIX_PRIOR  # which knows words too
 
     def held_out(self, rows: np.ndarray) -> HeldOut:
-        return HeldOut(self._context.examples, rows, self._context.weights, self._context.settings.metric)
+        return HeldOut(self._context.examples, rows, self._context.weights, self._context.settings.tuned_for)
 
     def head(self, rows: np.ndarray, c: float, scale: float = 1.0, bias: np.ndarray | float = 0.0) -> StoredHead:
         """Fit a head on those labelled rows. Its logits are multiplied by ``scale``, and ``bias`` is added to them."""

@@ -84,7 +84,7 @@ class Job:
             if not data.manifest.counts["documents"][split]:
                 continue
             items, _ = data.labelled(split)
-            ids = [record["id"] for record in data.documents(split)]
+            ids = [record["id"] for record in data.labelled_documents(split)]
             probabilities = softmax(encoder.run(items).logits.astype(float), axis=1)
             with new_file(self.predictions(step, split)) as path, open(path, "w", encoding="utf-8", newline="") as file:
                 PredictionWriter(file, encoder.classes).write(ids, probabilities)

@@ -14,6 +14,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import Manifest
@@ -44,7 +45,7 @@ class Plan:
     width: int  # of the encoder's hidden states
     positions: int  # the most tokens that the encoder takes
     gpus: int
-    test_texts_seen: bool  # here, or by the models that the runs start from
+    exposure: Exposure  # of the test texts: here, or to the models that the runs start from
 
     @property
     def config(self) -> str:

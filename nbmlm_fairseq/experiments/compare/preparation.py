@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
 from nbmlm_fairseq.corpus.reader import source_digest
 from nbmlm_fairseq.corpus.sources import Sources
@@ -33,7 +34,7 @@ class Earlier(NamedTuple):
     """What the experiment that --after names hands on."""
 
     models: dict[tuple[str, int], str]  # each adapted model, by its arm and seed
-    test_texts_seen: bool
+    exposure: Exposure | None
 
     def twin(self, variant: Variant, seed: int) -> str | None:
         """Return the model that a run starts from. If that experiment had no teacher, the plain scheme's serves."""
@@ -60,7 +61,7 @@ def identity(sources: Sources, selection: Selection, settings: CompareSettings) 
 def read_earlier(after: str | None, grid: Grid, seeds: range) -> Earlier:
     """Read the report of the experiment in ``after``, which must have a twin for each run of this one."""
     if after is None:
-        return Earlier({}, test_texts_seen=False)
+        return Earlier({}, exposure=None)
     path = Path(after, "report.json")
     if not path.is_file() or not Path(after, "fingerprint").is_file():
         raise NbmlmError(f"{after} holds no finished experiment. Give --after the --out of another `nbmlm compare`.")
@@ -75,7 +76,7 @@ def read_earlier(after: str | None, grid: Grid, seeds: range) -> Earlier:
     for scheme, seed in product(grid.adapting_schemes, seeds):
         if (scheme, seed) not in models:
             raise NbmlmError(f"{after} has no run of {scheme} with seed {seed}. Run it there first.")
-    return Earlier(models, report["test_texts_seen"])
+    return Earlier(models, Exposure.recorded_in(report))
 
 
 def make_plan(
@@ -83,7 +84,6 @@ def make_plan(
 ) -> Plan:
     """Preprocess the sources into ``out``, unless that has been done, and return the plan for them."""
     # These import torch.
-    from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
     from nbmlm_fairseq.checkpoints.convert import as_transformers
     from nbmlm_fairseq.encoders import pretrained
 
@@ -100,12 +100,12 @@ def make_plan(
         raise NbmlmError("There are too few documents to draw a dev split from. Give --valid.")
 
     start = encoder
-    test_texts_seen = earlier.test_texts_seen or data.manifest.test_texts_seen
-    if settings.encoder.endswith(".pt") and (notes := Checkpoint(settings.encoder).notes):
+    if settings.encoder.endswith(".pt"):
         start = str(Path(settings.encoder).resolve())
-        test_texts_seen = test_texts_seen or notes.test_texts_seen
+    of_encoder = Exposure.recorded_in(getattr(config, "nbmlm_history", {}))
+    exposure = (data.manifest.exposure or Exposure()).after(earlier.exposure).after(of_encoder)
     positions = pretrained.max_positions(config)
-    return Plan(settings, out, data, data.manifest, start, config.hidden_size, positions, gpus, test_texts_seen)
+    return Plan(settings, out, data, data.manifest, start, config.hidden_size, positions, gpus, exposure)
 
 
 def build_scheme(plan: Plan, variant: Variant) -> PositionScores:

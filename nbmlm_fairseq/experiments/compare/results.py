@@ -32,7 +32,7 @@ class Gold:
     def __init__(self, plan: Plan, split: str) -> None:
         self._split = split
         self._class_index = {name: index for index, name in enumerate(plan.manifest.classes)}
-        records = list(plan.data.documents(split))
+        records = plan.data.labelled_documents(split)
         self._ids = [record["id"] for record in records]
         self.labels = np.array([self._class_index[record["label"]] for record in records])
 
@@ -68,7 +68,7 @@ def report(plan: Plan, jobs: Mapping[Variant, JobsBySeed], searched: Mapping[Var
         "documents": counts["documents"],
         "also_in_train": counts["also_in_train"],
         "adapted_on": list(plan.manifest.settings["adapt_on"]),
-        "test_texts_seen": plan.test_texts_seen,
+        **plan.exposure.as_record(),
         "split": "test" if "test" in golds else "dev",
         "metric": plan.settings.metric,
         "adaptation": {
