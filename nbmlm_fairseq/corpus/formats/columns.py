@@ -204,7 +204,7 @@ def _flagged_group(table: _TableHead, request: ReadRequest) -> int | None:
     if request.needs_groups or not wanted.isdecimal():
         return column
     text_and_label_fill_it = len(table.values) <= (2 if request.labelled else 1)
-    is_text_or_label = column in table.named(*TEXT_NAMES, *LABEL_NAMES) or column in _wordy_columns(table, taken=[])
+    is_text_or_label = column in table.named(*TEXT_NAMES, *LABEL_NAMES) or is_wordy(table.values[column])
     return None if text_and_label_fill_it or is_text_or_label else column
 
 
