@@ -58,6 +58,6 @@ def test_joblib_and_copies_give_the_same_answers(fit, tmp_path):
 
 
 def test_a_pickle_from_a_later_release_is_refused():
-    state = {**TextClassifier().__getstate__(), "format_version": 3}
-    with pytest.raises(NbmlmError, match="pickled TextClassifier has format version 3"):
+    state = {**TextClassifier().__getstate__(), "format_version": 4}
+    with pytest.raises(NbmlmError, match="pickled TextClassifier has format version 4"):
         TextClassifier().__setstate__(state)

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlm_fairseq.api.inputs import RandomState, as_labels, as_seed, as_texts, warn_of_minus_one
@@ -166,16 +167,33 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             return marks.astype(int)
         return [self.classes_[row].tolist() for row in marks]
 
+    def _gives_several_labels(self) -> bool:
+        return self.__sklearn_is_fitted__() and self._classifier.thresholds is not None
+
+    @available_if(_gives_several_labels)
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Of several labels, return by how much each probability exceeds its threshold, laid out as ``predict_proba``.
+
+        scikit-learn's ranking scorers prefer this to ``predict_proba``, in which they take two labels for two classes.
+        """
+        return self._in_own_order(self._probabilities(X) - self._classifier.thresholds)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy. Of several labels, a text is right only if all are."""
+        """Return the accuracy. As in ``fit``, "Pos" is "pos". Of several labels, a text is right only if all are."""
         check_is_fitted(self)
-        if self._classifier.thresholds is None:
-            return super().score(X, y, sample_weight)
-        marks = self._marks(X)
-        gold = as_label_sets(y, len(marks), unnamed_columns=self.classes_.tolist())
-        pairs = zip(marks, gold.rows, strict=True)
-        is_right = [set(map(_key, self.classes_[row])) == set(map(_key, labels)) for row, labels in pairs]
+        if self._gives_several_labels():
+            predicted = [self.classes_[row].tolist() for row in self._marks(X)]
+            gold = as_label_sets(y, len(predicted), unnamed_columns=self.classes_.tolist())
+        else:
+            predicted = [[label] for label in self.predict(X).tolist()]
+            gold = _checked_labels(y, len(predicted), multi_label=False)
+        is_right = [_are_the_same(*pair) for pair in zip(predicted, gold.rows, strict=True)]
         return float(np.average(is_right, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def _probabilities(self, X: Any) -> np.ndarray:
         return self._classifier.probabilities(as_texts(X, "X", self._classifier.text_columns))[0]
@@ -276,6 +294,11 @@ def _documents(
             else:
                 document = document._replace(label=spelled[0])
         yield document
+
+
+def _are_the_same(labels: list[Any], others: list[Any]) -> bool:
+    """Compare two texts' labels by their values, by which True is 1, and by their spellings, by which "1" is."""
+    return labels == others or set(map(_key, labels)) == set(map(_key, others))
 
 
 def _key(label: Any) -> str:

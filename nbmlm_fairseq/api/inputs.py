@@ -7,6 +7,7 @@ from collections.abc import Iterator, KeysView, Mapping, Sequence, Set, ValuesVi
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
 from nbmlm_fairseq.corpus.labels import label_key, look_like_ids
@@ -22,6 +23,8 @@ def as_texts(texts: Any, name: str, columns: Sequence[str] = ()) -> list[str]:
 
     Of a DataFrame, the ``columns`` are taken, which are those that a model was trained on.
     """
+    if sparse.issparse(texts):
+        raise NbmlmError(f"{name} is a sparse matrix. Pass the texts themselves, with no vectorizer before this step.")
     if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
         raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. For one text, pass [text].")
     if isinstance(texts, Mapping | Set) and not isinstance(texts, KeysView):
@@ -57,6 +60,8 @@ def _advice_on(value: object) -> str:
 
 def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
     """Return one label for each of ``rows`` texts, as plain Python values."""
+    if labels is None:
+        raise NbmlmError(f"{name} should be a 1d array or a list of labels, and is None. Give one for each text.")
     if isinstance(labels, Iterator | KeysView | ValuesView):
         labels = list(labels)
     values = np.asarray(labels, dtype=object)

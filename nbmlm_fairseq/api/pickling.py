@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from nbmlm_fairseq.errors import check_format_version
 
 # A pickle of version 1 records no version. It holds the fitted objects, whose classes docs/architecture.md lists.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _VERSION_KEY = "format_version"
 
 
@@ -32,6 +32,14 @@ class SavedFormEstimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, self._fitted_attributes[0])
+
+    def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn that ``X`` is a list of texts."""
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        tags.input_tags.two_d_array = False
+        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if name not in self._fitted_attributes}

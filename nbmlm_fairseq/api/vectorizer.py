@@ -101,7 +101,8 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """Fit, and return the vectors of the texts ``X``. It takes the arguments of ``fit``."""
         texts = as_texts(X, "X")  # a generator gives its texts only once
-        return self.fit(texts, y, **fit_params).transform(texts)
+        # Not through transform: under set_output it would number these rows afresh, and X's own index would be lost.
+        return self.fit(texts, y, **fit_params)._model.embed(texts)
 
     def transform(self, X: Any) -> np.ndarray:
         """Return a float32 row for each of the texts ``X``.
@@ -110,6 +111,11 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
         """
         check_is_fitted(self)
         return self._model.embed(as_texts(X, "X"))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []  # texts go in, and float32 comes out
+        return tags
 
     def _checked_settings(self) -> VectorSettings:
         check_whole_number("ngrams", self.ngrams, 1)

@@ -182,8 +182,8 @@ class Classes:
         among = f"among {rows:,} labels in all" if self._multi_label else f"in {rows:,} rows"
         if look_like_ids(len(names), rows):
             raise NbmlmError(
-                f"{source} has {len(names):,} classes {among}, so those look like ids or texts, not labels. "
-                f"{check.capitalize()}."
+                f"{source} has {len(names):,} classes {among}, so those look like ids or texts, or continuous scores, "
+                f"not labels. {check.capitalize()}."
             )
         if len(names) == rows:
             raise NbmlmError(
