@@ -14,6 +14,8 @@ from nbmlm_fairseq.checkpoints.card import public_name, write_card
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.checkpoints.notes import Notes, files_of
 from nbmlm_fairseq.checkpoints.roberta_export import LAYER_NORM_EPSILON, export_roberta
+from nbmlm_fairseq.checkpoints.tokenizer_cleaning import add_cleaning
+from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.encoders import pretrained, roberta
@@ -86,11 +88,12 @@ def to_transformers(
     tokenizer: str | None = None,
     overwrite: bool = False,
     classifier_only: bool = False,
+    tokenizer_cleans: bool = True,
 ) -> None:
     """Write a checkpoint as a Transformers folder: a classifier if it is fine-tuned, and else a masked language model.
 
     A checkpoint from stock fairseq needs ``data``, the directory that it was trained on. ``tokenizer`` names one to
-    export in place of the checkpoint's own.
+    export in place of the checkpoint's own. A folder that only our commands open can do without ``tokenizer_cleans``.
     """
     check_outside([source], dest)
     with new_folder(dest, overwrite, "config.json") as folder:
@@ -122,6 +125,8 @@ def to_transformers(
         model.config.nbmlm_history = {**notes.history, "test_texts_seen": notes.test_texts_seen}
         model.save_pretrained(folder)
         exported_tokenizer.save_pretrained(folder)
+        if tokenizer_cleans:
+            add_cleaning(folder, Cleaning(**notes.cleaning), fills_masks=not is_classifier)
         write_card(folder, model.config.nbmlm_history, notes.classes if is_classifier else (), _dev_score(checkpoint))
 
 
@@ -144,7 +149,7 @@ def as_transformers(encoder: str, folder: Path) -> str:
                 "folder as the encoder."
             )
         if not folder.exists():
-            to_transformers(Path(encoder), folder)
+            to_transformers(Path(encoder), folder, tokenizer_cleans=False)
         encoder = str(folder)
     pretrained.load_config(encoder)  # this refuses a model that does not exist, or is of an unknown type
     if Path(encoder).exists():

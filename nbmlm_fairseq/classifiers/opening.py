@@ -59,7 +59,7 @@ def _as_folder(path: Path, data: Path | None) -> Iterator[Path]:
     from nbmlm_fairseq.checkpoints.convert import to_transformers  # imports torch
 
     with tempfile.TemporaryDirectory() as scratch:
-        to_transformers(path, Path(scratch), data, classifier_only=True)
+        to_transformers(path, Path(scratch), data, classifier_only=True, tokenizer_cleans=False)
         yield Path(scratch)
 
 

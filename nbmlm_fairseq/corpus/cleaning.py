@@ -7,7 +7,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-_RUN_OF_TAGS = re.compile(
+RUN_OF_TAGS = re.compile(
     r"""(?:
         </?[a-zA-Z][a-zA-Z0-9]*
         (?:\s+[\w:-]+=(?:"[^"<]*"|'[^'<]*'|[^\s<>"']+))*  # an attribute needs "=", so "a <b and c> d" stays text
@@ -17,12 +17,15 @@ _RUN_OF_TAGS = re.compile(
     )+""",
     re.VERBOSE,
 )
-_ESCAPES = {r"\n": "\n", r"\r": "", r"\t": "\t", r"\"": '"'}
+ESCAPES = {r"\n": "\n", r"\r": "", r"\t": "\t", r"\"": '"'}
 
 
 @dataclass(frozen=True)
 class Cleaning:
-    """The flags ``--strip-html``, ``--unescape`` and ``--compose-accents``. Calling it applies them to a text."""
+    """The flags ``--strip-html``, ``--unescape`` and ``--compose-accents``. Calling it applies them to a text.
+
+    ``checkpoints/tokenizer_cleaning.py`` does the same inside an exported tokenizer.
+    """
 
     strip_html: bool = False
     unescape: bool = False
@@ -30,9 +33,9 @@ class Cleaning:
 
     def __call__(self, text: str) -> str:
         if self.unescape:
-            text = re.sub(r'\\[nrt"]', lambda match: _ESCAPES[match.group()], text)
+            text = re.sub(r'\\[nrt"]', lambda match: ESCAPES[match.group()], text)
         if self.strip_html:
-            text = _RUN_OF_TAGS.sub(" ", text)
+            text = RUN_OF_TAGS.sub(" ", text)
             text = re.sub(" {2,}", " ", text).strip()
             text = html.unescape(text)
         if self.compose_accents:

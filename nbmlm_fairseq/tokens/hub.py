@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 # Transformers 5 saves a PreTrainedTokenizerFast under this class name, which Transformers 4 does not know.
 _PLAIN_TOKENIZER = "TokenizersBackend"
+CLEANING_STEPS = "nbmlm_cleaning_steps"  # in an exported tokenizer's config: how many of its normalizers clean a text
 _FIRST_FILES = ("config.json", "tokenizer_config.json")  # every download begins with one of these
 _SECONDS_FOR_AN_ANSWER = 10
 
@@ -24,7 +25,7 @@ _SECONDS_FOR_AN_ANSWER = 10
 def from_pretrained(auto_class: str, name: str, what: str, **options: Any) -> Any:
     """Return ``transformers.<auto_class>.from_pretrained(name, **options)``. Messages call the result ``what``.
 
-    Code that comes with a model is never run.
+    Code that comes with a model is never run. A tokenizer comes without the cleaning that an export has put into it.
     """
     path = Path(name)
     if path.is_file():
@@ -105,7 +106,20 @@ def _load(auto_class: str, name: str, options: dict[str, Any]) -> Any:
     lacks_plain_class = not hasattr(transformers, _PLAIN_TOKENIZER)
     if auto_class == "AutoTokenizer" and lacks_plain_class and _is_plain_tokenizer(Path(name)):
         auto_class = "PreTrainedTokenizerFast"
-    return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
+    loaded = getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
+    if CLEANING_STEPS in getattr(loaded, "init_kwargs", ()):
+        _remove_cleaning(loaded)
+    return loaded
+
+
+def _remove_cleaning(tokenizer: Any) -> None:
+    """Leave an exported tokenizer only its own normalizers. Our commands clean a text before they tokenize it."""
+    from tokenizers.normalizers import Sequence
+
+    backend = tokenizer.backend_tokenizer
+    own = list(backend.normalizer)[tokenizer.init_kwargs.pop(CLEANING_STEPS) :]
+    backend.normalizer = Sequence(own) if own else None
+    tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False
 
 
 def _is_plain_tokenizer(folder: Path) -> bool:
