@@ -6,7 +6,7 @@ before it pauses, is read as a whole, like a file.
 
 from __future__ import annotations
 
-import json
+import codecs
 import logging
 import os
 import select
@@ -14,26 +14,35 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
-from nbmlm_fairseq.corpus.documents import Document, Opened, ReadRequest, in_batches
-from nbmlm_fairseq.corpus.formats.detection import PLAIN_LINES, read_file
+from nbmlm_fairseq.corpus.documents import Document, ReadRequest, in_batches
+from nbmlm_fairseq.corpus.formats.detection import PLAIN_LINES, is_json_lines, read_file
 from nbmlm_fairseq.corpus.formats.encoding import BYTE_ORDER_MARK
-from nbmlm_fairseq.corpus.formats.records import read_records
+from nbmlm_fairseq.corpus.formats.json_files import inner_table
+from nbmlm_fairseq.corpus.formats.json_stream import object_on_line
+from nbmlm_fairseq.corpus.formats.nesting import Record
+from nbmlm_fairseq.corpus.formats.records import open_records
+from nbmlm_fairseq.corpus.formats.rows import head_of
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.corpus.reader import STANDARD_INPUT, read
-from nbmlm_fairseq.errors import NbmlmError, first_line
+from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
 _NAME = "standard input"
 _PAUSE = 0.2  # seconds
 _BYTES_AT_ONCE = 1 << 20
+_WIDE_ENCODINGS = ("utf-16", "utf-32")  # in which a line does not end with one byte
+_JSON_GOES_ON = (",", ":", "[", "{")  # a line that ends so is a piece of a larger value
+
+_Batches = Iterator[list[tuple[int, str]]]  # of lines, each after its number
+_Reader = Callable[[_Batches], Iterator[list[Document]]]
 
 
 def is_live() -> bool:
@@ -50,10 +59,10 @@ def batches_as_they_come(request: ReadRequest) -> Iterator[list[Document]]:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "piped")
         with open(copy, "wb") as target:
-            opened = _opened_by_line(copy, request) if _copy_until_a_pause(chunks, target) else None
-            if opened is None:
+            read_batches = _reader_of_lines(copy, request) if _copy_until_a_pause(chunks, target) else None
+            if read_batches is None:
                 shutil.copyfileobj(sys.stdin.buffer, target)
-        if opened is None:
+        if read_batches is None:
             documents = read(
                 STANDARD_INPUT,
                 request.options,
@@ -64,14 +73,9 @@ def batches_as_they_come(request: ReadRequest) -> Iterator[list[Document]]:
             )
             yield from in_batches(documents)
             return
-        log.info("%s: %s, answered as they come", _NAME, opened.description)
         with open(copy, "rb") as start:
             everything = chain(iter(partial(start.read, _BYTES_AT_ONCE), b""), chunks)
-            lines = _whole_lines(everything, request.options.encoding or "utf-8")
-            if opened.description.endswith(PLAIN_LINES):
-                yield from ([Document(str(n), line, None, _place(n)) for n, line in batch] for batch in lines)
-            else:
-                yield from _json_batches(lines, replace(request, train_columns=opened.columns))
+            yield from read_batches(_whole_lines(everything, request.options.encoding or "utf-8"))
 
 
 def _copy_until_a_pause(chunks: Iterator[bytes], target: IO[bytes]) -> bool:
@@ -85,20 +89,49 @@ def _copy_until_a_pause(chunks: Iterator[bytes], target: IO[bytes]) -> bool:
     return False
 
 
-def _opened_by_line(start: Path, request: ReadRequest) -> Opened | None:
-    """Open the start of the input, if it is in a format whose lines can be read one by one."""
+def _reader_of_lines(start: Path, request: ReadRequest) -> _Reader | None:
+    """Return the reader for the start of the input, if that is in a format whose lines can be read one by one."""
+    encoding = request.options.encoding or "utf-8-sig"
     try:
-        opened = read_file(start, _NAME, request)
-        with open(start, encoding=request.options.encoding or "utf-8-sig") as file:
-            first = file.readline(MOST_CHARACTERS).strip()
-    except (NbmlmError, UnicodeError):  # such as half of a compressed file; the whole may still be right
+        with open(start, encoding=encoding) as file:
+            head = _filled(enumerate(head_of(iter(partial(file.readline, MOST_CHARACTERS), "")), 1))
+    except (UnicodeError, LookupError):  # such as half of a compressed file; the whole may still be right
         return None
-    is_json_lines = first.startswith("{") and first.endswith("}") and ", JSON, text from" in opened.description
-    has_one_byte_line_ends = not opened.description.lower().startswith(("utf-16", "utf-32"))
-    return opened if has_one_byte_line_ends and (is_json_lines or opened.description.endswith(PLAIN_LINES)) else None
+    if codecs.lookup(encoding).name.startswith(_WIDE_ENCODINGS):
+        return None
+    lines = [line for _, line in head]
+    if is_json_lines(lines, request) and not lines[0].endswith(_JSON_GOES_ON):
+        return _json_reader([record for _, record in _records(head)], request)
+    try:
+        description = read_file(start, _NAME, request).description
+    except NbmlmError:
+        return None
+    if not description.endswith(PLAIN_LINES) or description.lower().startswith(_WIDE_ENCODINGS):
+        return None
+    log.info("%s: %s, answered as they come", _NAME, description)
+    return partial(_plain_batches, request)
 
 
-def _whole_lines(chunks: Iterator[bytes], encoding: str) -> Iterator[list[tuple[int, str]]]:
+def _json_reader(head: list[Record], request: ReadRequest) -> _Reader | None:
+    """Return a reader that takes every record by the same columns, or None if the first records do not settle those."""
+    waiting: deque[tuple[str, Record]] = deque()
+    try:
+        if not any(head) or (len(head) == 1 and inner_table(_NAME, head[0], request)):
+            return None
+        opened = open_records(_NAME, head, iter(waiting.popleft, None), "JSON", request)
+    except NbmlmError:
+        return None
+
+    def batches(lines: _Batches) -> Iterator[list[Document]]:
+        for records in filter(None, map(_records, lines)):
+            waiting.extend(records)
+            yield list(islice(opened.documents, len(records)))
+
+    log.info("%s: %s, answered as they come", _NAME, opened.description)
+    return batches
+
+
+def _whole_lines(chunks: Iterator[bytes], encoding: str) -> _Batches:
     """Yield the lines that each chunk completes, each after its number."""
     count = 0
     unfinished = b""
@@ -121,28 +154,23 @@ def _decoded(line: bytes, number: int, encoding: str) -> str:
         raise NbmlmError(f"{_place(number)}: these bytes are not {encoding}. Give their --encoding.") from None
 
 
-def _json_batches(lines: Iterator[list[tuple[int, str]]], request: ReadRequest) -> Iterator[list[Document]]:
-    count = 0
+def _plain_batches(request: ReadRequest, lines: _Batches) -> Iterator[list[Document]]:
+    """Yield a document for each line. Stop if the first lines turn out to be JSON Lines that began with a bad one."""
+    head: list[tuple[int, str]] = []
     for batch in lines:
-        records = [(_place(number), _record(line, number)) for number, line in batch if line.strip()]
-        documents = list(read_records(_NAME, partial(iter, records), "JSON", request).documents)
-        if not request.options.id_column:
-            documents = [one._replace(id=str(number)) for number, one in enumerate(documents, count + 1)]
-        count += len(documents)
-        if documents:
-            yield documents
+        longer = head_of([*head, *_filled(batch)], size=lambda numbered: len(numbered[1]))
+        if len(longer) > len(head) and is_json_lines([line for _, line in longer], request):
+            _records(longer)  # this refuses the first bad line
+        head = longer
+        yield [Document(str(number), line, None, _place(number)) for number, line in batch]
 
 
-def _record(line: str, number: int) -> dict[str, object]:
-    try:
-        record = json.loads(line, strict=False)
-    except (ValueError, RecursionError) as error:
-        raise NbmlmError(
-            f"{_place(number)}: this is not JSON ({first_line(error)}). Write one object a line."
-        ) from None
-    if not (isinstance(record, dict) and record):
-        raise NbmlmError(f"{_place(number)}: this is not a JSON object with a text. Write one object a line.")
-    return record
+def _filled(lines: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
+    return [(number, line.strip()) for number, line in lines if line.strip()]
+
+
+def _records(lines: Iterable[tuple[int, str]]) -> list[tuple[str, Record]]:
+    return [(_place(number), object_on_line(line, _place(number))) for number, line in _filled(lines)]
 
 
 def _place(line: int) -> str:

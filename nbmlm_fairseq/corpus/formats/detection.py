@@ -10,6 +10,7 @@ from nbmlm_fairseq.corpus.formats.delimited import read_delimited
 from nbmlm_fairseq.corpus.formats.delimiters import has_tabbed_columns, is_table
 from nbmlm_fairseq.corpus.formats.encoding import COMPRESSED_SUFFIXES, TextFile
 from nbmlm_fairseq.corpus.formats.json_files import read_json
+from nbmlm_fairseq.corpus.formats.json_stream import object_on_line
 from nbmlm_fairseq.corpus.formats.lines import (
     has_more_columns,
     is_fasttext,
@@ -30,6 +31,8 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _DELIMITER_OF_SUFFIX = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 # An array of objects, or an indented object, as far as the colon after its first key.
 _JSON_START = re.compile(r'\s*(\[\s*\{\s*|\{\s+)"[^"\n]*"\s*:')
+# A line that is meant as an object. One in Python's quotes counts too, so that it is refused and not taken for a text.
+_OBJECT_START = re.compile(r"""\{\s*("|'[^']*'\s*:|\}\s*$)""")
 
 
 def read_file(path: Path, name: str, request: ReadRequest) -> Opened:
@@ -47,6 +50,26 @@ def is_named_as_json(path: Path) -> bool:
     return _format_suffix(path) in _JSON_SUFFIXES
 
 
+def is_json_lines(head: list[str], request: ReadRequest) -> bool:
+    """Tell whether these lines, none of which is blank, are meant as JSON Lines, though some may be broken.
+
+    They are if half of them begin like an object, or if any object has a field for the text.
+    """
+    objects = [line for line in head if _OBJECT_START.match(line)]
+    text_keys = [f'"{name}":' for name in ("text", *request.options.text_columns, *request.train_columns.text)]
+    has_a_text = any(key in line for line in objects for key in text_keys)
+    return has_a_text or (bool(objects) and len(objects) >= len(head) / 2)
+
+
+def _are_all_objects(head: list[str]) -> bool:
+    try:
+        for line in head:
+            object_on_line(line, place="")
+    except NbmlmError:
+        return False
+    return bool(head)
+
+
 def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
     suffix = _format_suffix(file.path)
     if suffix == ".texts" and request.labelled:
@@ -55,16 +78,17 @@ def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
         return read_json(file, request)
 
     head = [line.strip("\n ") for line in head_of(file.lines()) if line.strip()]
-    if head and all(line.startswith('{"') for line in head):
-        return read_json(file, request)
-    if suffix == ".texts":
+    usual_delimiter = _DELIMITER_OF_SUFFIX.get(suffix)
+    if suffix == ".texts" and not _are_all_objects(head):
         return Opened(PLAIN_LINES, read_lines(file))
+    has_a_header_above = usual_delimiter and head and not head[0].startswith("{")  # its cells may hold JSON
+    if is_json_lines(head, request) and not has_a_header_above:
+        return read_json(file, request)
     if suffix == ".arff":
         raise NbmlmError(f"{file.name} is in Weka's ARFF format, which is not read. Export it as CSV.")
     if request.options.separator and is_separated(head, request):
         return read_separated(file, request.options.separator, request)
 
-    usual_delimiter = _DELIMITER_OF_SUFFIX.get(suffix)
     if _holds_fasttext_lines(head, request) and not (usual_delimiter and has_more_columns(head)):
         return Opened("fastText's lines", read_fasttext(file, head, request))
     if usual_delimiter:

@@ -35,7 +35,7 @@ def read_json(file: TextFile, request: ReadRequest) -> Opened:
         if len(first_objects) != 1:
             raise NbmlmError(f"{file.name}: that file is not one object with splits. Name the file alone.")
         return _read_part(file.name, _part_of(first_objects[0], file.name, request.inside), request)
-    table = _inner_table(file.name, first_objects[0], request) if len(first_objects) == 1 else None
+    table = inner_table(file.name, first_objects[0], request) if len(first_objects) == 1 else None
     if table is None:
         return read_records(file.name, lambda: stream_objects(file), "JSON", request)
     return _read_table(file.name, table, request)
@@ -63,7 +63,7 @@ def _part_of(whole: Record, name: str, keys: tuple[str, ...]) -> Any:
 
 def _read_part(name: str, part: Any, request: ReadRequest) -> Opened:
     """Open one split of a file. It holds records, bare texts, rows such as ``["good", "pos"]``, or a table."""
-    if isinstance(part, dict) and (table := _inner_table(name, part, request)):
+    if isinstance(part, dict) and (table := inner_table(name, part, request)):
         return _read_table(name, table, request)
     if isinstance(part, list):
         records = [{"text": item} if isinstance(item, str) else item for item in part]
@@ -90,7 +90,7 @@ def _rows(name: str, rows: list[list[Any]], multi_label: bool, *, keep_empty: bo
             yield number, cells
 
 
-def _inner_table(name: str, whole: Record, request: ReadRequest) -> _InnerTable | None:
+def inner_table(name: str, whole: Record, request: ReadRequest) -> _InnerTable | None:
     """Find the table inside a file's only object. Return None if that object is a single record."""
     wanted = ("text", *request.options.text_columns, *request.train_columns.text)
     text_names = {fold(column) for column in wanted}

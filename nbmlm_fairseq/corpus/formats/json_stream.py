@@ -14,6 +14,7 @@ from itertools import chain
 from typing import Any
 
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
+from nbmlm_fairseq.corpus.formats.nesting import Record
 from nbmlm_fairseq.corpus.formats.records import Records
 from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, MOST_NESTING, too_long
 from nbmlm_fairseq.errors import NbmlmError
@@ -43,6 +44,21 @@ def stream_objects(file: TextFile) -> Records:
         is_closed = scanner.skip("]")
         if not is_closed or scanner.peek():
             raise NbmlmError(f"{scanner.place}: the file does not end with its array. Check that it is whole.")
+
+
+def object_on_line(line: str, place: str) -> Record:
+    """Parse one line of JSON Lines, just as it would be read from a file."""
+    try:
+        value = _DECODER.decode(line)
+    except RecursionError:
+        raise _too_deep(place) from None
+    except json.JSONDecodeError:
+        raise _not_an_object(place) from None
+    if not isinstance(value, dict):
+        raise _not_an_object(place)
+    if _is_too_deep(value):
+        raise _too_deep(place)
+    return value
 
 
 class _Scanner:
@@ -132,4 +148,7 @@ def _too_deep(place: str) -> NbmlmError:
 
 def _not_an_object(place: str) -> NbmlmError:
     example = '{"text": "...", "label": "..."}'
-    return NbmlmError(f"{place}: not a JSON object. Write an array of objects, or one on each line: {example}")
+    return NbmlmError(
+        f"{place}: not a JSON object. Write an array of objects, or one on each line: {example}. If the lines are "
+        "plain texts, give them as a file named NAME.texts."
+    )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadRequest, quoted
@@ -18,18 +19,31 @@ from nbmlm_fairseq.corpus.formats.rows import head_of
 from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.errors import NbmlmError
 
+log = logging.getLogger(__name__)
+
 Records = Iterator[tuple[str, Record]]  # each comes after its place, for messages
 
 
 def read_records(name: str, records: Callable[[], Records], kind: str, request: ReadRequest) -> Opened:
-    """Open records as a table. Its columns are the keys of the first ones, and any paths that are asked for.
-
-    Each call of ``records`` starts at the beginning. ``kind`` names the format for the user.
-    """
+    """Open records as a table. Each call of ``records`` starts at the beginning. ``kind`` names the format."""
     head = head_of((record for _, record in records()), size=lambda record: len(str(record)))
+    return open_records(name, head, records(), kind, request)
+
+
+def open_records(name: str, head: list[Record], records: Records, kind: str, request: ReadRequest) -> Opened:
+    """Open ``records``, of which ``head`` are the first. Each document takes one, and none is read ahead.
+
+    The columns are the keys of the head, any paths that are asked for, and the train split's text columns.
+    """
     keys = list(dict.fromkeys(chain.from_iterable(head)))  # in the order of first appearance
     if not keys:
         return Opened(kind, iter(()))
+    train_text = request.train_columns.text
+    late = _late_columns(train_text, head, keys)
+    if _only_some_are_late(train_text, late, keys):
+        log.warning("%s: the first records have no %s. It is read where a record has it", name, quoted(late[0]))
+        keys += late
+        late = []
     export = find_export(head)
     if export:
         request = replace(request, train_columns=_columns_of_export(export, head, keys, request))
@@ -41,9 +55,36 @@ def read_records(name: str, records: Callable[[], Records], kind: str, request: 
     for record in head:
         rows.append([spell(record.get(key)) for key in keys] + [spell(value_at(record, path)) for path in paths])
     columns = choose_columns(name, keys + paths, rows, request, nested_paths(head))
-    documents = _documents(records(), keys, paths, columns, export, request)
+    by_train_text = _TrainText(train_text, [] if request.options.text_columns else late)
+    documents = _documents(records, keys, paths, columns, by_train_text, export, request)
     origin = f", as {export.tool} exports them" if export else ""
     return Opened(f"{kind}, {columns.description}{origin}", documents, columns.names, columns.group is not None)
+
+
+class _TrainText(NamedTuple):
+    """The train split's text columns, where the first records lack some and the text is taken from another."""
+
+    columns: tuple[str, ...]
+    late: list[str]  # those that the first records lack
+
+    def of(self, record: Record, place: str) -> str | None:
+        """Return the record's text by these columns, if it has one of the late ones."""
+        if not any(_has_values([record], name) for name in self.late):
+            return None
+        cells = [_cell(record, name, None, place, is_label=False) for name in self.columns]
+        return "\n".join(filter(None, cells))
+
+
+def _late_columns(names: tuple[str, ...], head: list[Record], keys: list[str]) -> list[str]:
+    """Return those of the named columns that the first records lack."""
+    folded_keys = {fold(key) for key in keys}
+    return [name for name in names if not (name.isdecimal() or fold(name) in folded_keys or _has_values(head, name))]
+
+
+def _only_some_are_late(names: tuple[str, ...], late: list[str], keys: list[str]) -> bool:
+    """Tell whether the first records have some of the named columns, and no usual one in place of the others."""
+    other_keys = {fold(key) for key in keys} - {fold(name) for name in names}
+    return 0 < len(late) < len(names) and other_keys.isdisjoint(TEXT_NAMES)
 
 
 def _has_values(head: list[Record], path: str) -> bool:
@@ -54,7 +95,7 @@ def _columns_of_export(export: Export, head: list[Record], keys: list[str], requ
     """Return the columns to read where no flag names any. The train split's come first, and then the usual names."""
     text, label, _ = request.train_columns
     folded_keys = {fold(key) for key in keys}
-    has_train_text = bool(text) and all(_has_values(head, name) for name in text)
+    has_train_text = any(_has_values(head, name) for name in text)
     if export.text_field and not has_train_text and folded_keys.isdisjoint(TEXT_NAMES):
         text = _text_inside(export.text_field, head) or text
     has_train_label = label is not None and _has_values(head, label)
@@ -68,7 +109,7 @@ def _refuse_a_guess_at_the_text(
 ) -> None:
     """Refuse an export whose text was not found, as a guess would fall on the tool's own fields."""
     text = request.train_columns.text
-    is_found = bool(text) and all(_has_values(head, path) for path in text)
+    is_found = any(_has_values(head, path) for path in text)
     if not is_found and {fold(key) for key in keys}.isdisjoint(TEXT_NAMES):
         paths = nested_paths({str(export.text_field): record.get(str(export.text_field))} for record in head)
         listed = ", ".join(map(quoted, paths))
@@ -85,7 +126,13 @@ def _text_inside(field: str, head: list[Record]) -> tuple[str, ...]:
 
 
 def _documents(
-    records: Records, keys: list[str], paths: list[str], columns: Columns, export: Export | None, request: ReadRequest
+    records: Records,
+    keys: list[str],
+    paths: list[str],
+    columns: Columns,
+    train_text: _TrainText,
+    export: Export | None,
+    request: ReadRequest,
 ) -> Iterator[Document]:
     names = keys + paths
     label_name = None if columns.label is None else names[columns.label]
@@ -109,6 +156,8 @@ def _documents(
                 row[column] = _cell_of_labels(record, name, place)
         cells = dict.fromkeys(keys, "") | _whole_cells(record) if request.keep_cells else None
         document = columns.document(row, number, place)._replace(cells=cells, is_rejected=is_rejected)
+        if (text := train_text.of(record, place)) is not None:
+            document = document._replace(text=text)
         yield document if answer is None else document._replace(labels=answer)
 
 
