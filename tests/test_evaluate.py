@@ -122,3 +122,12 @@ def test_gold_needs_no_texts(header, row, gold, tmp_path):
 def test_a_class_under_two_names_is_pointed_out(gold, tmp_path):
     path = write_csv(tmp_path / "run.csv", enumerate(np.where(GOLD == "b", "bee", GOLD), 1), ("id", "label"))
     assert "has the label 'bee'" in nbmlm("evaluate", path, "--gold", gold).err
+
+
+def test_ids_from_a_column_of_numbers_are_not_taken_for_row_numbers(tmp_path):
+    rows = [(3, "good", "pos"), (1, "bad", "neg"), (2, "dull", "neg")]
+    gold = write_csv(tmp_path / "gold.csv", rows, ("ticket", "text", "label"))
+    by_ticket = write_csv(tmp_path / "a.csv", [(3, "pos"), (1, "neg"), (2, "neg")], ("id", "label"))
+    by_row = write_csv(tmp_path / "b.csv", [(2, "neg"), (1, "pos"), (3, "neg")], ("id", "label"))
+    for predictions in (by_ticket, by_row):
+        assert json.loads(nbmlm("evaluate", predictions, "--gold", gold, "--json").out)["accuracy"] == 1

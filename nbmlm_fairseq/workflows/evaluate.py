@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import ReadOptions, quoted
+from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
 from nbmlm_fairseq.corpus.ids import align
 from nbmlm_fairseq.corpus.label_sets import split_cell
 from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key, warn_of_lists
@@ -52,6 +52,30 @@ class _Run(NamedTuple):
     def answered(self) -> float:
         """The share of the documents that have a predicted label. The scores are of those alone."""
         return self.scores.n / len(self.is_right)
+
+
+class _NumberColumns:
+    """The gold table's columns of whole numbers. As the ids of predictions, those could pass for row numbers."""
+
+    def __init__(self) -> None:
+        self._gold_ids: list[str] = []
+        self._columns: dict[str, list[str]] = {}
+
+    def add(self, row: Document) -> None:
+        cells = row.cells or {}
+        if not self._gold_ids:
+            self._columns = {name: [] for name in cells}
+        self._gold_ids.append(row.id)
+        for name in list(self._columns):
+            cell = cells.get(name, "").strip()
+            if cell.isdecimal():
+                self._columns[name].append(cell)
+            else:
+                del self._columns[name]
+
+    def as_gold_ids(self, ids: list[str]) -> list[str]:
+        """Return the gold rows' own ids in place of those that ``predict --id-column`` took from such a column."""
+        return self._gold_ids if ids in self._columns.values() else ids
 
 
 class _ClassIndex:
@@ -108,7 +132,8 @@ class _Scored(NamedTuple):
 
 def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) -> _Scored:
     cells = {path: read_predictions(path, options.multi_label) for path in paths}
-    gold, skipped_ids = _read_gold(gold_source, options)
+    gold, skipped_ids, numbers = _read_gold(gold_source, options)
+    cells = {path: (numbers.as_gold_ids(ids), labels) for path, (ids, labels) in cells.items()}
     files = {path: _predicted_labels(str(path), *cells[path], gold, options.multi_label) for path in paths}
     if skipped_ids:  # the predictions may cover those rows too
         files = {path: file.without(skipped_ids) for path, file in files.items()}
@@ -150,14 +175,22 @@ def _predicted_labels(name: str, ids: list[str], cells: list[str], gold: _LabelF
     return _LabelFile(name, ids, rows)
 
 
-def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str]]:
-    """Return the gold labels, and the ids of the rows that ``--skip-unlabeled`` left out."""
+def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str], _NumberColumns]:
+    """Return the gold labels, the ids of the rows that ``--skip-unlabeled`` left out, and the columns of numbers."""
     gold = _LabelFile(source, ids=[], labels=[])
     skipped_ids: set[str] = set()
-    for document in read(source, options, labelled=True, labels_only=True, on_skip=lambda row: skipped_ids.add(row.id)):
+    numbers = _NumberColumns()
+
+    def skip(row: Document) -> None:
+        skipped_ids.add(row.id)
+        numbers.add(row)
+
+    needs_cells = not options.id_column
+    for document in read(source, options, labelled=True, labels_only=True, keep_cells=needs_cells, on_skip=skip):
+        numbers.add(document)
         gold.ids.append(document.id)
         gold.labels.append(document.all_labels)
-    return gold, skipped_ids
+    return gold, skipped_ids, numbers
 
 
 def _check_same_classes(file: _LabelFile, gold: _LabelFile, classes: _ClassIndex) -> None:
