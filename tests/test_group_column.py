@@ -47,7 +47,7 @@ def test_other_sources_need_no_groups(tmp_path, column, header):
 
 def test_a_train_source_without_the_column_is_refused(tmp_path):
     (tmp_path / "a.csv").write_text("customer,text,label\n" + LINES)
-    with pytest.raises(NbmlmError, match="no column 'client' for --group-column. Its columns are 'customer'"):
+    with pytest.raises(NbmlmError, match=r"no column 'client' for --group-column\. Its columns are 'customer'"):
         splits("client", tmp_path / "a.csv")
     (tmp_path / "a.texts").write_text("good\nbad\n")
     (tmp_path / "a.labels").write_text("pos\nneg\n")

@@ -16,7 +16,7 @@ GOOD = '{"text": "a fine film"}'
 
 @pytest.fixture(params=["file", "pipe"])
 def texts_of(request, tmp_path, monkeypatch):
-    """Return a function that reads lines by a model's columns. In the pipe, each line waits for the last one's answer."""
+    """Return a function that reads lines by a model's columns. In the pipe, each line waits to be answered."""
 
     def from_file(lines, columns=("text",), name="input"):
         (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))

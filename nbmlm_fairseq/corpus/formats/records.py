@@ -38,7 +38,7 @@ def open_records(name: str, head: list[Record], records: Records, kind: str, req
     keys = list(dict.fromkeys(chain.from_iterable(head)))  # in the order of first appearance
     if not keys:
         return Opened(kind, iter(()))
-    train_text = request.train_columns.text
+    train_text = _train_text_columns(request)
     late = _late_columns(train_text, head, keys)
     if _only_some_are_late(train_text, late, keys):
         log.warning("%s: the first records have no %s. It is read where a record has it", name, quoted(late[0]))
@@ -55,8 +55,7 @@ def open_records(name: str, head: list[Record], records: Records, kind: str, req
     for record in head:
         rows.append([spell(record.get(key)) for key in keys] + [spell(value_at(record, path)) for path in paths])
     columns = choose_columns(name, keys + paths, rows, request, nested_paths(head))
-    by_train_text = _TrainText(train_text, [] if request.options.text_columns else late)
-    documents = _documents(records, keys, paths, columns, by_train_text, export, request)
+    documents = _documents(records, keys, paths, columns, _TrainText(train_text, late), export, request)
     origin = f", as {export.tool} exports them" if export else ""
     return Opened(f"{kind}, {columns.description}{origin}", documents, columns.names, columns.group is not None)
 
@@ -73,6 +72,14 @@ class _TrainText(NamedTuple):
             return None
         cells = [_cell(record, name, None, place, is_label=False) for name in self.columns]
         return "\n".join(filter(None, cells))
+
+
+def _train_text_columns(request: ReadRequest) -> tuple[str, ...]:
+    """Return the train split's text columns, or those of them that the flags name. If they name another, none."""
+    flagged = request.options.text_columns
+    if not flagged:
+        return request.train_columns.text
+    return flagged if set(flagged) <= set(request.train_columns.text) else ()
 
 
 def _late_columns(names: tuple[str, ...], head: list[Record], keys: list[str]) -> list[str]:
