@@ -49,6 +49,8 @@ def test_fp16_runs_out_of_memory_resumes_and_learns_what_the_cpu_does(roberta, t
         assert RECOVERED in output and set(logged(output, "train_inner", "loss_scale")) == {4}
         assert "done training" in output.splitlines()[-1]  # it ends mid-epoch, while its worker has batches to make
     assert_same_updates(first + second, on_the_cpu)
+    saved = Checkpoint(tmp_path / "gpu/checkpoint_last.pt").weights.values()
+    assert not any(torch.equal(weight, weight.half().float()) for weight in saved if weight.dim() == 2)
 
 
 def test_a_sample_that_does_not_fit_stops_the_run(roberta, tmp_path):

@@ -20,7 +20,7 @@ from nbmlm_fairseq.datadir.manifest import SUBWORDS, Manifest
 from nbmlm_fairseq.errors import check_format_version
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
 
-FORMAT_VERSION = 2  # for n-grams, which record how words are split, and for thresholds; else 1
+FORMAT_VERSION = 3
 _KEY = "nbmlm"  # in task_state
 
 
@@ -39,6 +39,7 @@ class Notes:
     tokenizer: dict[str, bytes] = field(default_factory=dict)  # the files of the folder tokenizer/, by name
     history: dict[str, Any] = field(default_factory=dict)  # how the weights came about, for a model card
     thresholds: list[float] | None = None  # of a classifier that gives a text several labels
+    inputs: dict[str, Any] | None = None  # digests of what the run learns from, which a resumed run must match
 
     @classmethod
     def of_subwords(
@@ -58,12 +59,10 @@ class Notes:
 
     def to_task_state(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in ("tokenizer", "history")}
-        if self.thresholds is None:
-            del fields["thresholds"]  # version 1 has no such field
         stored = {
-            "format_version": 1 if self.features == SUBWORDS and self.thresholds is None else FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
             "notes": _to_tensor(json.dumps(fields).encode()),
-            "history": _to_tensor(json.dumps(self.history).encode()),  # apart, so that earlier releases pass it over
+            "history": _to_tensor(json.dumps(self.history).encode()),
             "tokenizer": {name: _to_tensor(content) for name, content in self.tokenizer.items()},
         }
         return {_KEY: stored}

@@ -27,6 +27,9 @@ When the user directory is loaded, ``startup.apply_patches`` applies these:
 ``updates``
     - The trainer shows a task one batch at a time, so ours get the whole update, which they fit to the device.
     - It drops an update that runs out of memory and goes on, so for our tasks that is an error.
+``precision``
+    - In half precision the trainer saves and loads rounded weights, so our tasks use the optimiser's fp32 copies.
+    - It also rounds buffers that no checkpoint holds, such as rotary frequencies, so those are put back in fp32.
 ``logs``
     - The whole config and the model's layers bury a short run's output, so they are shown at the debug level alone.
 
@@ -42,6 +45,7 @@ Our tasks use these as they set a run up:
     - The stock Adam is slow, so one that uses torch's fused kernel takes its place in the registry.
 ``iterator``
     - The stock loader stalls at every epoch and holds too few batches ready, so ours takes its place.
+    - An epoch that is resumed by another number of processes repeats or skips samples, so ours marks those it has used.
 ``loop``
     - The training loop calls no task after an update, so ``validate_and_save`` is wrapped, to save on a signal.
     - A stopped run would start again from its ``--restore-file``, so ``load_checkpoint`` is given its last checkpoint.

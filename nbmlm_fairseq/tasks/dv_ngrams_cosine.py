@@ -25,6 +25,7 @@ from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.dv_ngrams import DV_NGRAMS, DvNgrams, DvNgramsConfig, DvNgramsInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
+from nbmlm_fairseq.tasks.run.inputs import Inputs, digest_of_data
 from nbmlm_fairseq.tasks.run.starting import find_start
 from nbmlm_fairseq.tasks.vector.saving import SaveClock, announce_disk
 from nbmlm_fairseq.tasks.vector.setup import choose_backend, leave_steps_to_the_task, log_device_and_update
@@ -100,6 +101,7 @@ class DvNgramsCosineTask(FairseqTask):
         self.clock = SaveClock(self.whole_config, cfg.save_minutes)
         self.epoch = 0  # fairseq counts from 1, so this means that training has not begun
         self.loaded_notes: Notes | None = None  # from a checkpoint that fairseq is loading
+        self.inputs: Inputs | None = None  # of a training run, as they were when it started
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -170,6 +172,8 @@ class DvNgramsCosineTask(FairseqTask):
         else:
             start.checkpoint.check_dictionary(self.data.vocabulary)
             check_same_tables(start.checkpoint, settings, documents, self.trainer.keep)
+        self.inputs = Inputs(self.data.path, digest_of_data([self.data.items("train")]))
+        self.inputs.check_unchanged(start)
 
     def build_criterion(self, cfg: Any) -> DvNgramsCriterion:
         return DvNgramsCriterion(self)
@@ -236,6 +240,7 @@ class DvNgramsCosineTask(FairseqTask):
             cleaning=self.manifest.settings["cleaning"],
             encoder_config=asdict(self.trainer.settings),
             tokenizer=files_of(self.data.path / TOKENIZER),
+            inputs=self.inputs.record() if self.inputs else None,
         )
         return notes.to_task_state()
 

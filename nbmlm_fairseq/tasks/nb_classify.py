@@ -19,6 +19,7 @@ from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
+from nbmlm_fairseq.tasks.run.inputs import Inputs, digest_of_data
 from nbmlm_fairseq.tasks.transformer.base import EncoderTask
 from nbmlm_fairseq.tasks.transformer.datasets import LabelledDataset
 from nbmlm_fairseq.tasks.transformer.dev_thresholds import DevThresholds
@@ -88,6 +89,10 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         if path.name == "classify" and (path / "input0").is_dir():
             path = path.parent
         return DataDirectory(path).require(SUBWORDS)
+
+    def read_inputs(self, split: str) -> Inputs:
+        items, labels = self._labelled(split)
+        return Inputs(self.data.path, digest_of_data([items], labels))
 
     def facts_for_model_card(self) -> dict[str, Any]:
         assert self.data.manifest

@@ -35,9 +35,11 @@ from nbmlm_fairseq.masking.schemes import (
     listed_temperature,
     own_temperatures,
 )
+from nbmlm_fairseq.masking.schemes.files import file_of
 from nbmlm_fairseq.masking.schemes.own import short_name
 from nbmlm_fairseq.models.fast_roberta import FastRoberta
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
+from nbmlm_fairseq.tasks.run.inputs import Inputs, digest_of, digest_of_data, summed_scores
 from nbmlm_fairseq.tasks.transformer.base import EncoderTask
 from nbmlm_fairseq.tasks.transformer.datasets import MaskedDataset, sample_spans
 from nbmlm_fairseq.tasks.transformer.options import EncoderOptions
@@ -48,6 +50,7 @@ log = logging.getLogger(__name__)
 
 VALIDATION_SEED = 0  # not --seed, so that every run is scored on the same masks
 _TINY_SAMPLE_SIZE = 1e-9
+_RECORDED_SAMPLES = 100  # a checkpoint keeps their masking scores, which a resumed run must match
 
 
 def _config_field(option: Option) -> tuple[str, Any, Any]:
@@ -117,6 +120,20 @@ class NbMaskedLMTask(EncoderTask, MaskedLMTask):
     def open_data(self) -> DataDirectory:
         """Open the first of the directories that the user named. It has the dictionary and the weights."""
         return DataDirectory(_named_directories(self.cfg.data)[0]).require(SUBWORDS)
+
+    def read_inputs(self, split: str) -> Inputs:
+        """Of several shards, only the first is read, as a whole corpus would hold up every start."""
+        dataset = self.make_dataset(split, epoch=1, combine=True, quiet=True)
+        samples = [dataset[index].ids for index in range(min(len(dataset), _RECORDED_SAMPLES))]
+        texts = map(binarized.read_items, _with_numbered_files(self.shard_paths[0] / split))
+        file = file_of(find_scheme(self.cfg.masking), Path(self.cfg.nb_weights or self.data.path))
+        return Inputs(
+            data=self.data.path,
+            data_digest=digest_of_data(texts),
+            masking_file=file,
+            masking_digest=digest_of(file.read_bytes()) if file else None,
+            masking_scores=summed_scores(self._logits.scores, samples),
+        )
 
     def facts_for_model_card(self) -> dict[str, Any]:
         texts = self.data.manifest.counts["adapt"]["train"] if self.data.manifest else None

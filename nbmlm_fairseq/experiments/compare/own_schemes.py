@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import re
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.schemes import find_scheme, function
+from nbmlm_fairseq.masking.schemes import find_scheme
+from nbmlm_fairseq.masking.schemes.files import own_file
 from nbmlm_fairseq.masking.schemes.own import FunctionName, short_name
 
 
@@ -27,14 +27,11 @@ def own_files(schemes: Iterable[str]) -> list[Path]:
     """Return the files of those schemes that are a user's own. One that cannot be loaded is refused."""
     files = []
     for scheme in schemes:
-        source = find_scheme(scheme).own_source
-        if isinstance(source, FunctionName):
-            function.load(source)
-            files.append(Path(sys.modules[source.module].__file__ or ""))
-        elif source:
-            files.append(source)
-        if source and not files[-1].is_file():
-            raise NbmlmError(f"{scheme}: no such file. Check the path in --masking.")
+        if source := find_scheme(scheme).own_source:
+            file = own_file(source)
+            if not file.is_file():
+                raise NbmlmError(f"{scheme}: no such file. Check the path in --masking.")
+            files.append(file)
     return files
 
 

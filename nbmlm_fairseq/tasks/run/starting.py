@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
+from nbmlm_fairseq.compat.iterator import USED_SAMPLES
 from nbmlm_fairseq.compat.loop import DEFAULT_RESTORE_FILE, resume_from_last_checkpoint
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.masking.schemes import SCHEMES
@@ -20,6 +21,13 @@ _IDENTITY_KEYS = (
     "task.data",
     "task.masking",
     "task.nb_temperature",
+    "task.mask_prob",
+    "task.random_token_prob",
+    "task.leave_unmasked_prob",
+    "task.freq_weighted_replacement",
+    "task.mask_whole_words",
+    "task.long_documents",
+    "task.sample_break_mode",
     "task.class_weights",
     "task.ignore_teacher",
     "common.seed",
@@ -29,12 +37,18 @@ _IDENTITY_KEYS = (
 _PATH_KEYS = ("task.data", "model.hf_model", "checkpoint.finetune_from_model")
 _ABSENT = object()
 
+OTHER_RUN_ADVICE = (
+    "Give this run its own --save-dir (checkpoint.save_dir), or name that checkpoint in --restore-file to go on with "
+    "the change."
+)
+
 
 class Start(NamedTuple):
     """The checkpoint that a run starts from."""
 
     checkpoint: Checkpoint
     loads_optimizer: bool  # fairseq will restore the optimiser's state too, and not the weights alone
+    resumes: bool = False  # it is this run's own last checkpoint, and not one that the user named
 
 
 def find_start(config: Any) -> Start | None:
@@ -58,10 +72,10 @@ def find_start(config: Any) -> Start | None:
         last = _open_to_resume(config, last_path)
         log.info("This run began from %s before. It goes on from %s, and resets nothing", named_path, last_path)
         resume_from_last_checkpoint(options)
-        return Start(last, loads_optimizer=True)
+        return Start(last, loads_optimizer=True, resumes=True)
 
     if last_path.exists():
-        return Start(_open_to_resume(config, last_path), loads_optimizer)
+        return Start(_open_to_resume(config, last_path), loads_optimizer, resumes=True)
     if options.continue_once:
         return Start(Checkpoint(options.continue_once), loads_optimizer)
     if options.finetune_from_model:
@@ -87,10 +101,12 @@ def _open_to_resume(config: Any, last_path: Path) -> Checkpoint:
 
 
 def _warn_if_processes_changed(config: Any, last: Checkpoint) -> None:
+    """Warn unless the checkpoint marks the samples that its epoch has used, as a transformer's does."""
     saved_processes = _setting(last.saved_config, "distributed_training.distributed_world_size")
     iterator = (last.state.get("extra_state") or {}).get("train_iterator", {})
-    stopped_mid_epoch = bool(iterator.get("iterations_in_epoch"))
-    if stopped_mid_epoch and saved_processes not in (None, config.distributed_training.distributed_world_size):
+    if not iterator.get("iterations_in_epoch") or USED_SAMPLES in iterator:
+        return
+    if saved_processes not in (None, config.distributed_training.distributed_world_size):
         log.warning(
             "%s was saved mid-epoch by %d processes. With another number, this epoch repeats or skips texts",
             last.path,
@@ -118,10 +134,7 @@ def _check_unchanged(config: Any, last: Checkpoint, key: str, is_path: bool) -> 
         return
     if is_path and before and now and _may_be_same_files(Path(before), Path(now)):
         return
-    raise NbmlmError(
-        f"{last.path} comes from a run with {key}={before}, not {now}. Give this run its own --save-dir "
-        "(checkpoint.save_dir), or name that file in --restore-file to go on with the change."
-    )
+    raise NbmlmError(f"{last.path} comes from a run with {key}={before}, not {now}. {OTHER_RUN_ADVICE}")
 
 
 def _may_be_same_files(before: Path, now: Path) -> bool:

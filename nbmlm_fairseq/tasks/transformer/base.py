@@ -19,6 +19,7 @@ from nbmlm_fairseq.compat.configs import close_config, registered_name, whole_co
 from nbmlm_fairseq.compat.exits import plain_errors
 from nbmlm_fairseq.compat.iterator import EpochIterator
 from nbmlm_fairseq.compat.layers import drop_unused_copies
+from nbmlm_fairseq.compat.precision import MasterWeights
 from nbmlm_fairseq.compat.updates import UPDATE
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.encoders.memory import reuse_memory
@@ -27,6 +28,7 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.fast_roberta import speed_up
 from nbmlm_fairseq.models.hf_encoder import HF_ENCODER, HfEncoderInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
+from nbmlm_fairseq.tasks.run.inputs import Inputs
 from nbmlm_fairseq.tasks.run.starting import Start, find_start
 from nbmlm_fairseq.tasks.transformer import start_checks
 from nbmlm_fairseq.tasks.transformer.batches import Batch, first_sample
@@ -35,9 +37,14 @@ from nbmlm_fairseq.tasks.transformer.dev_thresholds import DevThresholds
 from nbmlm_fairseq.tasks.transformer.dictionary import VocabularyDictionary
 from nbmlm_fairseq.tasks.transformer.learning_rate import fit_schedule
 from nbmlm_fairseq.tasks.transformer.loader import Workers, load_here
-from nbmlm_fairseq.tasks.transformer.machine import describe_device, fit_to_device, keeps_batches_as_they_are
+from nbmlm_fairseq.tasks.transformer.machine import (
+    describe_device,
+    fit_to_device,
+    keeps_batches_as_they_are,
+    rounds_the_model,
+)
 from nbmlm_fairseq.tasks.transformer.passes import Passes
-from nbmlm_fairseq.tasks.transformer.update_size import describe_update, share_batch
+from nbmlm_fairseq.tasks.transformer.update_size import batches_an_update, describe_update, share_batch
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +53,13 @@ class EncoderTask(FairseqTask):
     """What ``nb_masked_lm`` and ``nb_classify`` share.
 
     A subclass lists this class before a stock task among its bases, and defines ``open_data``, ``make_dataset``,
-    ``fit_to_model`` and ``facts_for_model_card``. Its config has the fields of ``EncoderOptions``.
+    ``fit_to_model``, ``read_inputs`` and ``facts_for_model_card``. Its config has the fields of ``EncoderOptions``.
     """
 
     shard_count = 1  # fairseq trains on one shard in each epoch
     head_classes: list[str] | None = None  # the names of the classes, if the task trains a classifier
     thresholds: DevThresholds | None = None  # if that gives a text several labels
+    master_weights: MasterWeights | None = None  # in half precision; compat/precision.py reads this
     # compat/updates.py reads these two.
     takes_whole_updates = True
     out_of_memory_advice = (
@@ -71,6 +79,7 @@ class EncoderTask(FairseqTask):
         self.dictionary = VocabularyDictionary(self.vocabulary)
         self.starting_notes: Notes | None = None  # from the checkpoint that the model's weights come from
         self.encoder_config: dict[str, Any] | None = None  # Transformers' config, once an hf_encoder is built
+        self._inputs: Inputs | None = None  # of a training run, as they were when it started
         self._passes = Passes(self.vocabulary.specials.pad, cfg.tokens_at_once)
         self._workers: Workers | None = None
         self._training_has_begun = False
@@ -85,6 +94,10 @@ class EncoderTask(FairseqTask):
 
     def fit_to_model(self, model: Any) -> None:
         """Adjust the task and its newly built model to each other."""
+        raise NotImplementedError
+
+    def read_inputs(self, split: str) -> Inputs:
+        """Return what a run that trains on this split learns from."""
         raise NotImplementedError
 
     def facts_for_model_card(self) -> dict[str, Any]:
@@ -120,6 +133,10 @@ class EncoderTask(FairseqTask):
             start = self._check_start(cfg)
             model = self._new_model(cfg, from_checkpoint)
             self._complete_config(start)
+            self._inputs = self.read_inputs(self.whole_config.dataset.train_subset)
+            self._inputs.check_unchanged(start)
+            if rounds_the_model(self.whole_config):
+                self.master_weights = MasterWeights(model)
             return model
 
     def _check_start(self, model_config: Any) -> Start | None:
@@ -221,12 +238,13 @@ class EncoderTask(FairseqTask):
         """Return fairseq's iterator, with our loader. Only training needs workers, and they serve all its epochs."""
         stock = FairseqTask.get_batch_iterator(self, dataset, *args, **kwargs)
         is_for_training = any(self.is_training_split(split) and own is dataset for split, own in self.datasets.items())
+        accumulated = batches_an_update(self.whole_config, stock.epoch) if self.whole_config else 1
         if not (stock.num_workers and is_for_training):
-            return EpochIterator(stock, partial(load_here, dataset))
+            return EpochIterator(stock, partial(load_here, dataset), accumulated)
         if self._workers is None or self._workers.dataset is not dataset:  # each shard is a new dataset
-            batches_an_update = max(self.whole_config.optimization.update_freq) if self.whole_config else 1
-            self._workers = Workers(dataset, stock.num_workers, batches_an_update)
-        return EpochIterator(stock, self._workers.load)
+            most_accumulated = max(self.whole_config.optimization.update_freq) if self.whole_config else 1
+            self._workers = Workers(dataset, stock.num_workers, most_accumulated)
+        return EpochIterator(stock, self._workers.load, accumulated)
 
     @plain_errors()
     def train_step(
@@ -263,6 +281,7 @@ class EncoderTask(FairseqTask):
             history=self._history(),
             classifier_window=self.max_positions() if self.head_classes else None,
             thresholds=self.thresholds.values.tolist() if self.thresholds else None,
+            inputs=self._inputs.record() if self._inputs else None,
         )
         return notes.to_task_state()
 

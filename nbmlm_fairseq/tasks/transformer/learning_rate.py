@@ -9,6 +9,7 @@ from typing import Any
 
 from nbmlm_fairseq.compat.configs import registered_name
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.tasks.transformer.update_size import batches_an_update
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,6 @@ def _updates_in_all_epochs(config: Any, batches_in_epoch: Callable[[int], int]) 
         raise NbmlmError("The rate cannot decay over a run without an end. Set --max-update or --max-epoch.")
     total = 0
     for epoch in range(1, optimization.max_epoch + 1):
-        # --update-freq lists a value for each epoch, and its last value holds for all later ones.
-        accumulated = optimization.update_freq[min(epoch, len(optimization.update_freq)) - 1]
-        batches_in_update = accumulated * config.distributed_training.distributed_world_size
+        batches_in_update = batches_an_update(config, epoch) * config.distributed_training.distributed_world_size
         total += math.ceil(batches_in_epoch(epoch) / batches_in_update)
     return total

@@ -33,6 +33,12 @@ def describe_device(config: Any) -> str:
     return f"{device} in {precision}"
 
 
+def rounds_the_model(config: Any) -> bool:
+    """Tell whether fairseq's trainer casts the model to half precision. A sharded model keeps its own fp32 weights."""
+    is_sharded = str(config.distributed_training.ddp_backend) == "fully_sharded"
+    return (config.common.fp16 or config.common.bf16) and not is_sharded
+
+
 def keeps_batches_as_they_are(config: Any) -> bool:
     """Tell whether a process must take exactly one pass for each batch.
 

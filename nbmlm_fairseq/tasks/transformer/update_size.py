@@ -43,6 +43,12 @@ def _candidate_shares(samples: float, largest_batch: int) -> list[_ProcessShare]
     return [*shares, _ProcessShare(single_batch, accumulated=1)]
 
 
+def batches_an_update(config: Any, epoch: int) -> int:
+    """Return how many batches a process accumulates. --update-freq lists that for each epoch, and its last holds on."""
+    listed = config.optimization.update_freq
+    return listed[min(epoch, len(listed)) - 1]
+
+
 def describe_update(config: Any) -> str:
     if config.dataset.batch_size:
         size, unit = config.dataset.batch_size, "samples"
