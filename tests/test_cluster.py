@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 from helpers import (
@@ -108,6 +109,8 @@ def test_a_run_that_began_with_restore_file_goes_on_from_its_own_checkpoint(robe
 def test_a_run_does_not_resume_with_another_option_of_its_scheme(roberta_data, roberta_checkpoint, tmp_path):
     import torch
 
+    from nbmlm_fairseq.checkpoints.notes import Notes
+
     options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
     options += ["--masking", "pmi", "--disable-validation", "--save-dir", tmp_path]
     output = run("fairseq-train", *options, "--pmi-min-df", 3, "--max-update", 1)
@@ -117,6 +120,8 @@ def test_a_run_does_not_resume_with_another_option_of_its_scheme(roberta_data, r
 
     older = torch.load(tmp_path / "checkpoint_last.pt", weights_only=False)
     del older["cfg"]["task"]["pmi_min_df"]
+    notes = Notes.from_task_state(older["task_state"], "the checkpoint")
+    older["task_state"] = replace(notes, inputs=None).to_task_state()  # nor did such a checkpoint record any scores
     torch.save(older, tmp_path / "checkpoint_last.pt")
     assert logged(run("fairseq-train", *changed), "train_inner", "num_updates") == [2]
 
