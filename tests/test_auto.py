@@ -8,13 +8,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import SAMPLE, nbmlm, refusal, shared, write_csv
+from helpers import SAMPLE, nbmlm, refusal, run, shared, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from nbmlm_fairseq import NbmlmError, TextClassifier
+from nbmlm_fairseq import TextClassifier
 from nbmlm_fairseq.classifiers import planning
 from nbmlm_fairseq.classifiers.examples import Examples, Texts, held_rows
 from nbmlm_fairseq.classifiers.language import is_english
@@ -172,12 +172,15 @@ def test_a_slow_encoder_reads_a_sample_and_then_only_unsure_texts(tiny_model, te
     np.testing.assert_allclose(one_by_one, probabilities[:30], atol=1e-5)
 
 
-def test_without_its_encoder_auto_warns_and_goes_on_but_a_named_one_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "ENGLISH_ENCODER", str(tmp_path / "missing"))
-    command = ["fit", "--train", SAMPLE, "--epochs", 2, "--overwrite", "--out", tmp_path / "model"]
-    result = nbmlm(*command)
-    assert result.status == 0 and "Going on as --method dv+bon" in result.err
-    assert list(json.loads((tmp_path / "model/model.json").read_text())["parts"]) == ["dv", "bon"]
+def test_without_its_encoder_auto_stops_at_once_and_says_what_to_do(tmp_path):
+    command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
+    output = run("nbmlm", *command, ok=False, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"))
+    assert f"hf download {planning.ENGLISH_ENCODER}" in output and "--method dv+bon" in output
+    assert "Traceback" not in output and "Tuning" not in output and not list(tmp_path.glob("model*"))
+
+
+def test_a_sentence_encoder_that_cannot_serve_is_refused(tmp_path):
+    command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
     assert "no such folder" in refusal(*command, "--sentence-encoder", tmp_path / "missing")
     assert "no such folder" in refusal(*command, "--method", "sentence")
     assert "Add +sentence" in refusal(*command, "--method", "bon", "--sentence-encoder", tmp_path)
@@ -219,14 +222,18 @@ def test_with_a_budget_auto_finetunes_and_keeps_what_dev_prefers(rate, kept, tin
     assert kept == "frozen" or fitted.score(texts[800:], labels[800:]) > 0.95
 
 
-@pytest.mark.parametrize("is_installed", [False, True])
-def test_without_a_working_fairseq_auto_stays_frozen_and_says_so(is_installed, tiny_model, caplog, monkeypatch):
-    def fail(*_):
-        raise NbmlmError("The stage broke.")
+def test_without_fairseq_auto_stays_frozen_and_says_so(tiny_model, said, monkeypatch):
+    monkeypatch.setattr(stages, "has_fairseq", lambda: False)
+    TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1).fit(*word_order(600))
+    assert "frozen, as fine-tuning needs fairseq" in said.text
 
-    monkeypatch.setattr(stages, "has_fairseq", lambda: is_installed)
-    monkeypatch.setattr(stages, "run_stage", fail)
-    caplog.set_level(logging.INFO, "nbmlm_fairseq")
-    texts, labels = word_order(600)
-    TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1).fit(texts, labels, valid=(texts, labels))
-    assert ("stays frozen. The stage broke" if is_installed else "frozen, as fine-tuning needs fairseq") in caplog.text
+
+@pytest.mark.long
+def test_a_finetuning_that_fails_is_an_error_that_keeps_its_log_and_its_stages(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(finetuning, "_BATCH", -1)  # which fairseq refuses
+    train = write_csv(tmp_path / "train.csv", zip(*word_order(600), strict=True))
+    options = ["--sentence-encoder", tiny_model("bert"), "--minutes", 30, "--epochs", 1]
+    message = refusal("fit", "--train", train, *options, "--out", tmp_path / "model")
+    log = tmp_path / "model.stages/sentence-finetune.log"
+    assert "Fine-tuning failed" in message and str(log) in message and log.read_text()
+    assert (tmp_path / "model.stages/vectors").is_dir() and not (tmp_path / "model").exists()

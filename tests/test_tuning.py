@@ -76,7 +76,7 @@ def test_an_ensemble_is_never_worse_on_dev_than_its_best_part(metric):
 
 def test_the_nb_block_is_logistic_regression_on_log_ratios(texts, labels):
     examples = examples_of(texts[:240], labels[:240])
-    bag = BagPart(context_of(examples), vocabulary_of(examples)).finish({"nb": Choice(1, 1.0)})
+    bag = BagPart(context_of(examples), vocabulary_of(examples, 1)).finish({"nb": Choice(1, 1.0)})
     vectorizer = CountVectorizer(tokenizer=split_words, token_pattern=None, ngram_range=(1, 3), binary=True)
     x, y = vectorizer.fit_transform(texts[:240]), examples.labels
     p, q = (np.asarray(x[y == label].sum(axis=0))[0] + SMOOTHING for label in (1, 0))
@@ -127,7 +127,7 @@ def test_the_fitted_parts_add_up_to_a_regression_on_the_concatenated_blocks(clas
     texts, labels = topics(300, 0)
     examples = examples_of(texts, labels % classes)
     context = context_of(examples)
-    parts = {"bon": BagPart(context, vocabulary_of(examples)), "dv": VectorPart(context, VectorSettings(32))}
+    parts = {"bon": BagPart(context, vocabulary_of(examples, 1)), "dv": VectorPart(context, VectorSettings(32))}
     by_part, found = JointFit(context, parts).fit({"bon": 8, "dv": 2}, examples.everything)
     for name, part in parts.items():
         scorer = part.finish(dict.fromkeys(part.blocks, Choice(0, 0.0)), widened(by_part[name]))

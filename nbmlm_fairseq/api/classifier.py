@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlm_fairseq.api.inputs import RandomState, as_labels, as_seed, as_texts, warn_of_minus_one
+from nbmlm_fairseq.api.inputs import RandomState, as_groups, as_labels, as_seed, as_texts, warn_of_minus_one
 from nbmlm_fairseq.api.label_sets import LabelSets, as_label_sets, holds_label_sets
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.classifiers.examples import load_examples
@@ -32,7 +29,7 @@ from nbmlm_fairseq.corpus.labels import clean_label, label_key
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError, advising_python, check_whole_number
 from nbmlm_fairseq.evaluation.thresholds import chosen_labels
-from nbmlm_fairseq.pipeline.stages import check_installed
+from nbmlm_fairseq.pipeline.stages import check_installed, temporary_stages
 from nbmlm_fairseq.pipeline.teacher import fit_in_stages
 
 _NEVER_MARKED = -1  # in the order of the columns, for one of ``y`` that held only zeros
@@ -44,7 +41,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     Args:
         method: "auto", which picks the parts. Or "bon", "dv", "sentence", "nb-mlm", or several of them joined by "+".
         encoder: The model that "nb-mlm" adapts: a hub name, a folder or a fairseq checkpoint. None is RoBERTa-base.
-        metric: What to tune for: "accuracy" or "macro-f1".
+        metric: What to tune for: "accuracy", "macro-f1", or "auto", which is accuracy but gives up no rare class.
         class_weights: "none", "balanced", or "auto", which is balanced when the metric is macro-F1.
         minutes: A budget of time. Training is cut to it, and "auto" fine-tunes its encoder if there is time to spare.
         threads: The threads to train with. 0 uses every core, except on a small corpus. With 1, a fit repeats exactly,
@@ -106,7 +103,9 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.teacher_for = teacher_for
 
     @advising_python()
-    def fit(self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None) -> TextClassifier:
+    def fit(
+        self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None, groups: Any = None
+    ) -> TextClassifier:
         """Fit the classifier, and return it.
 
         Args:
@@ -115,6 +114,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
                 for each, or a matrix of zeros and ones with a column for each label.
             unlabeled: More texts, from which every part but "bon" learns without labels. A teacher labels them.
             valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
+            groups: A value for each text, such as its customer. Texts with the same value are held out together.
         """
         started = time.monotonic()
         settings = self._settings()
@@ -129,7 +129,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             warn_of_minus_one([label for (label,) in labels.rows])
         if not texts:
             raise NbmlmError("X holds no texts.")
-        inputs = [SplitInput(Split.TRAIN, "y", _documents("y", texts, labels, multi_label))]
+        train = zip(_documents("y", texts, labels, multi_label), as_groups(groups, len(texts)), strict=True)
+        inputs = [SplitInput(Split.TRAIN, "y", (document._replace(group=group) for document, group in train))]
         if valid is not None:
             if not (isinstance(valid, tuple | list) and len(valid) == 2):
                 raise NbmlmError("valid must be a pair: (texts, labels).")
@@ -141,7 +142,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             inputs.append(SplitInput(Split.UNLABELED, "unlabeled", documents))
 
         examples, _ = load_examples(inputs, Cleaning(), multi_label=multi_label)
-        with _stages_folder() as folder:
+        with temporary_stages() as folder:
             classifier = fit_in_stages(examples, settings, folder, started).classifier
         classifier.about["labels"] = _labels_as_given(examples.classes, chain.from_iterable(labels.rows))
         if labels.columns:
@@ -315,16 +316,3 @@ def _labels_as_given(classes: list[str], labels: Iterable[Any]) -> list[Any]:
     for (spelling, label), _ in Counter((_spelled(label), label) for label in labels).most_common():
         by_spelling.setdefault(spelling, label)
     return [by_spelling[name] for name in classes]
-
-
-@contextmanager
-def _stages_folder() -> Iterator[Path]:
-    """Yield a temporary folder. It is kept only after an error whose message names a log in it."""
-    folder = Path(tempfile.mkdtemp(prefix="nbmlm-"))
-    try:
-        yield folder
-    except BaseException as error:
-        if str(folder) not in str(error):
-            shutil.rmtree(folder)
-        raise
-    shutil.rmtree(folder)

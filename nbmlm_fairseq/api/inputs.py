@@ -15,6 +15,8 @@ from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 
 log = logging.getLogger(__name__)
 
+_NO_VALUE = ("", "None", "nan", "<NA>", "NaT")  # as Python and pandas spell an empty cell
+
 RandomState = int | np.random.RandomState | None
 
 
@@ -72,6 +74,17 @@ def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
         if not is_filled(value):
             raise NbmlmError(f"{name}, row {row}: no label, but {value!r:.40}. Keep texts without labels apart.")
     return plain
+
+
+def as_groups(groups: Any, rows: int) -> list[str | None]:
+    """Return the group of each of ``rows`` texts, or None for a text that is in no group."""
+    if groups is None:
+        return [None] * rows
+    values = np.asarray(list(groups) if isinstance(groups, Iterator) else groups, dtype=object)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise NbmlmError(f"There are {rows:,} texts, but groups has the shape {values.shape}. Give one for each.")
+    spellings = [str(value).strip() for value in values.ravel()]
+    return [None if spelling in _NO_VALUE else spelling for spelling in spellings]
 
 
 def warn_of_minus_one(labels: list[Any]) -> None:

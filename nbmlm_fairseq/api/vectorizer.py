@@ -12,7 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from nbmlm_fairseq.api.inputs import RandomState, as_class_indices, as_labels, as_seed, as_texts, warn_of_minus_one
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.errors import check_whole_number
+from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
+from nbmlm_fairseq.tokens.privacy import without_private_ngrams
 from nbmlm_fairseq.tokens.words import WordIndexer
 from nbmlm_fairseq.vectors.model import VectorModel
 from nbmlm_fairseq.vectors.preparation import LabelledWords, prepare_from_words
@@ -93,6 +95,7 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
         indexer = WordIndexer()
         words = indexer.encode(texts + more_texts)
         vocabulary = NgramVocabulary.build(words, indexer.words, self.ngrams, self.min_count, "min_count")
+        vocabulary = without_private_ngrams(vocabulary, words, originals(words, indexer.words))
         labelled = None if labels is None else LabelledWords(words.take(np.arange(len(texts))), labels)
         trainer = prepare_from_words(words, vocabulary, settings, labelled, epochs=self.epochs, threads=self.threads)
         self._adopt(VectorModel.train(vocabulary, trainer, self.threads))

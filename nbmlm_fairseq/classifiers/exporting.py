@@ -9,6 +9,7 @@ from nbmlm_fairseq.checkpoints.card import write_card
 from nbmlm_fairseq.checkpoints.tokenizer_cleaning import add_cleaning
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.classifiers.transformer import Transformer
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import check_outside, new_folder
 
@@ -32,9 +33,15 @@ def export(model: Path, dest: Path, overwrite: bool) -> None:
             scores[f"{split} macro-F1"] = 100 * own["macro_f1"]
     config = part.encoder.config
     config.nbmlm_cleaning = asdict(classifier.cleaning)
+    config.nbmlm_history = part.history
+    if exposure := Exposure.recorded_in(classifier.about):  # the fit's stages were not given the test split
+        config.nbmlm_history |= exposure.as_record()
+    bias = classifier.bias if classifier.shift is None else classifier.bias + classifier.shift
+    if part.neutral is not None:
+        config.nbmlm_neutral_logits = (part.scale * part.neutral + bias).tolist()
     if classifier.thresholds is not None:
         config.nbmlm_thresholds = classifier.thresholds.tolist()
     with new_folder(dest, overwrite, "config.json") as folder:
-        part.encoder.save_with_head(folder, part.scale, classifier.bias)
+        part.encoder.save_with_head(folder, part.scale, bias)
         add_cleaning(folder, classifier.cleaning)
-        write_card(folder, getattr(config, "nbmlm_history", {}), classifier.classes, scores)
+        write_card(folder, config.nbmlm_history, classifier.classes, scores)

@@ -197,7 +197,9 @@ def _majority_scores(examples: Examples, folds: Sequence[Fold]) -> Figures:
     return Scores.of(labels, np.full_like(labels, commonest), len(examples.classes))
 
 
-def _warn_of_poor_result(scores: Mapping[str, Figures], aims_at_accuracy: bool, settings: FitSettings, started: float) -> None:
+def _warn_of_poor_result(
+    scores: Mapping[str, Figures], aims_at_accuracy: bool, settings: FitSettings, started: float
+) -> None:
     majority, *_, whole = scores.values()
     lowest_plausible, _ = whole.accuracy_interval()
     if aims_at_accuracy and lowest_plausible <= majority.accuracy:

@@ -13,6 +13,7 @@ from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.classifiers.linear import centre_and_length
 from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.tokens.passages import Cut
 
 HydraSettings = Mapping[str, Any]  # values by their Hydra keys, such as {"optimization.max_epoch": 4}
 Result = TypeVar("Result")
@@ -29,10 +30,10 @@ class Stages(Protocol):
     def can_train(self) -> bool:
         """Whether fairseq is installed."""
 
-    def preprocess(self, name: str, fold: Fold, tokenizer: str, to_adapt: bool = True) -> Path:
+    def preprocess(self, name: str, fold: Fold, tokenizer: str, cut: Cut, to_adapt: bool = True) -> Path:
         """Make a data directory whose train and dev splits are the two sides of ``fold``, and return its path.
 
-        With ``to_adapt``, it also holds the texts without labels.
+        Its documents are the passages that ``cut`` gives. With ``to_adapt``, it also holds the texts without labels.
         """
 
     def train(self, name: str, config: str, data: Path, start: str | Path, settings: HydraSettings) -> Path:

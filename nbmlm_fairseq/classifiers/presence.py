@@ -17,7 +17,9 @@ def presence(items: Ragged, size: int) -> sparse.csr_matrix:
     return by_ngram.tocsr().astype(np.float32)
 
 
-def known_from(vocabulary: NgramVocabulary, x: sparse.csr_matrix, rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
+def known_from(
+    vocabulary: NgramVocabulary, x: sparse.csr_matrix, rows: np.ndarray, originals: np.ndarray
+) -> np.ndarray:
     """Mark the n-grams that a vocabulary of those rows alone would have, so that a fold is not scored with more."""
     times = np.zeros((2, x.shape[0]), np.float32)  # that each row counts: as a document, and as a distinct text
     times[0, rows] = 1

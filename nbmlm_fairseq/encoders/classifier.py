@@ -16,9 +16,10 @@ from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.serving import made_ready_to_serve
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
+from nbmlm_fairseq.tokens.passages import Cutter
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords
-from nbmlm_fairseq.tokens.windows import MOST_CHARACTERS_A_TOKEN, first_window, padded
+from nbmlm_fairseq.tokens.windows import END_TOKENS, MOST_CHARACTERS_A_TOKEN, WINDOW, first_window, padded
 
 # On a CPU, a batch is so small that malloc keeps its tensors' memory for the next one.
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}
@@ -39,14 +40,19 @@ class EncoderClassifier:
         if not any(name.endswith("ForSequenceClassification") for name in architectures):
             raise NbmlmError(f"{folder} is not a classifier. Fine-tune it first, with `nbmlm fit` or nb_classify.")
         self.classes = [config.id2label[index] for index in range(config.num_labels)]
-        self._model = made_ready_to_serve(pretrained.load_model(str(folder), config, classifier=True))
+        model, missing = pretrained.load_what_there_is(str(folder), config, classifier=True)
+        if missing:
+            raise NbmlmError(f"{folder} has no weights for {missing[0]}. Copy the whole model again.")
+        self._model = made_ready_to_serve(model)
         self._model.to(best_device())
         *_, self._last_linear = (module for module in self._model.modules() if isinstance(module, torch.nn.Linear))
         self._caught = threading.local()  # each thread gets the features of its own call
         self._last_linear.register_forward_pre_hook(self._catch_features)
         self._subwords = load_subwords(str(folder))
         self._encoder = Encoder(self._model, self._subwords.vocabulary.specials.pad)
-        self._window = min(self._subwords.for_transformers().model_max_length, pretrained.max_positions(config))
+        tokenizer = self._subwords.for_transformers()
+        self._window = min(tokenizer.model_max_length, pretrained.max_positions(config))
+        self.cutter = Cutter(tokenizer.backend_tokenizer, self._window - END_TOKENS)
 
     def __call__(self, texts: Sequence[str]) -> Output:
         """Classify texts."""
@@ -103,6 +109,12 @@ class EncoderClassifier:
 
     def _catch_features(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
         (self._caught.features,) = inputs
+
+
+def cutter_for_training(encoder: str) -> Cutter:
+    """Return what the ``cutter`` of a classifier will be, once it has been fine-tuned from that encoder."""
+    window = min(WINDOW, pretrained.max_positions(pretrained.load_config(encoder)))
+    return Cutter(load_subwords(encoder).for_transformers().backend_tokenizer, window - END_TOKENS)
 
 
 def _batches(sizes: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:

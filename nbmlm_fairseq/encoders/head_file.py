@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,13 @@ class StoredHead:
     classes: list[str]
     weights: np.ndarray
     bias: np.ndarray
+    neutral: np.ndarray | None = None  # the mean passage's logits; a head without them reads a text's first window
 
     @classmethod
     def load(cls, folder: Path) -> StoredHead:
         with np.load(folder / HEAD_FILE) as arrays:
-            return cls(arrays["classes"].tolist(), arrays["weights"], arrays["bias"])
+            return cls(arrays["classes"].tolist(), arrays["weights"], arrays["bias"], arrays.get("neutral"))
 
     def save(self, folder: Path) -> None:
-        np.savez(folder / HEAD_FILE, classes=np.array(self.classes), weights=self.weights, bias=self.bias)
+        arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
+        np.savez(folder / HEAD_FILE, **arrays)

@@ -56,11 +56,11 @@ def _auto_class(classifier: bool) -> str:
 
 
 def load_model(name: str, config: Any, classifier: bool = False) -> Any:
-    """Load pretrained weights in float32, and warn of any that are missing."""
+    """Load pretrained weights in float32. Only a head may be missing."""
     model, missing = load_what_there_is(name, config, classifier)
-    if classifier:  # its head is expected to be new
-        missing = [key for key in missing if not is_head(model, key)]
-    if missing:
+    if of_body := [key for key in missing if not is_head(model, key)]:
+        raise NbmlmError(f"{name} has no weights for {of_body[0]}. Copy the whole model again.")
+    if missing and not classifier:  # a classifier's head is expected to be new
         shown = ", ".join(missing[:_MISSING_WEIGHTS_SHOWN])
         log.warning("%s has no weights for %s, so those start at random", name, shown)
     return model

@@ -20,6 +20,7 @@ from nbmlm_fairseq.encoders.usage import Usage
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.hub import from_pretrained, has_vocabulary
+from nbmlm_fairseq.tokens.passages import Cutter
 from nbmlm_fairseq.tokens.windows import MOST_CHARACTERS_A_TOKEN, WINDOW
 
 _WHAT = "sentence encoder"
@@ -47,6 +48,7 @@ class SentenceEncoder:
         self._backend.enable_truncation(self.window)
         self._backend.no_padding()
         self.prompt_ids: list[int] = self._backend.encode(usage.prompt, add_special_tokens=False).ids
+        self.cutter = Cutter(backend, self.window - len(self._backend.encode(usage.prompt).ids), by_sentence=True)
         self._network = SentenceModel(self.model, self.usage, self._prompt_tokens())
 
     @property

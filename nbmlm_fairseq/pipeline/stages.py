@@ -5,8 +5,11 @@ from __future__ import annotations
 import csv
 import json
 import logging
+import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -31,6 +34,7 @@ from nbmlm_fairseq.pipeline.running import Allotment, has_fairseq, require_fairs
 from nbmlm_fairseq.pipeline.schedule import Schedule
 from nbmlm_fairseq.pipeline.temperature import default_temperature
 from nbmlm_fairseq.progress import duration
+from nbmlm_fairseq.tokens.passages import Cut
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,19 @@ def check_installed(settings: FitSettings) -> None:
         require_fairseq()
 
 
+@contextmanager
+def temporary_stages() -> Iterator[Path]:
+    """Yield a temporary folder. It is kept only after an error whose message names a log in it."""
+    folder = Path(tempfile.mkdtemp(prefix="nbmlm-"))
+    try:
+        yield folder
+    except BaseException as error:
+        if str(folder) not in str(error):
+            shutil.rmtree(folder)
+        raise
+    shutil.rmtree(folder)
+
+
 @dataclass(frozen=True, eq=False)
 class FairseqStages:
     folder: Path
@@ -58,10 +75,10 @@ class FairseqStages:
     def can_train(self) -> bool:
         return has_fairseq()
 
-    def preprocess(self, name: str, fold: Fold, tokenizer: str, to_adapt: bool = True) -> Path:
+    def preprocess(self, name: str, fold: Fold, tokenizer: str, cut: Cut, to_adapt: bool = True) -> Path:
         """Write the examples as files, and run ``nbmlm preprocess`` on them."""
         examples = self.examples
-        records = {"train": self._labelled_records(fold.fit), "valid": self._labelled_records(fold.held)}
+        records = {"train": self._labelled_records(fold.fit, cut), "valid": self._labelled_records(fold.held, cut)}
         if examples.unlabeled and (to_adapt or examples.lessons):
             records["unlabeled"] = ({"text": text} for text in examples.unlabeled)
         if examples.test and to_adapt:
@@ -110,12 +127,13 @@ class FairseqStages:
         adaptation, finetuning = json.loads(kept.read_text())
         return adaptation, finetuning
 
-    def _labelled_records(self, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+    def _labelled_records(self, rows: np.ndarray, cut: Cut) -> Iterator[dict[str, Any]]:
         examples = self.examples
         rows = examples.true_rows(rows)
-        for row, label in zip(rows, examples.labels[rows], strict=True):
+        passages = cut([examples.labelled.texts[row] for row in rows])
+        for text, label in zip(passages.texts, examples.labels[rows[passages.owners]], strict=True):
             spelled = marked_names(label, examples.classes) if examples.multi_label else examples.classes[label]
-            yield {"text": examples.labelled.texts[row], "label": spelled}
+            yield {"text": text, "label": spelled}
 
     def _choose_settings(
         self, encoder: str, data: DataDirectory, deadline: float | None, adapt: bool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +24,7 @@ from nbmlm_fairseq.corpus.lessons import Lessons, Material, Teacher, check_can_b
 from nbmlm_fairseq.evaluation.metrics import Scores
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.pipeline.isolation import run_isolated
-from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed
+from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed, temporary_stages
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +80,8 @@ def teacher_of(
     check_installed(settings)
 
     def teach(material: Material) -> Lessons:
-        with tempfile.TemporaryDirectory(prefix="nbmlm-") as folder:
-            return _lessons(material, _answers(material, settings, Path(folder), time.monotonic()), student)
+        with temporary_stages() as folder:
+            return _lessons(material, _answers(material, settings, folder, time.monotonic()), student)
 
     return teach
 

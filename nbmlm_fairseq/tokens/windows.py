@@ -13,7 +13,7 @@ from nbmlm_fairseq.tokens.vocabulary import Specials
 WINDOW = 512  # BERT's and RoBERTa's, with both end tokens
 MOST_CHARACTERS_A_TOKEN = 40  # a text is cut by this before it is tokenized, so that a huge one costs nothing
 LONG_DOCUMENTS = ("first", "random", "all")
-_END_TOKENS = 2  # <s> and </s>
+END_TOKENS = 2  # <s> and </s>
 
 
 class Windows:
@@ -36,9 +36,9 @@ class Windows:
     def __init__(
         self, ids: np.ndarray, spans: np.ndarray, specials: Specials, window: int, long_documents: str
     ) -> None:
-        if window <= _END_TOKENS:
+        if window <= END_TOKENS:
             raise NbmlmError(f"--tokens-per-sample must be at least 3, not {window}: two go to the end tokens.")
-        room = window - _END_TOKENS  # for text
+        room = window - END_TOKENS  # for text
         self._ids = ids
         self._specials = specials
         self._room = room
@@ -70,7 +70,7 @@ class Windows:
         self._starts = starts[span] + skipped
         self._is_cut = too_long[span]
         self._available = np.where(self._is_cut, text_lengths[span] - skipped, lengths[span])  # from its start on
-        self.sizes = np.where(self._is_cut, np.minimum(self._available, room) + _END_TOKENS, self._available + 1)
+        self.sizes = np.where(self._is_cut, np.minimum(self._available, room) + END_TOKENS, self._available + 1)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -82,7 +82,7 @@ class Windows:
         is_cut = self._is_cut[index]
         if is_cut and self._random:
             start += generator.integers(self._available[index] - self._room + 1)
-        copied = size - _END_TOKENS if is_cut else size - 1  # a span that is whole brings its own ending
+        copied = size - END_TOKENS if is_cut else size - 1  # a span that is whole brings its own ending
         sample = np.full(size, self._specials.eos, np.int64)
         sample[0] = self._specials.bos
         sample[1 : 1 + copied] = self._ids[start : start + copied]
@@ -109,7 +109,7 @@ def document_spans(offsets: np.ndarray) -> np.ndarray:
 def first_window(item: np.ndarray, specials: Specials, window: int) -> np.ndarray:
     """Return a classifier's input: as much of a stored document as fits between the two end tokens."""
     text = item[:-1]  # a stored document ends with </s>
-    return np.concatenate([[specials.bos], text[: window - _END_TOKENS], [specials.eos]])
+    return np.concatenate([[specials.bos], text[: window - END_TOKENS], [specials.eos]])
 
 
 def padded(samples: Sequence[np.ndarray], pad: int) -> np.ndarray:

@@ -55,7 +55,7 @@ def learning_curve(fitted: Fitted, wording: Wording) -> LearningCurve:
 
 def _head_learner(reading: Reading, fitted: Fitted) -> Learner:
     examples = fitted.context.examples
-    features = reading.features(examples.labelled.texts)
+    features = reading.mean_features(examples.labelled.texts)
     rows = Standardizer.of(features)(features)
 
     def learner(fit: np.ndarray, held: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def texts_to_label(fitted: Fitted, wording: Wording) -> ToLabel:
     texts = [examples.unlabeled[row] for row in rows]
     classifier = fitted.classifier
     if reading := fitted.final_reading:  # it stands in for its encoder, and reads no text a second time
-        features = reading.features(texts)
+        features = reading.mean_features(texts)
         unit_rows = normalize(Standardizer.of(features)(features)[:, :-1])
         part: Any = classifier.parts["sentence"]
         classifier = replace(classifier, parts={**classifier.parts, "sentence": replace(part, encoder=reading)})

@@ -62,7 +62,7 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
         with new_folder(start, False, "config.json") as folder:
             reading.encoder.save(folder)
             head.save(folder)
-    data = stages.preprocess("sentence-data", fold, tokenizer=str(start), to_adapt=False)
+    data = stages.preprocess("sentence-data", fold, str(start), reading.cutter, to_adapt=False)
     checkpoints = stages.train("sentence-finetune", "finetune", data, start, json.loads(kept.read_text()))
     exported = stages.folder / "sentence-finetuned"
     if not exported.exists():
@@ -73,7 +73,8 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
 def _schedule(context: FitContext, reading: Reading, fold: Fold) -> HydraSettings | None:
     texts = context.examples.labelled.texts
     seconds_a_text = reading.seconds_a_text(texts)
-    epoch_seconds = _COST_OF_TRAINING * seconds_a_text * len(fold.fit)
+    passages = reading.cutter([texts[row] for row in fold.fit]).texts
+    epoch_seconds = _COST_OF_TRAINING * reading.seconds_for_all(passages)
     epochs: float = _MOST_EPOCHS
     if context.deadline is not None:
         reading_again = seconds_a_text * len(texts)
@@ -82,7 +83,7 @@ def _schedule(context: FitContext, reading: Reading, fold: Fold) -> HydraSetting
         needed = duration((_LEAST_EPOCHS - epochs) * epoch_seconds)
         log.info("The sentence encoder stays frozen. Fine-tuning it would need a budget that is %s longer", needed)
         return None
-    updates = round(epochs * math.ceil(len(fold.fit) / _BATCH))
+    updates = round(epochs * math.ceil(len(passages) / _BATCH))
     log.info(
         "Fine-tuning the sentence encoder takes about %s: %d updates, %.2g epochs",
         duration(_FIXED_SECONDS + epochs * epoch_seconds),

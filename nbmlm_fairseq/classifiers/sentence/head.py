@@ -12,6 +12,7 @@ import numpy as np
 from nbmlm_fairseq.classifiers.examples import Texts
 from nbmlm_fairseq.classifiers.join import DocumentRows
 from nbmlm_fairseq.encoders.head_file import StoredHead
+from nbmlm_fairseq.tokens.passages import Passages
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.encoders.sentences import SentenceEncoder
@@ -32,7 +33,11 @@ class Sentences:
         return self.encoder.embed(texts)
 
     def __call__(self, documents: Texts) -> DocumentRows:
-        logits = self.encoder.features(documents.texts) @ self.head.weights + self.head.bias
+        neutral = self.head.neutral
+        passages = Passages.whole(documents.texts) if neutral is None else self.encoder.cutter(documents.texts)
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(passages.texts))}  # boilerplate is read once
+        by_passage = self.encoder.features(list(distinct)) @ self.head.weights + self.head.bias
+        logits = passages.pooled(by_passage[[distinct[text] for text in passages.texts]], neutral)
         blank = np.array([not text.strip() for text in documents.texts], bool)
         return DocumentRows("sentence", documents.ids, logits, blank)
 

@@ -19,10 +19,11 @@ _TOKENS_FOR_TIMING = 4000
 
 
 class Reading:
-    """An encoder, and the features of the texts that it has read."""
+    """An encoder, and the features of the passages that it has read."""
 
     def __init__(self, encoder: SentenceEncoder, stages: Stages, threads: int) -> None:
         self.encoder = encoder
+        self.cutter = encoder.cutter
         self._stages = stages
         self._threads = threads
         self._features: dict[str, np.ndarray] = {}
@@ -30,7 +31,7 @@ class Reading:
         self._seconds = 0.0
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
-        """Return a row for each text."""
+        """Return a row for each of some passages, or of texts that fit the window."""
         if new := [text for text in dict.fromkeys(texts) if text not in self._features]:
             work = partial(_timed_features, self.encoder, new, self._threads)
             features, seconds = self._stages.apart("Running the sentence encoder", work)
@@ -40,27 +41,38 @@ class Reading:
         rows = [self._features[text] for text in texts]
         return np.array(rows, np.float32).reshape(len(texts), self.encoder.feature_count)
 
+    def mean_features(self, texts: Sequence[str]) -> np.ndarray:
+        """Return a row for each text, however long."""
+        passages = self.cutter(texts)
+        return passages.mean(self.features(passages.texts))
+
     def has_read(self, text: str) -> bool:
-        return text in self._features
+        return text in self._features or all(passage in self._features for passage in self.cutter([text]).texts)
 
     def seconds_a_text(self, texts: Sequence[str]) -> float:
         """Estimate the mean time for one of the texts. If nothing has been read yet, a few of them are read first."""
-        spread = _spread_over(texts)
-        lengths = self.encoder.lengths(spread)
+        passages, lengths, count = self._sample(texts)
         if not self._tokens:
-            # Texts of about one length share batches, as they will when there are many.
+            # Passages of about one length share batches, as they will when there are many.
             typical_first = np.argsort(np.abs(lengths - np.median(lengths)), kind="stable")
-            count = np.searchsorted(np.cumsum(lengths[typical_first]), _TOKENS_FOR_TIMING) + 1
-            self.features([spread[row] for row in typical_first[:count]])
-        return max(float(lengths.mean()), 1) * self._seconds / max(self._tokens, 1)
+            enough = np.searchsorted(np.cumsum(lengths[typical_first]), _TOKENS_FOR_TIMING) + 1
+            self.features([passages[row] for row in typical_first[:enough]])
+        return max(lengths.sum() / count, 1) * self._seconds / max(self._tokens, 1)
+
+    def seconds_for_all(self, passages: Sequence[str]) -> float:
+        """Estimate the time for reading every one of the passages, as training does, however often it is repeated."""
+        return int(self.encoder.lengths(passages).sum()) * self._seconds / max(self._tokens, 1)
 
     def mean_length(self, texts: Sequence[str]) -> float:
-        """Estimate the mean number of tokens that the encoder reads of the texts."""
-        return float(self.encoder.lengths(_spread_over(texts)).mean())
+        """Estimate the mean number of tokens that the encoder reads for one of the texts."""
+        _, lengths, count = self._sample(texts)
+        return lengths.sum() / count
 
-
-def _spread_over(texts: Sequence[str]) -> list[str]:
-    return [texts[row] for row in np.linspace(0, len(texts) - 1, _TEXTS_FOR_MEAN_LENGTH, dtype=int)]
+    def _sample(self, texts: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
+        """Return the distinct passages of some evenly spread texts, their lengths, and the number of those texts."""
+        rows = np.unique(np.linspace(0, len(texts) - 1, _TEXTS_FOR_MEAN_LENGTH, dtype=int))
+        passages = list(dict.fromkeys(self.cutter([texts[row] for row in rows]).texts))
+        return passages, self.encoder.lengths(passages), len(rows)
 
 
 def _timed_features(encoder: SentenceEncoder, texts: Sequence[str], threads: int) -> tuple[np.ndarray, float]:

@@ -86,9 +86,9 @@ def fit_weights(
     return found.x.reshape(shape).astype(np.float32)
 
 
-def fit_labels_apart(rows: np.ndarray, marks: np.ndarray, c: float) -> np.ndarray:
+def fit_labels_apart(rows: np.ndarray, marks: np.ndarray, weights: np.ndarray, c: float) -> np.ndarray:
     """Like ``fit_weights``, but for texts that may have several labels, each with a regression of its own."""
-    head = next(heads(rows[:, :-1], marks, grid=[c]))
+    head = next(heads(rows[:, :-1], marks, weights, grid=[c]))
     return np.vstack([head.weights, head.bias / _BIAS_FEATURE]).astype(np.float32)
 
 
@@ -103,7 +103,7 @@ def self_trained(
     matrix = fit_weights(rows, targets, weights, c)
     everything = np.vstack([rows, unlabeled])
     neighbours = _nearest_others(everything[:, :-1], first=len(rows))
-    guess_weight = min(1.0, _GUESSES_WEIGHT * len(rows) / len(unlabeled))
+    guess_weight = min(1.0, _GUESSES_WEIGHT * weights.sum() / len(unlabeled))
     all_weights = np.append(weights, np.full(len(unlabeled), guess_weight))
     for _ in range(_ROUNDS):
         guesses = softmax(_SHARPNESS * unlabeled @ matrix, axis=1)

@@ -59,9 +59,12 @@ class HeadTuner:
         self._context = context
         self._read = read
         self._quick = quick
-        features = reading.features([*(examples.labelled.texts[row] for row in read), *unlabeled])
+        self._passages = reading.cutter([examples.labelled.texts[row] for row in read])
+        self._owners = read[self._passages.owners]  # the labelled row of each passage
+        features = np.vstack([reading.features(self._passages.texts), reading.mean_features(unlabeled)])
         self._standardizer = Standardizer.of(features)
-        self._rows, self._unlabeled = np.split(self._standardizer(features), [len(read)])
+        self._rows, self._unlabeled = np.split(self._standardizer(features), [len(self._owners)])
+        self._shares = 1 / self._passages.counts[self._passages.owners]  # of its text, which each passage weighs
         has_few_labels = len(read) <= _FEW_LABELS * len(examples.classes)
         self._self_trains = has_few_labels and len(unlabeled) >= _ENOUGH_TO_SELF_TRAIN and not examples.multi_label
 
@@ -78,7 +81,7 @@ class HeadTuner:
                     logits = []
                     for fold in folds:
                         last_weights[fold] = self._fit(fold.fit, c, start=last_weights.get(fold))
-                        logits.append(self._rows_of(fold.held) @ last_weights[fold])
+                        logits.append(self._logits(fold.held, last_weights[fold]))
                         bar.update()
                     yield self.judge(c, DocumentRows("sentence", ids, np.concatenate(logits)), held)
 
@@ -104,17 +107,23 @@ class HeadTuner:
     def head(self, rows: np.ndarray, c: float, scale: float = 1.0, bias: np.ndarray | float = 0.0) -> StoredHead:
         """Fit a head on those labelled rows. Its logits are multiplied by ``scale``, and ``bias`` is added to them."""
         weights, own_bias = self._standardizer.for_raw_features(self._fit(rows, c))
-        return StoredHead(self._context.examples.classes, scale * weights, scale * own_bias + bias)
+        weights, own_bias = scale * weights, scale * own_bias + bias
+        neutral = self._standardizer.centre @ weights + own_bias
+        return StoredHead(self._context.examples.classes, weights, own_bias, neutral)
 
     def _fit(self, rows: np.ndarray, c: float, start: np.ndarray | None = None) -> np.ndarray:
         examples = self._context.examples
-        targets = as_marks(examples.labels[rows], len(examples.classes))
-        weights = self._context.weights[rows]
+        is_used = np.isin(self._owners, rows)
+        features, owners = self._rows[is_used], self._owners[is_used]
+        targets = as_marks(examples.labels[owners], len(examples.classes))
+        weights = self._context.weights[owners] * self._shares[is_used]
         if self._self_trains:
-            return self_trained(self._rows_of(rows), targets, weights, c, self._unlabeled)
+            return self_trained(features, targets, weights, c, self._unlabeled)
         if examples.multi_label:
-            return fit_labels_apart(self._rows_of(rows), targets, c)
-        return fit_weights(self._rows_of(rows), targets, weights, c, start)
+            return fit_labels_apart(features, targets, weights, c)
+        return fit_weights(features, targets, weights, c, start)
 
-    def _rows_of(self, labelled_rows: np.ndarray) -> np.ndarray:
-        return self._rows[np.searchsorted(self._read, labelled_rows)]
+    def _logits(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the logits of those labelled rows. Standardised rows have a mean of zero, but for the bias."""
+        neutral = self._rows[0, -1] * weights[-1]
+        return self._passages.pooled(self._rows @ weights, neutral)[np.searchsorted(self._read, rows)]

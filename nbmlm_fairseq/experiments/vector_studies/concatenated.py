@@ -90,7 +90,7 @@ class Concatenated:
         columns = np.flatnonzero(bag[rows].getnnz(axis=0) >= least_documents)
         ngrams, scored_ngrams = bag[rows][:, columns], bag[scored][:, columns]
         members = membership(self._splits.labels[rows], int(self._splits.labels.max()) + 1)
-        ratios = by_column(NgramCounts(ngrams, members, min_count=1).unit_ratios())
+        ratios = by_column(NgramCounts(ngrams, members, known=np.ones(len(columns), bool)).unit_ratios())
         for scale in scales:
             dense, scored_dense = self._dense_features(rows, scored, scale)
             regressions = Regressions(members, np.ones(len(rows)), self._seed)

@@ -194,7 +194,7 @@ class Study:
             stages = FairseqStages(self._out / "encoder", examples, FitSettings("nb-mlm", seed=self._settings.seed))
             with work_folder(stages.folder, json.dumps([self._encoder_identity, rows.tolist()]), overwrite=True):
                 fold = Fold(rows, self.splits.dev)
-                folder = transformer.train_classifier(stages, fold, str(self._encoder), adapt=False)
+                folder = transformer.train_classifier(stages, fold, str(self._encoder), as_baseline=True)
                 output = transformer.load(folder, {}).encoder(self._texts)
             delete_work_folder(stages.folder)
             self._last_finetuned = _Finetuned(rows, output.logits, DocumentRows("encoder", self.ids, output.features))

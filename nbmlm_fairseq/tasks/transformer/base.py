@@ -21,6 +21,7 @@ from nbmlm_fairseq.compat.iterator import EpochIterator
 from nbmlm_fairseq.compat.layers import drop_unused_copies
 from nbmlm_fairseq.compat.precision import MasterWeights
 from nbmlm_fairseq.compat.updates import UPDATE
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.encoders.memory import reuse_memory
 from nbmlm_fairseq.encoders.required_gpu import require_allotted_gpu
@@ -270,15 +271,14 @@ class EncoderTask(FairseqTask):
         """Return the notes that fairseq stores in each checkpoint, so that it can be used without its data."""
         manifest = self.data.manifest
         tokenizer = files_of(self.data.path / TOKENIZER)
-        test_texts_seen = bool(manifest and manifest.test_texts_seen)
         if self.starting_notes:
             tokenizer = tokenizer or self.starting_notes.tokenizer
-            test_texts_seen = test_texts_seen or self.starting_notes.test_texts_seen
+        history = self._history()
         notes = replace(
             Notes.of_subwords(self.vocabulary, tokenizer, manifest),
-            test_texts_seen=test_texts_seen,
+            test_texts_seen=history.get("test_texts_seen", False),
             encoder_config=self.encoder_config,
-            history=self._history(),
+            history=history,
             classifier_window=self.max_positions() if self.head_classes else None,
             thresholds=self.thresholds.values.tolist() if self.thresholds else None,
             inputs=self._inputs.record() if self._inputs else None,
@@ -293,6 +293,10 @@ class EncoderTask(FairseqTask):
             options = self.whole_config.checkpoint
             start = getattr(self.whole_config.model, "hf_model", None) or options.finetune_from_model
             history["base_model"] = public_name(str(start)) if start else None
+        if self.starting_notes:  # before version 3, the history did not say this
+            history["test_texts_seen"] = self.starting_notes.test_texts_seen
+        if self.data.manifest and self.data.manifest.exposure:
+            history |= self.data.manifest.exposure.after(Exposure.recorded_in(history)).as_record()
         return history | self.facts_for_model_card()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
