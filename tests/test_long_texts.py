@@ -56,6 +56,7 @@ def test_the_deciding_sentence_counts_wherever_it_is(tiny_model, texts, tmp_path
 @pytest.mark.long
 def test_nb_mlm_learns_from_the_end_of_a_text_and_its_card_says_what_was_seen(tiny_model, texts, tmp_path):
     train, test = (list(zip(*buried(texts[:3], count, count, at_end=True), strict=True)) for count in (120, 40))
+    test += train[:3]
     data = ["--train", write_csv(tmp_path / "train.csv", train), "--test", write_csv(tmp_path / "test.csv", test)]
     method = ["--method", "nb-mlm", "--encoder", tiny_model("bert")]
     result = nbmlm("fit", *data, *method, "--out", tmp_path / "model")

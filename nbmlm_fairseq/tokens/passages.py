@@ -21,6 +21,10 @@ _SHORTEST_SENTENCE = 4  # tokens; a shorter one, such as "Mr.", is joined to the
 _LONGEST_SENTENCE = 64  # tokens; a longer one is cut
 _MARGIN = 2  # tokens, as a passage may be tokenized a little differently by itself
 
+# A cut's flaw is its distance from the middle, as a share of the length, plus this unless it is between sentences.
+_FLAW_BETWEEN_WORDS = 0.4
+_FLAW_INSIDE_A_WORD = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Passages:
@@ -92,7 +96,8 @@ class Cutter:
 
         # A place is the number of tokens before it.
         sentence_places = np.searchsorted(ends, [match.end() for match in _SENTENCE_END.finditer(text)], "right")
-        flaws = np.array([1.0, *(0.2 if text[end : end + 1].isspace() else 0.4 for end in ends)])  # of a cut, by place
+        ends_a_word = np.array([True, *(text[end : end + 1].isspace() for end in ends)])
+        flaws = np.where(ends_a_word, _FLAW_BETWEEN_WORDS, _FLAW_INSIDE_A_WORD)  # of a cut, by place
         flaws[sentence_places] = 0
         most = max(1, self._room - _MARGIN)
         places = [0, len(ends)]
