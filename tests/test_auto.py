@@ -128,7 +128,9 @@ def test_auto_keeps_what_the_old_default_gave_and_stands_alone(tiny_model, texts
     encoder = shutil.copytree(tiny_model("bert"), tmp_path / "encoder")
     data = {"X": texts[:150], "y": labels[:150], "unlabeled": texts[150:]}
     auto = TextClassifier(sentence_encoder=encoder, epochs=3, threads=1).fit(**data)
-    assert set(encoded) == set(texts) and set(encoded.values()) == {1}
+    assert set(encoded) == set(auto._classifier.parts["sentence"].encoder.cutter(texts).texts) and set(
+        encoded.values()
+    ) == {1}
     shutil.rmtree(encoder)
 
     old = TextClassifier("dv+bon", epochs=3, threads=1).fit(**data)
@@ -179,7 +181,8 @@ def test_without_its_encoder_auto_stops_at_once_and_says_what_to_do(tmp_path):
     assert "Traceback" not in output and "Tuning" not in output and not list(tmp_path.glob("model*"))
 
 
-def test_a_sentence_encoder_that_cannot_serve_is_refused(tmp_path):
+def test_a_sentence_encoder_that_cannot_serve_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(planning, "ENGLISH_ENCODER", str(tmp_path / "missing"))
     command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
     assert "no such folder" in refusal(*command, "--sentence-encoder", tmp_path / "missing")
     assert "no such folder" in refusal(*command, "--method", "sentence")

@@ -176,7 +176,13 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(
     kept = tmp_path / "my model.stages"
     assert_no_label_of_a_test_text(kept, 40)
     card = (kept / "classifier/README.md").read_text()
-    facts = ("base model | roberta |", "scheme | nb |", "temperature | 0.4 |", "224 to train on", "dev macro-F1 |")
+    facts = (
+        "base model | roberta |",
+        "scheme | nb |",
+        "temperature | 0.4 |",
+        "226 to train on",
+        "dev macro-F1 |",
+    )  # passages
     assert all(fact in card for fact in facts) and "trained on, without labels" in card, card
 
     printed = next(shlex.split(line[2:]) for line in second.err.splitlines() if line.startswith("$ "))

@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 from helpers import SAMPLE, nbmlm, refusal, run, sample_rows, topics, write_csv
 from sklearn.base import clone
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.classifiers.tuning import Tuner
@@ -41,7 +44,10 @@ def test_the_report_and_evaluate_agree(fitted, tmp_path):
     )
     assert nbmlm("predict", folder / "model", folder / "test.csv", "--out", tmp_path / "p.csv").status == 0
     scored = json.loads(nbmlm("evaluate", tmp_path / "p.csv", "--gold", folder / "test.csv", "--json").out)
-    assert scored["accuracy"] > 0.65 and f"{100 * scored['accuracy']:.2f}" in report.split("Test:")[1]
+    (train_texts, train_labels), test = (zip(*rows, strict=True) for rows in (sample_rows()[:240], sample_rows()[240:]))
+    peer = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression()).fit(train_texts, train_labels)
+    assert scored["accuracy"] >= peer.score(*test) > 0.55
+    assert f"{100 * scored['accuracy']:.2f}" in report.split("Test:")[1]
     assert sorted(path.name for path in folder.iterdir()) == ["model", "test.csv", "train.csv"]
 
 
@@ -107,7 +113,10 @@ def test_a_model_remembers_its_columns_and_cleaning(tmp_path):
     assert nbmlm("fit", "--train", path, *options, "--out", tmp_path / "model").status == 0
     predicted = nbmlm("predict", tmp_path / "model", path).out
     assert predicted == nbmlm("predict", tmp_path / "model", SAMPLE).out
-    assert [row[1] for row in rows_of(predicted)[1:]] == [row[2] for row in rows]
+    on_clean_texts = TextClassifier("bon").fit([text for text, _ in sample_rows()], [row[2] for row in rows])
+    expected = on_clean_texts.predict_proba([text for text, _ in sample_rows()])
+    np.testing.assert_allclose([list(map(float, row[2:])) for row in rows_of(predicted)[1:]], expected, atol=1e-6)
+    assert {row[1] for row in rows_of(predicted)[1:]} == {"0.0", "1.0"}
     assert "has no vectors" in refusal("embed", tmp_path / "model", SAMPLE, "--out", tmp_path / "v.npz")
 
 

@@ -131,7 +131,7 @@ def test_repeated_label_columns_add_up_only_under_the_flag(tmp_path):
     data = DataDirectory(tmp_path / "both")
     assert data.labelled("train")[1].tolist() == [[True, False]] * 9 + [[True, True]] * 9 + [[False, False]]
     assert [record["label"] for record in data.documents("train")][8:] == [["a"], *[["a", "b"]] * 9, []]
-    assert json.loads((data.path / "manifest.json").read_text())["format_version"] == 2
+    assert json.loads((data.path / "manifest.json").read_text())["format_version"] == 3
 
     assert "only the last --label-column counts" in nbmlm(*command, "--destdir", tmp_path / "last").err
     assert DataDirectory(tmp_path / "last").manifest.classes == ["0.0", "1"]

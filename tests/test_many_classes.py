@@ -42,6 +42,6 @@ def test_many_classes_get_an_estimate_before_the_tuning(caplog):
 
 
 def test_leaving_out_rare_ngrams_is_said(monkeypatch, caplog):
-    monkeypatch.setattr(bag, "_MOST_WEIGHTS", 2000)
+    monkeypatch.setattr(bag, "_MOST_WEIGHTS", 900)
     TextClassifier("bon").fit(*own_words(4, 50, seed=0))
-    assert "room only for the n-grams that occur 2 times or more" in caplog.text
+    assert "room only for the n-grams that occur 4 times or more" in caplog.text

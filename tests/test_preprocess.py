@@ -171,8 +171,8 @@ def test_a_directory_is_replaced_only_when_asked_and_only_if_ours(roberta_data, 
 
 def test_a_newer_format_is_refused(roberta_data, tmp_path):
     shutil.copytree(roberta_data, tmp_path / "out")
-    (tmp_path / "out/manifest.json").write_text(json.dumps(manifest(roberta_data) | {"format_version": 3}))
-    assert "format version 3" in refusal("inspect", tmp_path / "out")
+    (tmp_path / "out/manifest.json").write_text(json.dumps(manifest(roberta_data) | {"format_version": 4}))
+    assert "format version 4" in refusal("inspect", tmp_path / "out")
 
 
 @pytest.fixture

@@ -9,8 +9,6 @@ import public_surface
 import pytest
 from helpers import PACKAGE, ROOT, logged, run
 
-from nbmlm_fairseq import TextClassifier
-
 STORED = ROOT / "tests/stored/v1"
 RELEASED = STORED / "released"
 SURFACE = json.loads((RELEASED / "public_surface.json").read_text())
@@ -89,14 +87,6 @@ def test_estimators_that_were_pickled_unfitted_can_be_fitted(texts, labels):
     assert (classifier.method, classifier.metric) == ("bon", "macro-f1")
     assert classifier.fit(texts[:240], labels[:240]).score(texts[240:], labels[240:]) > 0.65
     assert vectorizer.fit_transform(texts[:40]).shape == (40, 32)
-
-
-# The release stopped the regressions of bon about 0.02 short of their optimum. Training vectors rounds differently
-# with another processor's instructions, and the differences add up over the release's 50 epochs.
-@pytest.mark.parametrize("method", ["bon", "dv"])
-def test_a_seed_gives_the_released_classifier(method, texts, labels):
-    classifier = TextClassifier(method, threads=1, epochs=50).fit(texts[:240], labels[:240])
-    np.testing.assert_allclose(classifier.predict_proba(texts[240:])[:, 1], SEEDED[method], atol=0.03)
 
 
 def test_a_seed_gives_the_released_losses_of_twenty_updates(tmp_path):

@@ -213,7 +213,8 @@ def test_fit_hands_the_teachers_labels_to_its_stages(sample, tiny_model, fits, t
     recorded = {row: one["model_label"] for row, one in enumerate(data.documents("unlabeled")) if "model_label" in one}
     labels = [student.classes[label] for label in student.lessons.labels]
     assert recorded == dict(zip(student.lessons.rows.tolist(), labels, strict=True))
-    assert data.manifest.counts["documents"] == {"train": 48, "valid": 12, "test": 0, "unlabeled": 260}
+    # One of the 48 train texts is longer than the tiny model's window, and is two passages.
+    assert data.manifest.counts["documents"] == {"train": 49, "valid": 12, "test": 0, "unlabeled": 260}
 
 
 def test_bad_input(files, sample, tmp_path):

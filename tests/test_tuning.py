@@ -1,5 +1,6 @@
 """The join, the tuning and the bag of n-grams."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,6 +21,7 @@ from nbmlm_fairseq.classifiers.settings import FitSettings
 from nbmlm_fairseq.classifiers.tuning import Tuner
 from nbmlm_fairseq.classifiers.vectors import VectorPart
 from nbmlm_fairseq.corpus.draws import draw_folds
+from nbmlm_fairseq.tokens import privacy
 from nbmlm_fairseq.tokens.words import split_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
 
@@ -74,11 +76,16 @@ def test_an_ensemble_is_never_worse_on_dev_than_its_best_part(metric):
     assert min(gains) >= 0 and np.mean(gains) > 0.01
 
 
-def test_the_nb_block_is_logistic_regression_on_log_ratios(texts, labels):
+def test_the_nb_block_is_logistic_regression_on_log_ratios(texts, labels, monkeypatch):
+    monkeypatch.setattr(privacy, "_SPARE_BITS", 20)  # so that no two words share a hash
     examples = examples_of(texts[:240], labels[:240])
     bag = BagPart(context_of(examples), vocabulary_of(examples, 1)).finish({"nb": Choice(1, 1.0)})
     vectorizer = CountVectorizer(tokenizer=split_words, token_pattern=None, ngram_range=(1, 3), binary=True)
-    x, y = vectorizer.fit_transform(texts[:240]), examples.labels
+    holders = vectorizer.fit_transform(texts[:240]).getnnz(axis=0)
+    ngrams = vectorizer.get_feature_names_out()
+    is_word = np.array([" " not in ngram and not re.fullmatch(r"[\d\W]*\d[\d\W]*", ngram) for ngram in ngrams])
+    kept = ngrams[(holders > 1) | is_word]  # of one text, only words stay, and no numbers
+    x, y = vectorizer.set_params(vocabulary=kept).fit_transform(texts[:240]), examples.labels
     p, q = (np.asarray(x[y == label].sum(axis=0))[0] + SMOOTHING for label in (1, 0))
     ratios = np.log(p / p.sum() / (q / q.sum()))
     ratios /= np.sqrt(np.mean(x @ ratios**2))

@@ -50,7 +50,9 @@ def test_a_short_run_probes_and_saves_once(trained):
     assert output.index("GB of memory") < output.index("A checkpoint takes") < output.index("begin training")
 
 
-def test_embed_the_probe_and_the_estimator_agree(trained, ngram_data, texts, labels):
+def test_embed_the_probe_and_the_estimator_agree(trained, ngram_data, texts, labels, monkeypatch):
+    # The task keeps the paper's vocabulary. With other ids, the estimator would start from other random rows.
+    monkeypatch.setattr("nbmlm_fairseq.api.vectorizer.without_private_ngrams", lambda vocabulary, *_: vocabulary)
     folder, output = trained
     saved = embedded(folder / "checkpoint_best.pt", SAMPLE)
     assert saved["ids"].tolist() == [str(row) for row in range(1, 321)]

@@ -44,12 +44,8 @@ def dev_texts_in_train(originals: np.ndarray, train_size: int) -> np.ndarray:
     """Mark the texts of a given dev split that must not be scored. ``originals`` covers train, and then that split."""
     is_in_train = originals[train_size:] < train_size
     if is_in_train.any():
-        log.warning(
-            "%s of the %s dev texts are copies or near-copies of train texts, and are left out%s",
-            f"{is_in_train.sum():,}",
-            f"{len(is_in_train):,}",
-            ". Documents of the train split are held out instead" if is_in_train.all() else "",
-        )
+        counts = f"{is_in_train.sum():,} of the {len(is_in_train):,}"
+        log.warning("%s dev texts are copies or near-copies of train texts, and are left out", counts)
     return is_in_train
 
 

@@ -56,7 +56,7 @@ def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_t
 
         catalog = load_splits(SourceReader(sources).inputs(), sources.cleaning, store, sources.options.multi_label)
 
-    left_out = _settle_dev_split(catalog, copies.originals(Split.TRAIN, Split.VALID), sources.seed)
+    left_out = _settle_dev_split(catalog, copies.originals(Split.TRAIN, Split.VALID), sources)
     also_in_train = {"valid": left_out, "test": 0}
     exposure = None
     if sources.test:
@@ -68,18 +68,21 @@ def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_t
     return Tokenized(read_items(scratch / "items"), catalog, scratch / "ids", texts, also_in_train, exposure)
 
 
-def _settle_dev_split(catalog: Catalog, originals: np.ndarray, seed: int) -> int:
-    """Take the labels from dev texts that are in train, and return their number. Draw a dev split if none is left."""
+def _settle_dev_split(catalog: Catalog, originals: np.ndarray, sources: Sources) -> int:
+    """Draw a dev split, or take the labels from those texts of a given one that are in train. Return their number."""
     train_size = int((catalog.splits == Split.TRAIN).sum())
-    is_in_train = dev_texts_in_train(originals, train_size)
-    catalog.is_labelled[train_size + np.flatnonzero(is_in_train)] = False
-    if is_in_train.all():
-        originals, groups = originals[:train_size], catalog.groups[:train_size]
-        tell_what_stays_together(originals, groups)
-        dev = np.flatnonzero(draw_dev(catalog.strata_of(Split.TRAIN), families_of(originals, groups), seed))
-        catalog.splits[dev] = Split.VALID
-        log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", seed)
-    return int(is_in_train.sum())
+    if sources.valid:
+        is_in_train = dev_texts_in_train(originals, train_size)
+        catalog.is_labelled[train_size + np.flatnonzero(is_in_train)] = False
+        if is_in_train.all():
+            log.warning("No dev text is left to score a classifier on. To have some drawn, leave out --valid")
+        return int(is_in_train.sum())
+    groups = catalog.groups[:train_size]
+    tell_what_stays_together(originals, groups)
+    dev = np.flatnonzero(draw_dev(catalog.strata_of(Split.TRAIN), families_of(originals, groups), sources.seed))
+    catalog.splits[dev] = Split.VALID
+    log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", sources.seed)
+    return 0
 
 
 class _CopyFinder:

@@ -105,6 +105,11 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
     def _labelled(self, split: str) -> tuple[Ragged, np.ndarray]:
         if split == "train" and not self.cfg.ignore_teacher:
             return self.data.labelled_for(FOR_TRAINING)
+        if self.data.manifest and self.data.manifest.counts["documents"].get(split) == 0:
+            raise NbmlmError(
+                f"{self.cfg.data} has no {split} documents. Preprocess with a --{split} that is not in --train, "
+                "or pass --disable-validation."
+            )
         return self.data.labelled(split)
 
     def fit_to_model(self, model: Any) -> None:
