@@ -15,17 +15,21 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.classifiers import planning
-from nbmlm_fairseq.classifiers.examples import Examples, Texts, held_rows
-from nbmlm_fairseq.classifiers.language import is_english
-from nbmlm_fairseq.classifiers.mixing import HeldOut
-from nbmlm_fairseq.classifiers.referral import Referral, lowest_threshold
-from nbmlm_fairseq.classifiers.sentence import finetuning, tuning
-from nbmlm_fairseq.classifiers.sentence.reading import Reading
-from nbmlm_fairseq.classifiers.sentence.regression import Standardizer, fit_weights, self_trained
-from nbmlm_fairseq.classifiers.sentence.selection import select
+from nbmlm_fairseq.classifier.rows import Texts
+from nbmlm_fairseq.classifier.saved import Referral
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder
-from nbmlm_fairseq.pipeline import stages
+from nbmlm_fairseq.evaluation.kinds import OneLabel
+from nbmlm_fairseq.fit import tune
+from nbmlm_fairseq.fit.finish import lowest_threshold
+from nbmlm_fairseq.fit.held_out import HeldOut, Prior
+from nbmlm_fairseq.linear.dense import DenseRegression
+from nbmlm_fairseq.parts.examples import Examples, held_rows
+from nbmlm_fairseq.parts.sentence import choosing, finetuning
+from nbmlm_fairseq.parts.sentence.choosing import is_english
+from nbmlm_fairseq.parts.sentence.head import Standardizer, self_trained
+from nbmlm_fairseq.parts.sentence.reading import Reading, select
+
+AFTER_QUICK_PARTS = Prior.firm([tune._SCALE_OF_QUICK_PARTS, 1])
 
 
 @pytest.fixture
@@ -48,6 +52,10 @@ def clusters(count, seed):
     return (generator.normal(size=(count, 60)) + centres[labels]).astype(np.float32), labels
 
 
+def head_on(rows, targets, weights, c):
+    return DenseRegression(rows, OneLabel(targets.shape[1])).fit(targets, weights, c)
+
+
 def examples_with(labels):
     ids = [str(row) for row in range(len(labels))]
     return Examples(Texts(ids, ids), labels, [str(label) for label in range(labels.max() + 1)])
@@ -58,17 +66,17 @@ def test_the_regression_is_scikit_learns():
     weights = np.random.default_rng(0).uniform(0.5, 2, 200)
     standardizer = Standardizer.of(features)
     rows = standardizer(features)
-    raw_weights, bias = standardizer.for_raw_features(fit_weights(rows, np.eye(3)[labels], weights, c=3))
-    peer = LogisticRegression(C=3, tol=1e-8).fit(rows[:, :-1], labels, weights)
-    np.testing.assert_allclose(softmax(features @ raw_weights + bias, 1), peer.predict_proba(rows[:, :-1]), atol=0.005)
+    head = standardizer.for_raw_features(head_on(rows, np.eye(3)[labels], weights, c=3))
+    peer = LogisticRegression(C=3, tol=1e-8).fit(rows, labels, weights)
+    np.testing.assert_allclose(softmax(head.logits(features), 1), peer.predict_proba(rows), atol=0.005)
 
 
 def test_unlabelled_texts_help_a_few_labels():
     features, labels = clusters(1000, seed=0)
     rows = Standardizer.of(features)(features)
     few = (rows[:9], np.eye(3)[labels[:9]], np.ones(9), 10)
-    alone, helped = fit_weights(*few), self_trained(*few, unlabeled=rows[9:500])
-    before, after = (((rows[500:] @ matrix).argmax(axis=1) == labels[500:]).mean() for matrix in (alone, helped))
+    alone, helped = head_on(*few), self_trained(*few, unlabeled=rows[9:500])
+    before, after = ((head.logits(rows[500:]).argmax(axis=1) == labels[500:]).mean() for head in (alone, helped))
     assert after > before + 0.02
 
 
@@ -80,7 +88,7 @@ def test_with_few_labels_a_part_that_is_lucky_does_not_take_over():
     lucky = max(generator.normal(size=(200, 32, 2)), key=held.value)
     stacked = np.stack([lucky, 0.5 * (generator.normal(size=(32, 2)) + np.eye(2)[labels])])
     assert held.value(lucky) > 0.7
-    quick_scale, own_scale = held.fit_mix(stacked, tuning._MIX_PRIOR)[0].scales
+    quick_scale, own_scale = held.fit_mix(stacked, AFTER_QUICK_PARTS)[0].scales
     assert quick_scale < own_scale / 3
 
 
@@ -88,7 +96,7 @@ def test_a_perfect_quick_part_wins_even_on_a_few_documents():
     labels = np.arange(20) % 2
     held = HeldOut(examples_with(labels), np.arange(20), np.ones(20), "accuracy")
     stacked = np.stack([3 * np.eye(2)[labels], np.random.default_rng(0).normal(size=(20, 2))])
-    assert held.value(held.fit_mix(stacked, tuning._MIX_PRIOR)[0].logits(stacked)) >= 0.9
+    assert held.value(held.fit_mix(stacked, AFTER_QUICK_PARTS)[0].logits(stacked)) >= 0.9
 
 
 @settings(max_examples=40)
@@ -120,8 +128,8 @@ def test_the_threshold_spares_texts_only_where_that_costs_no_accuracy(quick_sign
 def test_identical_texts_do_not_make_new_ones_certain():
     same = np.ones((50, 8), np.float32) + np.random.default_rng(0).normal(0, 1e-7, (50, 8)).astype(np.float32)
     standardizer = Standardizer.of(same)
-    weights = fit_weights(standardizer(same), np.eye(2)[np.arange(50) % 2], np.ones(50), 10)
-    assert softmax(standardizer(same[:1] * 1.1) @ weights).max() < 0.9
+    head = head_on(standardizer(same), np.eye(2)[np.arange(50) % 2], np.ones(50), 10)
+    assert softmax(head.logits(standardizer(same[:1] * 1.1))).max() < 0.9
 
 
 def test_auto_keeps_what_the_old_default_gave_and_stands_alone(tiny_model, texts, labels, tmp_path, encoded):
@@ -177,12 +185,12 @@ def test_a_slow_encoder_reads_a_sample_and_then_only_unsure_texts(tiny_model, te
 def test_without_its_encoder_auto_stops_at_once_and_says_what_to_do(tmp_path):
     command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
     output = run("nbmlm", *command, ok=False, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"))
-    assert f"hf download {planning.ENGLISH_ENCODER}" in output and "--method dv+bon" in output
+    assert f"hf download {choosing.ENGLISH_ENCODER}" in output and "--method dv+bon" in output
     assert "Traceback" not in output and "Tuning" not in output and not list(tmp_path.glob("model*"))
 
 
 def test_a_sentence_encoder_that_cannot_serve_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "ENGLISH_ENCODER", str(tmp_path / "missing"))
+    monkeypatch.setattr(choosing, "ENGLISH_ENCODER", str(tmp_path / "missing"))
     command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
     assert "no such folder" in refusal(*command, "--sentence-encoder", tmp_path / "missing")
     assert "no such folder" in refusal(*command, "--method", "sentence")
@@ -226,7 +234,7 @@ def test_with_a_budget_auto_finetunes_and_keeps_what_dev_prefers(rate, kept, tin
 
 
 def test_without_fairseq_auto_stays_frozen_and_says_so(tiny_model, said, monkeypatch):
-    monkeypatch.setattr(stages, "has_fairseq", lambda: False)
+    monkeypatch.setattr(finetuning, "has_fairseq", lambda: False)
     TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1).fit(*word_order(600))
     assert "frozen, as fine-tuning needs fairseq" in said.text
 

@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.classifiers import bag
+from nbmlm_fairseq.parts import bag
 
 
 def own_words(classes, texts_a_class, seed):

@@ -16,8 +16,9 @@ from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import MultinomialNB
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers.softmax import SoftmaxRegression
+from nbmlm_fairseq.evaluation.kinds import kind_of
 from nbmlm_fairseq.evaluation.thresholds import best_thresholds, macro_f1_at, tally_of
+from nbmlm_fairseq.linear.dense import DenseRegression
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.weights.scores import NaiveBayes, importance
 
@@ -72,9 +73,9 @@ def test_the_dense_head_is_scikit_learns_for_each_label(labels):
     features = generator.normal(size=(300, 6))
     features -= features.mean(axis=0)
     marks = features[:, :labels] + generator.normal(size=(300, labels)) > 1
-    weights, bias = SoftmaxRegression(features, marks, np.ones(300)).fit(0.1)
+    head = DenseRegression(features, kind_of(marks)).fit(marks, np.ones(300), 0.1)
     theirs = [LogisticRegression(C=0.1, tol=1e-8).fit(features, column).predict_proba(features) for column in marks.T]
-    np.testing.assert_allclose(expit(features @ weights + bias), np.array(theirs)[..., 1].T, atol=0.005)
+    np.testing.assert_allclose(expit(head.logits(features)), np.array(theirs)[..., 1].T, atol=0.005)
 
 
 @pytest.mark.parametrize("shrinking", [1, 0.2])

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbmlm_fairseq import DocumentVectorizer, TextClassifier
-from nbmlm_fairseq.classifiers import bag
+from nbmlm_fairseq.parts import bag
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 from nbmlm_fairseq.tokens.privacy import without_private_ngrams
 from nbmlm_fairseq.tokens.words import WordIndexer, split_words

@@ -6,7 +6,7 @@ from helpers import nbmlm, write_csv
 from sklearn.metrics import recall_score
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.classifiers.rare_classes import shift_toward_rare_classes
+from nbmlm_fairseq.fit.finish import shift_toward_rare_classes
 
 
 def skewed(common, rare, seed):

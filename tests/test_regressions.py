@@ -7,9 +7,10 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.classifiers import bag
-from nbmlm_fairseq.classifiers.regressions import Regressions, by_column
-from nbmlm_fairseq.classifiers.softmax import SoftmaxRegression
+from nbmlm_fairseq.classifier import bag
+from nbmlm_fairseq.evaluation.kinds import OneLabel
+from nbmlm_fairseq.linear.dense import DenseRegression
+from nbmlm_fairseq.linear.sparse import Regressions, by_column
 
 DOCUMENTS, FEATURES = 300, 80
 
@@ -46,12 +47,21 @@ def test_the_dense_regression_is_scikit_learns_where_the_features_spread_unevenl
     features = (generator.normal(size=(documents, 50)) + np.eye(50)[3 * labels]) * spreads @ generator.random((50, 50))
     features -= features.mean(axis=0)
     document_weights = generator.uniform(0.5, 2, documents)
-    regression = SoftmaxRegression(features, labels, document_weights)
+    regression = DenseRegression(features, OneLabel(classes))
     for c in (0.1, 10, 300):
-        weights, bias = regression.fit(c)
+        head = regression.fit(np.eye(classes)[labels], document_weights, c)
         reference = LogisticRegression(C=c, solver="newton-cg", tol=1e-9).fit(features, labels, document_weights)
-        found = softmax(features @ weights + bias, axis=1)
+        found = softmax(head.logits(features), axis=1)
         np.testing.assert_allclose(found, reference.predict_proba(features), atol=0.01)
+
+
+def test_soft_targets_are_a_text_that_is_shared_out_among_the_classes():
+    generator = np.random.default_rng(0)
+    features = generator.normal(size=(100, 5))
+    targets = softmax(features[:, :3] + generator.normal(size=(100, 3)), axis=1)
+    head = DenseRegression(features, OneLabel(3)).fit(targets, np.ones(100), 2.0)
+    reference = LogisticRegression(C=2, tol=1e-9).fit(features.repeat(3, axis=0), [0, 1, 2] * 100, targets.ravel())
+    np.testing.assert_allclose(softmax(head.logits(features), axis=1), reference.predict_proba(features), atol=0.003)
 
 
 def test_threads_do_not_change_the_weights():

@@ -10,9 +10,12 @@ from helpers import SAMPLE, nbmlm, refusal, sample_rows, write_csv
 from sklearn.metrics import accuracy_score
 from sklearn.naive_bayes import MultinomialNB
 
-from nbmlm_fairseq.classifiers.examples import Examples, Texts
-from nbmlm_fairseq.classifiers.review.wording import Wording
-from nbmlm_fairseq.evaluation.confidence import coverage_curve, most_useful_first, threshold_for
+from nbmlm_fairseq.classifier.rows import Texts
+from nbmlm_fairseq.evaluation.kinds import OneLabel
+from nbmlm_fairseq.parts.examples import Examples
+from nbmlm_fairseq.reports.advice import most_useful_first
+from nbmlm_fairseq.reports.one_label import coverage_curve, threshold_for
+from nbmlm_fairseq.reports.wording import Wording
 
 HOSTILE = "<script>alert(1)</script>"
 
@@ -129,7 +132,7 @@ def test_a_threshold_is_the_lowest_that_reaches_its_accuracy():
 def test_the_texts_to_label_are_unsure_but_not_alike():
     probabilities = np.array([[0.5, 0.5], [0.51, 0.49], [0.6, 0.4], [0.99, 0.01]])
     twins_and_others = np.array([[1.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
-    assert most_useful_first(probabilities, twins_and_others).tolist() == [0, 2, 3, 1]
+    assert most_useful_first(OneLabel(2).doubts(probabilities), twins_and_others).tolist() == [0, 2, 3, 1]
 
 
 def test_the_learning_curves_naive_bayes_is_scikit_learns(texts, labels):

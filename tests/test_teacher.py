@@ -12,12 +12,12 @@ from helpers import PACKAGE, nbmlm, refusal, run, sample_rows, topics, write_csv
 from sklearn.naive_bayes import MultinomialNB
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers import teaching, vectors
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.referral import Referral
-from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifier.rows import DocumentRows
+from nbmlm_fairseq.classifier.saved import Classifier, Referral
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.pipeline import teacher
+from nbmlm_fairseq.fit import teach
+from nbmlm_fairseq.fit.plan import make_plan
+from nbmlm_fairseq.parts import vectors
 
 
 def shuffled_topics(count, seed):
@@ -44,10 +44,8 @@ def about(folder):
 def fits(monkeypatch):
     """The examples of each fit in turn: the teacher's, and then the student's."""
     seen = []
-    fit = teacher.fit_classifier
-    monkeypatch.setattr(
-        teacher, "fit_classifier", lambda examples, *more: seen.append(examples) or fit(examples, *more)
-    )
+    spy = Mock(side_effect=lambda examples, *more: seen.append(examples) or make_plan(examples, *more))
+    monkeypatch.setattr("nbmlm_fairseq.fit.run.make_plan", spy)
     return seen
 
 
@@ -125,7 +123,7 @@ def test_the_surest_of_each_class_are_kept(seed):
     generator = np.random.default_rng(seed)
     probabilities = generator.dirichlet([3, 1, 0.5], 300)
     probabilities[:20] = 0  # the teacher had no time for these
-    is_kept = np.isin(np.arange(300), teaching.surest_of_each_class(probabilities, 0.7))
+    is_kept = np.isin(np.arange(300), teach.surest_of_each_class(probabilities, 0.7))
     assert not is_kept[:20].any()
     for label in range(3):
         own = (probabilities.argmax(axis=1) == label) & probabilities.any(axis=1)
@@ -147,7 +145,7 @@ def test_a_slow_part_reads_the_least_sure_texts_until_time_is_up():
     whole = Classifier(
         ["a", "b"], {"bon": quick, "sentence": slow}, np.zeros(2), referral=Referral("sentence", None, 1)
     )
-    labels = teaching.answers(whole, [str(number) for number in range(1000, 0, -1)], seconds=0, seed=1).argmax(axis=1)
+    labels = teach.answers(whole, [str(number) for number in range(1000, 0, -1)], seconds=0, seed=1).argmax(axis=1)
     assert read == list(range(1, 251)) and labels.tolist() == [1] * 750 + [0] * 250
 
 

@@ -10,17 +10,17 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers.bag import GRIDS, BagPart, vocabulary_of
-from nbmlm_fairseq.classifiers.examples import Examples, Texts
-from nbmlm_fairseq.classifiers.join import DocumentRows, stack_logits
-from nbmlm_fairseq.classifiers.joint import JointFit
-from nbmlm_fairseq.classifiers.linear import scored_classes, widened
-from nbmlm_fairseq.classifiers.part import Choice, FitContext
-from nbmlm_fairseq.classifiers.ratios import SMOOTHING
-from nbmlm_fairseq.classifiers.settings import FitSettings
-from nbmlm_fairseq.classifiers.tuning import Tuner
-from nbmlm_fairseq.classifiers.vectors import VectorPart
+from nbmlm_fairseq.classifier.rows import DocumentRows, Texts, stack_logits
 from nbmlm_fairseq.corpus.draws import draw_folds
+from nbmlm_fairseq.fit.joint import JointFit
+from nbmlm_fairseq.fit.mix import mix
+from nbmlm_fairseq.fit.tune import tune
+from nbmlm_fairseq.linear.bags import SMOOTHING, widened
+from nbmlm_fairseq.parts.bag import GRIDS, BagPart, vocabulary_of
+from nbmlm_fairseq.parts.base import Choice, FitContext
+from nbmlm_fairseq.parts.examples import Examples
+from nbmlm_fairseq.parts.settings import FitSettings
+from nbmlm_fairseq.parts.vectors import VectorPart
 from nbmlm_fairseq.tokens import privacy
 from nbmlm_fairseq.tokens.words import split_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
@@ -65,14 +65,16 @@ def test_an_ensemble_is_never_worse_on_dev_than_its_best_part(metric):
         generator = np.random.default_rng(seed)
         labels = generator.choice(3, 120, p=[0.6, 0.3, 0.1])
         examples = examples_of(list(map(str, range(120))), labels)
+        folds = examples.folds(1, False)
 
-        def part(name, signal, generator=generator, labels=labels):
+        def part(name, signal, generator=generator, labels=labels, folds=folds):
             logits = np.eye(3)[labels] * signal + generator.normal(size=(120, 3))
-            return SimpleNamespace(blocks={name: lambda fold: iter([logits[fold.held]])})
+            return SimpleNamespace(blocks={name: lambda fold: iter([logits[fold.held]])}, folds=folds, joint_c=None)
 
-        parts = {"a": part("a", 1.5), "b": part("b", generator.uniform(0, 1.5))}
-        scores = Tuner(examples, examples.folds(1, False), examples.balanced_weights(), metric).tune(parts).scores
-        gains.append(scores["a+b"].by(metric) - max(scores[name].by(metric) for name in parts))
+        parts = {"dv": part("a", 1.5), "bon": part("b", generator.uniform(0, 1.5))}
+        context = FitContext(examples, folds, examples.balanced_weights(), FitSettings(metric=metric), stages=None)
+        mixed = mix(tune(context, parts))
+        gains.append(mixed.tuned.round.held.value(mixed.logits) - max(own.by(metric) for own in mixed.scores.values()))
     assert min(gains) >= 0 and np.mean(gains) > 0.01
 
 
@@ -141,7 +143,7 @@ def test_the_fitted_parts_add_up_to_a_regression_on_the_concatenated_blocks(clas
         found = found + scorer(examples.labelled).values
 
     bon, dv = (part.features(examples.everything) for part in parts.values())
-    ratios_of_class_1 = bon.scaling[:, scored_classes(classes).index(1)]
+    ratios_of_class_1 = bon.scaling[:, 0 if classes == 2 else 1]
     x = np.hstack([bon.raw.values.toarray() * ratios_of_class_1, 0.5 * (dv.raw.values - dv.centre) * dv.scaling.T])
     expected = LogisticRegression(C=8, solver="liblinear").fit(x, examples.labels == 1).decision_function(x)
     np.testing.assert_allclose(found[:, 1] * (2 if classes == 2 else 1), expected, atol=0.15)

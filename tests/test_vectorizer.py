@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 from helpers import topics
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -10,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from nbmlm_fairseq import DocumentVectorizer, NbmlmError
-from nbmlm_fairseq.classifiers.linear import fit_head
+from nbmlm_fairseq.linear.dense import fit_head
 
 
 @pytest.fixture(scope="module")
@@ -92,4 +93,4 @@ def test_the_head_is_scikit_learns_logistic_regression(classes):
     head = fit_head(features[:400], labels[:400], features[400:], labels[400:])
     c = head.c / features[:400].var(axis=0).sum()  # the head scales its features to a mean length of 1
     expected = LogisticRegression(C=c, tol=1e-8).fit(features[:400], labels[:400]).predict_proba(features)
-    np.testing.assert_allclose(np.exp(head.log_probabilities(features)), expected, atol=2e-3)
+    np.testing.assert_allclose(softmax(head.logits(features), axis=1), expected, atol=2e-3)

@@ -17,20 +17,20 @@ from sklearn.utils.validation import check_is_fitted
 from nbmlm_fairseq.api.inputs import RandomState, as_groups, as_labels, as_seed, as_texts, warn_of_minus_one
 from nbmlm_fairseq.api.label_sets import LabelSets, as_label_sets, holds_label_sets
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
-from nbmlm_fairseq.classifiers.examples import load_examples
-from nbmlm_fairseq.classifiers.explaining import explain
-from nbmlm_fairseq.classifiers.opening import open_classifier
-from nbmlm_fairseq.classifiers.saved import Classifier
-from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.classifier.explaining import explain
+from nbmlm_fairseq.classifier.opening import open_classifier
+from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.label_sets import distinct_labels
 from nbmlm_fairseq.corpus.labels import clean_label, label_key
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError, advising_python, check_whole_number
-from nbmlm_fairseq.evaluation.thresholds import chosen_labels
-from nbmlm_fairseq.pipeline.stages import check_installed, temporary_stages
-from nbmlm_fairseq.pipeline.teacher import fit_in_stages
+from nbmlm_fairseq.fit.run import fit_classifier
+from nbmlm_fairseq.parts import load_part
+from nbmlm_fairseq.parts.examples import load_examples
+from nbmlm_fairseq.parts.settings import FitSettings
+from nbmlm_fairseq.parts.stages import check_installed, temporary_stages
 
 _NEVER_MARKED = -1  # in the order of the columns, for one of ``y`` that held only zeros
 
@@ -143,7 +143,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
 
         examples, _ = load_examples(inputs, Cleaning(), multi_label=multi_label)
         with temporary_stages() as folder:
-            classifier = fit_in_stages(examples, settings, folder, started).classifier
+            classifier = fit_classifier(examples, settings, folder, started).classifier
         classifier.about["labels"] = _labels_as_given(examples.classes, chain.from_iterable(labels.rows))
         if labels.columns:
             classifier.about["label_columns"] = labels.columns
@@ -161,7 +161,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         Of several labels, return those that reach their thresholds: as a matrix if ``y`` was one, and else as lists.
         """
         check_is_fitted(self)
-        if self._classifier.thresholds is None:
+        if not self._gives_several_labels():
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
         marks = self._marks(X)
         if "label_columns" in self._classifier.about:
@@ -169,7 +169,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         return [self.classes_[row].tolist() for row in marks]
 
     def _gives_several_labels(self) -> bool:
-        return self.__sklearn_is_fitted__() and self._classifier.thresholds is not None
+        return self.__sklearn_is_fitted__() and not self._classifier.kind.exclusive
 
     @available_if(_gives_several_labels)
     def decision_function(self, X: Any) -> np.ndarray:
@@ -200,7 +200,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         return self._classifier.probabilities(as_texts(X, "X", self._classifier.text_columns))[0]
 
     def _marks(self, X: Any) -> np.ndarray:
-        return self._in_own_order(chosen_labels(self._probabilities(X), self._classifier.thresholds))
+        return self._in_own_order(self._classifier.kind.chosen(self._probabilities(X)))
 
     def _in_own_order(self, columns: np.ndarray) -> np.ndarray:
         """Put the classifier's columns in the order of ``classes_``. A label that ``y`` never marked gets zeros."""
@@ -226,10 +226,10 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     @classmethod
     def load(cls, path: str | Path) -> TextClassifier:
         """Return the fitted classifier in a folder from ``save`` or ``nbmlm fit``, or in a fine-tuned checkpoint."""
-        classifier = open_classifier(Path(path))
+        classifier = open_classifier(Path(path), load_part)
         arguments = dict(classifier.about.get("settings", {"method": "+".join(classifier.parts)}))
         arguments["random_state"] = arguments.pop("seed", FitSettings.seed)
-        estimator = cls(**arguments, multi_label=classifier.thresholds is not None)
+        estimator = cls(**arguments, multi_label=not classifier.kind.exclusive)
         estimator._adopt(classifier)
         return estimator
 
@@ -273,7 +273,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.save(folder)
 
     def _read_saved_form(self, folder: Path) -> None:
-        self._adopt(Classifier.load(folder))
+        self._adopt(Classifier.load(folder, load_part))
 
 
 def _checked_labels(labels: Any, texts: int, multi_label: bool, name: str = "y") -> LabelSets:

@@ -6,17 +6,23 @@ form can open the pickle.
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from nbmlm_fairseq.classifier import bag, saved, vectors
 from nbmlm_fairseq.errors import check_format_version
 
-# A pickle of version 1 records no version. It holds the fitted objects, whose classes docs/architecture.md lists.
 FORMAT_VERSION = 3
 _VERSION_KEY = "format_version"
+
+# A pickle of version 1 records no version, and holds the fitted objects. These are their modules, then and now.
+# It names its estimator first, so this has run by the time that it asks for them.
+_MOVED = {"classifiers.saved": saved, "classifiers.bag": bag, "classifiers.vectors": vectors}
+sys.modules.update({f"nbmlm_fairseq.{path}": module for path, module in _MOVED.items()})
 
 
 class SavedFormEstimator(BaseEstimator):

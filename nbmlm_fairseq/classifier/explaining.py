@@ -11,11 +11,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from nbmlm_fairseq.classifiers.examples import Texts
-from nbmlm_fairseq.classifiers.part import FittedPart
-from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifier.rows import FittedPart, Texts
+from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.words import LATEST_RULE, word_spans
 
@@ -35,7 +33,7 @@ def explain(classifier: Classifier, text: str, count: int) -> list[WordEffect]:
     if not words:
         return []
     logits, deciders = classifier.decision(text)
-    direction = _toward_the_best(logits, has_rivals=classifier.thresholds is None)
+    direction = classifier.kind.toward_the_best(logits)
 
     effects = dict.fromkeys(words, 0.0)
     linear = [(part, scale) for part, scale in deciders if hasattr(part, "logits_by_word")]
@@ -64,13 +62,6 @@ def _word_rule(classifier: Classifier) -> int:
         if isinstance(vocabulary, NgramVocabulary):
             return vocabulary.word_rule
     return LATEST_RULE
-
-
-def _toward_the_best(logits: np.ndarray, has_rivals: bool) -> np.ndarray:
-    """Return the gradient of the best class's log odds. Any rivals count by how likely they are."""
-    best = logits.argmax()
-    rivals = softmax(np.delete(logits, best)) if has_rivals else np.zeros(len(logits) - 1)
-    return np.insert(-rivals, best, 1.0)
 
 
 def _without(word: str, text: str, spans: Sequence[tuple[str, int, int]]) -> str:

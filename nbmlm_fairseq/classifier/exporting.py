@@ -7,17 +7,16 @@ from pathlib import Path
 
 from nbmlm_fairseq.checkpoints.card import write_card
 from nbmlm_fairseq.checkpoints.tokenizer_cleaning import add_cleaning
-from nbmlm_fairseq.classifiers.saved import Classifier
-from nbmlm_fairseq.classifiers.transformer import Transformer
+from nbmlm_fairseq.classifier.saved import Classifier
+from nbmlm_fairseq.classifier.transformer import Transformer
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import check_outside, new_folder
 
 
-def export(model: Path, dest: Path, overwrite: bool) -> None:
-    """The tuned scale and bias, which lie outside the model's transformer, are folded into its last layer."""
+def export(classifier: Classifier, model: Path, dest: Path, overwrite: bool) -> None:
+    """Export what was loaded from ``model``. Its tuned scale and bias are folded into the transformer's last layer."""
     check_outside([model], dest)
-    classifier = Classifier.load(model)
     part, *others = classifier.parts.values()
     if others or not isinstance(part, Transformer):
         raise NbmlmError(

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers import saved, transformer
-from nbmlm_fairseq.classifiers.part import FittedPart
-from nbmlm_fairseq.classifiers.saved import Classifier
-from nbmlm_fairseq.classifiers.sentence import head
+from nbmlm_fairseq.classifier import saved, sentence, transformer
+from nbmlm_fairseq.classifier.rows import FittedPart
+from nbmlm_fairseq.classifier.saved import Classifier, LoadPart
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.reader import locate
 from nbmlm_fairseq.encoders.head_file import HEAD_FILE
@@ -22,14 +21,14 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.thresholds import USUAL
 
 
-def open_classifier(path: Path, data: Path | None = None) -> Classifier:
+def open_classifier(path: Path, load_part: LoadPart, data: Path | None = None) -> Classifier:
     """Open a model of any kind. ``data`` is the data directory of a checkpoint that does not carry its dictionary."""
     is_transformers_folder = (path / "config.json").exists() and not (path / saved.NAME).exists()
     if not (path.is_file() or is_transformers_folder):
-        return Classifier.load(path)
+        return Classifier.load(path, load_part)
     with _as_folder(path, data) as folder:
         if (folder / HEAD_FILE).exists():  # fine-tuned with --pooling own
-            sentences = head.load(folder, {})
+            sentences = sentence.load(folder, {})
             return _of_one_part("sentence", sentences, sentences.head.classes, sentences.encoder.model.config)
         part = transformer.load(folder, {})
     return _of_one_part("nb-mlm", part, part.encoder.classes, part.encoder.config)

@@ -1,4 +1,4 @@
-"""Whatever two parts say of the same documents is put side by side here, by id, and nowhere else.
+"""What a fitted part takes and gives. What two parts say of a document is joined here, by id, and nowhere else.
 
 The 97.42% once published for IMDB came from putting one review's vector beside another review's n-grams.
 """
@@ -7,12 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nbmlm_fairseq.corpus.ids import align
 from nbmlm_fairseq.errors import NbmlmError
+
+
+class Texts(NamedTuple):
+    ids: Sequence[str]
+    texts: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +45,18 @@ class DocumentRows:
         return DocumentRows(self.name, ids, self.values[rows], None if self.blank is None else self.blank[rows])
 
 
+class FittedPart(Protocol):
+    """A part of a fitted classifier. Its logits are scaled already, so those of the parts are simply added."""
+
+    def __call__(self, documents: Texts) -> DocumentRows:
+        """Return the logits, with a column for each class."""
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the part's arrays into ``folder``, without pickle, and return what model.json should keep for it."""
+
+
 def stack_logits(matrices: Sequence[DocumentRows], ids: Sequence[str]) -> np.ndarray:
     """Return the logits as ``[matrix, document, class]``, with the documents in the order of ``ids``."""
-    return np.stack(_aligned(matrices, ids)).astype(np.float64)
-
-
-def _aligned(matrices: Sequence[DocumentRows], ids: Sequence[str]) -> list[Any]:
     if not all(isinstance(matrix, DocumentRows) for matrix in matrices):
         raise TypeError("Rows without ids cannot be joined. Make DocumentRows of them.")
-    return [matrix.in_order_of(ids).values for matrix in matrices]
+    return np.stack([matrix.in_order_of(ids).values for matrix in matrices]).astype(np.float64)

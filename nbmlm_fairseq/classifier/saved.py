@@ -4,27 +4,46 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
-from nbmlm_fairseq.classifiers.checksums import check_files, checksums_of
-from nbmlm_fairseq.classifiers.examples import Texts
-from nbmlm_fairseq.classifiers.join import stack_logits
-from nbmlm_fairseq.classifiers.part import FittedPart
-from nbmlm_fairseq.classifiers.referral import Referral
-from nbmlm_fairseq.classifiers.registry import PARTS
+from nbmlm_fairseq.classifier.rows import FittedPart, Texts, stack_logits
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.errors import NbmlmError, check_format_version, first_line
+from nbmlm_fairseq.evaluation.kinds import LabelKind, OneLabel, SeveralLabels
 from nbmlm_fairseq.files import new_folder
+from nbmlm_fairseq.ownership import checksum
 
 FORMAT_VERSION = 3  # version 1 has no checksums, no thresholds and no compact table of vectors
 NAME = "model.json"
 _TEXTS_AT_ONCE = 4096
+
+LoadPart = Callable[[str, Path, dict[str, Any]], FittedPart]  # takes a part's name, its folder, and what its save gave
+
+
+@dataclass(frozen=True)
+class Referral:
+    """Which texts go on to a slow part, once the quick parts have answered.
+
+    A referred text's logits are ``quick_scale`` times those of the quick parts, plus the slow part's own and ``bias``.
+    Any other text keeps the logits of the quick parts.
+    """
+
+    part: str  # the slow one
+    below: float | None  # a text is referred if the quick parts' confidence is below this; None refers every text
+    quick_scale: float
+    bias: Sequence[float] = (0.0,)
+
+    def takes(self, quick_logits: np.ndarray) -> np.ndarray:
+        """Mark the rows that are referred. Each is judged by its own logits alone."""
+        if self.below is None:
+            return np.ones(len(quick_logits), bool)
+        return softmax(quick_logits, axis=1).max(axis=1) < self.below
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +58,10 @@ class Classifier:
     shift: np.ndarray | None = None  # added to the logits last, in favour of rare classes
 
     @property
+    def kind(self) -> LabelKind:
+        return OneLabel(len(self.classes)) if self.thresholds is None else SeveralLabels(self.thresholds)
+
+    @property
     def text_columns(self) -> Sequence[str]:
         """The columns that held the training texts, where they came from a table."""
         return self.about.get("text_columns", ())
@@ -50,12 +73,9 @@ class Classifier:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             batch = [self.cleaning(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
             logits, blank = self._logits(batch)
-            probabilities[start : start + len(batch)] = self.as_probabilities(logits)
+            probabilities[start : start + len(batch)] = self.kind.probabilities(logits)
             blank_texts += int(blank.sum())
         return probabilities, blank_texts
-
-    def as_probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(logits, axis=1) if self.thresholds is None else expit(logits)
 
     def decision(self, cleaned_text: str) -> tuple[np.ndarray, list[tuple[FittedPart, float]]]:
         """Return one text's logits, and each part that had a say in them, with the factor of its own logits."""
@@ -79,7 +99,7 @@ class Classifier:
         if referral:
             rows = np.flatnonzero(referral.takes(logits)).tolist()
             slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
-            logits[rows] = referral.quick_scale * logits[rows] + slow_logits
+            logits[rows] = referral.quick_scale * logits[rows] + slow_logits + referral.bias
             blank[rows] = slow_blank & blank[rows] if self._quick_parts else slow_blank
         return logits if self.shift is None else logits + self.shift, blank
 
@@ -112,7 +132,7 @@ class Classifier:
                 "bias": self.bias.tolist(),
                 "cleaning": asdict(self.cleaning),
                 "about": self.about,
-                "checksums": checksums_of(folder),
+                "checksums": _checksums_of(folder),
             }
             if self.referral:
                 fields["referral"] = asdict(self.referral)
@@ -123,15 +143,15 @@ class Classifier:
             (folder / NAME).write_text(json.dumps(fields, indent=2, default=np.generic.item) + "\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> Classifier:
+    def load(cls, folder: Path, load_part: LoadPart) -> Classifier:
         if not (folder / NAME).is_file():
             cause = f"it has no {NAME}" if folder.exists() else "no such folder"
             raise NbmlmError(f"{folder}: {cause}. Give a model from `nbmlm fit`.")
         try:
             fields = json.loads((folder / NAME).read_bytes())
             check_format_version(fields["format_version"], FORMAT_VERSION, folder / NAME)
-            check_files(folder, fields.get("checksums", {}))
-            parts = {name: _load_part(folder, name, saved) for name, saved in fields["parts"].items()}
+            _check_files(folder, fields.get("checksums", {}))
+            parts = {name: load_part(name, folder / name, saved) for name, saved in fields["parts"].items()}
             cleaning = Cleaning(**fields["cleaning"])
             referral = Referral(**fields["referral"]) if "referral" in fields else None
             thresholds = np.array(fields["thresholds"]) if "thresholds" in fields else None
@@ -144,7 +164,19 @@ class Classifier:
             raise NbmlmError(f"{folder} is damaged ({first_line(error)}). Copy the whole folder again.") from None
 
 
-def _load_part(folder: Path, name: str, saved: dict[str, Any]) -> FittedPart:
-    if name not in PARTS:
-        raise NbmlmError(f"{folder} has the part {name!r}, which this release does not know. Upgrade nbmlm.")
-    return PARTS[name].load(folder / name, saved)
+def _checksums_of(folder: Path) -> dict[str, str]:
+    """Return the CRC-32 of every file below the folder, by its path from there."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+
+
+def _check_files(folder: Path, checksums: Mapping[str, str]) -> None:
+    """Find a damaged file, which could otherwise load without complaint and give wrong answers."""
+    for name, expected in checksums.items():
+        path = folder / name
+        if not path.is_file():
+            raise NbmlmError(f"{folder} is damaged: it has no {name}. Copy the whole folder again.")
+        if checksum(path) != expected:
+            raise NbmlmError(
+                f"{folder} is damaged: {name} has changed since it was saved. Copy the whole folder again."
+            )

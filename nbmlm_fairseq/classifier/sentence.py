@@ -1,4 +1,4 @@
-"""The fitted part, and its folder: that of a sentence encoder, with one more file for the head."""
+"""The fitted part ``sentence``. Its folder is that of a sentence encoder, with one more file for the head."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.examples import Texts
-from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifier.rows import DocumentRows, Texts
 from nbmlm_fairseq.encoders.head_file import StoredHead
 from nbmlm_fairseq.tokens.passages import Passages
 

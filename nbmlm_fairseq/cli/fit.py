@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nbmlm_fairseq.classifiers.registry import PARTS
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.options import at_least
 from nbmlm_fairseq.cli.tables import FIGURES, percent, table
 from nbmlm_fairseq.corpus.exposure import Exposure
+from nbmlm_fairseq.parts import PARTS
 
 if TYPE_CHECKING:
-    from nbmlm_fairseq.classifiers.saved import Classifier
+    from nbmlm_fairseq.classifier.saved import Classifier
+
+METHODS = "\n".join(
+    [
+        "methods of fit:",
+        "  auto      the default: dv+bon+sentence, with an encoder that suits the language",
+        *(f"  {name:<9} {entry.summary}" for name, entry in sorted(PARTS.items())),
+    ]
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.formatter_class = RawDescriptionHelpFormatter
+    parser.epilog = f"{METHODS}\n\nexample:\n  nbmlm fit --train reviews.csv --out model"
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="MODEL", help="the folder to write")
-    add(
-        "--method",
-        default="auto",
-        help=f"auto, which is the default and picks the parts; or {', '.join(sorted(PARTS))}, or several joined by +",
-    )
+    add("--method", default="auto", help="one of the methods below, or several joined by + (default: %(default)s)")
     add(
         "--sentence-encoder",
         metavar="NAME_OR_PATH",
@@ -67,7 +73,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     sources = options.sources(args)  # a missing file is refused before the slow imports
-    from nbmlm_fairseq.classifiers.settings import FitSettings
+    from nbmlm_fairseq.parts.settings import FitSettings
     from nbmlm_fairseq.workflows.fit import fit_files
 
     settings = FitSettings(**{field.name: getattr(args, field.name) for field in fields(FitSettings)})

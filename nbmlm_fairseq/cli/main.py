@@ -17,6 +17,9 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.exiting import skip_last_collection
 
 COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert, compare, doctor)
+_EXAMPLE = """example:
+  nbmlm fit --train reviews.csv --out model
+  echo "A dull film." | nbmlm predict model -"""
 
 # The exit statuses that a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED = 130
@@ -30,7 +33,12 @@ class _Formatter(logging.Formatter):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="nbmlm", description="Adapt text models to a classification task.")
+    parser = argparse.ArgumentParser(
+        prog="nbmlm",
+        description="Turn texts into a classifier, and adapt language models to it with Naive Bayes.",
+        epilog=f"{fit.METHODS}\n\n{_EXAMPLE}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"nbmlm {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in COMMANDS:

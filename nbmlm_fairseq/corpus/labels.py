@@ -59,11 +59,6 @@ def is_multi_label(labels: np.ndarray) -> bool:
     return labels.ndim == 2
 
 
-def as_marks(labels: np.ndarray, classes: int) -> np.ndarray:
-    """Return labels of either form as a boolean matrix."""
-    return labels if is_multi_label(labels) else labels[:, None] == np.arange(classes)
-
-
 def class_sizes(labels: np.ndarray, classes: int) -> np.ndarray:
     """Count the documents of each class or label."""
     return labels.sum(axis=0) if is_multi_label(labels) else np.bincount(labels, minlength=classes)

@@ -1,9 +1,10 @@
-"""What a teacher is shown, and the labels that it gives to unlabelled texts. ``pipeline/teacher.py`` runs one."""
+"""What a teacher is shown, and the labels that it gives to unlabelled texts. ``fit/teach.py`` runs one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +61,7 @@ class Lessons:
     uses: tuple[str, ...]
     rows: np.ndarray  # among the unlabelled texts, in rising order
     labels: np.ndarray  # an index into the classes for each of those rows
+    dev_scores: dict[str, Any] | None = None  # the teacher's own, where they are known
 
 
 Teacher = Callable[[Material], Lessons]

@@ -7,10 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
-
-from nbmlm_fairseq.corpus.labels import is_multi_label
 
 METRICS = ("accuracy", "macro-f1")
 _Z_95 = NormalDist().inv_cdf(0.975)
@@ -70,6 +69,11 @@ class Figures(ABC):
         """Return the score that one of ``METRICS`` names."""
         return self.accuracy if metric == "accuracy" else self.macro_f1
 
+    def summary(self) -> dict[str, Any]:
+        """Return the scores as a saved model records them. A class with no documents has no recall."""
+        recall = [value if count else None for value, count in zip(self.recall.tolist(), self.support, strict=True)]
+        return {"n": self.n, "accuracy": self.accuracy, "macro_f1": self.macro_f1, "recall": recall}
+
     def accuracy_interval(self) -> tuple[float, float]:
         """Return Wilson's 95% interval of the accuracy."""
         prior = _Z_95**2  # as if so many more documents were half right
@@ -118,6 +122,9 @@ class MultiLabelScores(Figures):
     gold: np.ndarray
     predicted: np.ndarray
 
+    def summary(self) -> dict[str, Any]:
+        return {**super().summary(), "micro_f1": self.micro_f1}
+
     @property
     def n(self) -> int:
         return len(self.gold)
@@ -137,11 +144,6 @@ class MultiLabelScores(Figures):
     @property
     def _times_right(self) -> np.ndarray:
         return (self.gold & self.predicted).sum(axis=0)
-
-
-def scores_of(gold: np.ndarray, predicted: np.ndarray, classes: int) -> Figures:
-    """Score labels of either form: class indices, or boolean matrices."""
-    return MultiLabelScores(gold, predicted) if is_multi_label(gold) else Scores.of(gold, predicted, classes)
 
 
 def median_run(runs: Sequence[Figures], metric: str = "accuracy") -> int:

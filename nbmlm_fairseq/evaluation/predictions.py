@@ -13,7 +13,7 @@ import numpy as np
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.corpus.labels import spelled_labels
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.evaluation.thresholds import chosen_labels
+from nbmlm_fairseq.evaluation.kinds import LabelKind, OneLabel
 
 # Apostrophes may come first, so that a cell which has one of its own can be told from one that was given one.
 _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
@@ -48,7 +48,7 @@ class PredictionWriter:
         kept_columns: The names of the source's columns, which come first.
         min_confidence: With this, there is a column ``confidence``, and a row below it gets no label.
         explains: Whether there is a column ``because``.
-        thresholds: With these, ``label`` holds every label that reaches its own.
+        kind: What chooses the ``label``. By default a text has one.
     """
 
     def __init__(
@@ -58,11 +58,11 @@ class PredictionWriter:
         kept_columns: Sequence[str] = (),
         min_confidence: float | None = None,
         explains: bool = False,
-        thresholds: np.ndarray | None = None,
+        kind: LabelKind | None = None,
     ) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
         self._classes = classes
-        self._thresholds = thresholds
+        self._kind = kind or OneLabel(len(classes))
         self._min_confidence = min_confidence
         own = ["id", "label", *(f"p_{name}" for name in classes)]
         if min_confidence is not None:
@@ -79,7 +79,7 @@ class PredictionWriter:
         explanations: Sequence[Sequence[tuple[str, float]]] | None = None,
     ) -> None:
         """Write a row for each id. ``probabilities`` has a row a document and a column a class."""
-        labels = spelled_labels(chosen_labels(probabilities, self._thresholds), self._classes)
+        labels = spelled_labels(self._kind.chosen(probabilities), self._classes)
         for number, (id_, label, row) in enumerate(zip(ids, labels, probabilities.tolist(), strict=True)):
             is_open = self._min_confidence is not None and max(row) < self._min_confidence
             cells = as_cells(kept_cells[number]) if kept_cells else []

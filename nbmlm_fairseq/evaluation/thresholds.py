@@ -12,11 +12,6 @@ STEPS = 200  # a threshold is a multiple of 1 / STEPS
 USUAL = 0.5  # for a label of which dev says too little
 
 
-def chosen_labels(probabilities: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
-    """Return the labels that reach their thresholds, as a boolean matrix. Without thresholds, return the classes."""
-    return probabilities.argmax(axis=1) if thresholds is None else probabilities >= thresholds
-
-
 def tally_of(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Both have a row for each document and a column for each label."""
     labels = truth.shape[1]

@@ -1,43 +1,44 @@
-"""Fits a teacher on the train split, and has it label the unlabelled texts, for every command that takes one."""
+"""The teacher: a classifier that is fitted first, and labels the unlabelled texts. Its student gets more examples."""
 
 from __future__ import annotations
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers import teaching
-from nbmlm_fairseq.classifiers.examples import Examples, Texts
-from nbmlm_fairseq.classifiers.fitting import Fitted, fit_classifier, score_summary
-from nbmlm_fairseq.classifiers.planning import USUAL_MINUTES
-from nbmlm_fairseq.classifiers.saved import Classifier
-from nbmlm_fairseq.classifiers.settings import AUTO, FitSettings
+from nbmlm_fairseq.classifier.rows import Texts
+from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.documents import digest
 from nbmlm_fairseq.corpus.labels import show_counts
 from nbmlm_fairseq.corpus.lessons import Lessons, Material, Teacher, check_can_be_taught, rows_to_label
-from nbmlm_fairseq.evaluation.metrics import Scores
 from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.fit.finish import Fitted
+from nbmlm_fairseq.parts import load_part
+from nbmlm_fairseq.parts.examples import Examples
+from nbmlm_fairseq.parts.settings import AUTO, FitSettings
+from nbmlm_fairseq.parts.stages import check_installed, temporary_stages
 from nbmlm_fairseq.pipeline.isolation import run_isolated
-from nbmlm_fairseq.pipeline.stages import FairseqStages, check_installed, temporary_stages
+from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
 
+KEPT_SHARE = 0.8  # of the texts that the teacher puts in each class; from 0.6 to 1, the student hardly differs
+_TEXTS_AT_ONCE = 250
 
-def fit_in_stages(
-    examples: Examples, settings: FitSettings, folder: Path, started: float, test_texts: Sequence[str] = ()
-) -> Fitted:
-    """Fit a classifier, after its teacher if it has one. A copy of one of the ``test_texts`` is never labelled."""
-    if not settings.teacher:
-        return fit_classifier(examples, settings, FairseqStages(folder, examples, settings), started)
+Fit = Callable[[Examples, FitSettings, Path, float], Fitted]  # a teacher is fitted like any other classifier
 
-    check_can_be_taught(examples.multi_label, bool(examples.unlabeled))
-    examples = teaching.with_one_dev_split(examples, settings.seed)
+
+def teach(
+    examples: Examples, settings: FitSettings, folder: Path, started: float, test_texts: Sequence[str], fit: Fit
+) -> Examples:
+    """Return the student's examples, with one dev split that the teacher has not seen. No test text is labelled."""
+    check_can_be_taught(not examples.kind.exclusive, bool(examples.unlabeled))
     (fold,) = examples.folds(settings.seed, needs_dev_split=True)
     texts = examples.labelled.texts
     material = Material(
@@ -50,44 +51,32 @@ def fit_in_stages(
         rows=rows_to_label(examples.unlabeled, map(digest, [*texts, *test_texts])),
     )
     dev_texts = [texts[row] for row in fold.held]
-    answers = _answers(material, settings.of_teacher(), folder / "teacher", started, dev_texts)
-    of_dev, of_unlabeled = np.split(answers, [len(dev_texts)])
+    probabilities = _fit_and_answer(fit, material, settings.of_teacher(), folder, started, dev_texts)
+    of_dev, of_unlabeled = np.split(probabilities, [len(dev_texts)])
     lessons = _lessons(material, of_unlabeled, settings)
-
-    student = teaching.with_lessons(examples, lessons)
-    if not settings.minutes:  # auto's usual minutes are the student's own
-        started = time.monotonic()
-    fitted = fit_classifier(student, settings, FairseqStages(folder, student, settings), started)
-
-    about = fitted.classifier.about
-    about["teacher"] = {"method": lessons.teacher, "for": list(lessons.uses), "model_labelled": len(lessons.rows)}
     if (is_answered := of_dev.any(axis=1)).any():
-        gold = examples.labels[fold.held][is_answered]
-        scores = Scores.of(gold, of_dev[is_answered].argmax(axis=1), len(examples.classes))
-        baseline, *own_rows = about["dev"].items()
-        about["dev"] = dict([baseline, (f"the teacher, {lessons.teacher}", score_summary(scores)), *own_rows])
-    # A report speaks of the true labels alone.
-    context = replace(fitted.context, examples=examples, folds=[fold], weights=fitted.context.weights[student.taught :])
-    return replace(fitted, context=context, held_rows=fitted.held_rows - student.taught)
+        scores = examples.kind.scores(examples.labels[fold.held][is_answered], of_dev[is_answered])
+        lessons = replace(lessons, dev_scores=scores.summary())
+    return examples.only(np.append(fold.fit, fold.held), given_dev=len(fold.held)).with_lessons(lessons)
 
 
 def teacher_of(
-    method: str, listed_uses: str | None, seed: int, metric: str = AUTO, encoder: str | None = None
+    fit: Fit, method: str, listed_uses: str | None, seed: int, metric: str = AUTO, encoder: str | None = None
 ) -> Teacher:
     """Return the teacher of a data directory. Its flags are checked now, and it is fitted when it is called."""
     student = FitSettings("nb-mlm", encoder, metric, seed=seed, teacher=method, teacher_for=listed_uses)
     settings = student.of_teacher()
     check_installed(settings)
 
-    def teach(material: Material) -> Lessons:
+    def label(material: Material) -> Lessons:
         with temporary_stages() as folder:
-            return _lessons(material, _answers(material, settings, folder, time.monotonic()), student)
+            return _lessons(material, _fit_and_answer(fit, material, settings, folder, time.monotonic()), student)
 
-    return teach
+    return label
 
 
-def _answers(
-    material: Material, settings: FitSettings, folder: Path, started: float, first_texts: Sequence[str] = ()
+def _fit_and_answer(
+    fit: Fit, material: Material, settings: FitSettings, folder: Path, started: float, first_texts: Sequence[str] = ()
 ) -> np.ndarray:
     """Return the teacher's probabilities for ``first_texts``, and then for the texts that it may label.
 
@@ -102,11 +91,9 @@ def _answers(
         examples = Examples(
             labelled, material.train_labels, material.classes, unlabeled=unlabeled, groups=material.train_groups
         )
-        fitted = fit_classifier(examples, settings, FairseqStages(folder, examples, settings), started)
-        fitted.classifier.save(model, overwrite=False)
+        fit(examples, settings, folder, started).classifier.save(model, overwrite=False)
     if not kept.exists():
-        minutes = settings.minutes or (USUAL_MINUTES if settings.is_auto else None)  # as long again as for its fit
-        seconds = None if minutes is None else 60 * minutes
+        seconds = settings.seconds  # as long again as for its fit
         work = partial(_answers_of_saved, model, [*first_texts, *unlabeled], seconds, settings.seed)
         may_use_gpu = (model / "sentence").exists() or (model / "nb-mlm").exists()
         with new_file(kept) as temporary:
@@ -115,11 +102,11 @@ def _answers(
 
 
 def _answers_of_saved(model: Path, texts: Sequence[str], seconds: float | None, seed: int) -> np.ndarray:
-    return teaching.answers(Classifier.load(model), texts, seconds, seed)
+    return answers(Classifier.load(model, load_part), texts, seconds, seed)
 
 
 def _lessons(material: Material, answers: np.ndarray, settings: FitSettings) -> Lessons:
-    kept = teaching.surest_of_each_class(answers)
+    kept = surest_of_each_class(answers)
     labels = answers[kept].argmax(axis=1)
     log.info(
         "Kept the teacher's labels for %s of the %s unlabelled texts, those that it is surest of: %s",
@@ -130,3 +117,62 @@ def _lessons(material: Material, answers: np.ndarray, settings: FitSettings) -> 
     if missing := len(material.classes) - len(np.unique(labels)):
         log.warning("The teacher put no text in %d of the classes, so the student will seldom choose those", missing)
     return Lessons(str(settings.teacher), settings.teacher_uses, material.rows[kept], labels)
+
+
+def answers(teacher: Classifier, texts: Sequence[str], seconds: float | None, seed: int) -> np.ndarray:
+    """Return the teacher's probabilities for each text. A text for which the time did not suffice has zeros.
+
+    Where the teacher has quick parts and a slow one, the quick parts answer for all texts. The slow one then reads
+    those that they are least sure of, for as long as there is time.
+    """
+    deadline = np.inf if seconds is None else time.monotonic() + seconds
+    probabilities = np.zeros((len(texts), len(teacher.classes)))
+    rows = np.random.default_rng(seed).permutation(len(texts))
+    if teacher.referral and len(teacher.parts) > 1:
+        quick_parts = {name: part for name, part in teacher.parts.items() if name != teacher.referral.part}
+        quick = replace(teacher, parts=quick_parts, referral=None)
+        _answer(quick, texts, rows, probabilities, np.inf, "Labelling with the teacher's quick parts")
+        confidences = probabilities.max(axis=1)
+        rows = np.argsort(confidences, kind="stable")
+        if teacher.referral.below is not None:
+            rows = rows[confidences[rows] < teacher.referral.below]
+    done = _answer(teacher, texts, rows, probabilities, deadline, "Labelling with the whole teacher")
+    if done < len(rows):
+        log.info("The whole teacher had time for %s of %s texts", f"{done:,}", f"{len(rows):,}")
+    return probabilities
+
+
+def _answer(
+    classifier: Classifier,
+    texts: Sequence[str],
+    rows: np.ndarray,
+    probabilities: np.ndarray,
+    deadline: float,
+    activity: str,
+) -> int:
+    """Fill in those rows of ``probabilities``, in their order and until the deadline. Return how many were done."""
+    done = 0
+    with progress(activity, "documents", len(rows)) as bar:
+        for start in range(0, len(rows), _TEXTS_AT_ONCE):
+            batch = rows[start : start + _TEXTS_AT_ONCE]
+            probabilities[batch], _ = classifier.probabilities([texts[row] for row in batch])
+            done += len(batch)
+            bar.update(len(batch))
+            if time.monotonic() > deadline:
+                break
+    return done
+
+
+def surest_of_each_class(probabilities: np.ndarray, share: float = KEPT_SHARE) -> np.ndarray:
+    """Return, in rising order, the rows of the surest ``share`` of the texts that the teacher puts in each class.
+
+    One threshold for all classes would keep mostly the easy ones, and the student would learn to neglect the others.
+    """
+    labels = probabilities.argmax(axis=1)
+    confidences = probabilities.max(axis=1)
+    surest_first = np.argsort(-confidences, kind="stable")[: np.count_nonzero(confidences)]
+    kept = []
+    for label in np.unique(labels[surest_first]):
+        own = surest_first[labels[surest_first] == label]
+        kept.append(own[: int(np.ceil(share * len(own)))])
+    return np.sort(np.concatenate(kept))

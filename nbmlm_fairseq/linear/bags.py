@@ -1,4 +1,4 @@
-"""The sparse matrix of which n-grams each document holds, and its weighting by rarity."""
+"""The features of a bag of n-grams: which ones each document holds, weighted by rarity or by Naive Bayes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from scipy import sparse
 
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
+
+SMOOTHING = 0.5
 
 
 def presence(items: Ragged, size: int) -> sparse.csr_matrix:
@@ -44,3 +46,47 @@ def with_unit_rows(x: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
     """Divide each row of ``x`` so that, multiplied by ``idf``, it has a length of 1."""
     values = np.repeat((1 / row_lengths(x, idf)).astype(np.float32), np.diff(x.indptr))
     return sparse.csr_matrix((values, x.indices, x.indptr), x.shape)
+
+
+class NgramCounts:
+    """How many of some labelled documents hold each n-gram. ``members`` has a column that marks each scored class."""
+
+    def __init__(self, x: sparse.csr_matrix, members: np.ndarray, known: np.ndarray) -> None:
+        self.x = x
+        self.members = members
+        self.documents = np.ones(len(members), np.float32) @ x
+        self.known = known
+
+    def ratios(self, columns: slice = slice(None)) -> np.ndarray:
+        """Return ``log P(u | class) - log P(u | the rest)`` for each known n-gram u, and zero for the others."""
+        in_class = self.x.T @ self.members[:, columns].astype(np.float32)
+        known = self.known.astype(np.float32)
+        smoothing_total = SMOOTHING * known.sum() + 1e-9
+        total_in_class = known @ in_class
+        totals_ratio = (known @ self.documents - total_in_class + smoothing_total) / (total_in_class + smoothing_total)
+        ratios = (in_class + SMOOTHING) / (self.documents[:, None] + SMOOTHING - in_class)
+        ratios *= totals_ratio
+        np.log(ratios, out=ratios)
+        ratios[~self.known] = 0
+        return ratios
+
+    def unit_ratios(self, columns: slice = slice(None)) -> np.ndarray:
+        """Return the ratios, scaled so that the rows that they weight have a mean length of 1."""
+        ratios = self.ratios(columns)
+        lengths = np.sqrt(self.documents @ ratios**2 / len(self.members))
+        ratios /= np.where(lengths > 0, lengths, 1)
+        return ratios
+
+
+def widened(scores: np.ndarray) -> np.ndarray:
+    """Turn a column for each scored class into one for each class. Of two classes, only the second is scored."""
+    if scores.shape[-1] > 1:
+        return scores
+    return np.concatenate([-scores / 2, scores / 2], axis=-1)
+
+
+def narrowed(scores: np.ndarray, scored: int) -> np.ndarray:
+    """Turn a column for each class into one for each of the ``scored`` classes. This undoes ``widened``."""
+    if scores.shape[-1] == scored:
+        return scores
+    return np.diff(scores, axis=-1)

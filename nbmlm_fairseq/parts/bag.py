@@ -5,7 +5,7 @@
 - ``bayes`` is Naive Bayes itself.
 
 Beyond two classes, each class is scored against the rest. That takes a weight for each n-gram and class. Where those
-would be too many, rare n-grams are left out, or ``centroids.py`` takes over.
+would be too many, rare n-grams are left out, or a text is compared with each class's mean text.
 """
 
 from __future__ import annotations
@@ -13,36 +13,37 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.classifiers.centroids import CentroidPart, Centroids
-from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.joint import MOST_CLASSES
-from nbmlm_fairseq.classifiers.linear import membership, narrowed, scored_classes, widened
-from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
-from nbmlm_fairseq.classifiers.presence import inverse_frequencies, known_from, presence, row_lengths, with_unit_rows
-from nbmlm_fairseq.classifiers.ratios import NgramCounts
-from nbmlm_fairseq.classifiers.regressions import Regressions, Scaling, same_for_all
+from nbmlm_fairseq.classifier.bag import Bag, Centroids
+from nbmlm_fairseq.classifier.rows import DocumentRows
+from nbmlm_fairseq.linear.bags import (
+    NgramCounts,
+    inverse_frequencies,
+    known_from,
+    narrowed,
+    presence,
+    widened,
+    with_unit_rows,
+)
+from nbmlm_fairseq.linear.sparse import Regressions, Scaling, same_for_all
+from nbmlm_fairseq.parts.base import Choice, Features, FitContext, Part, PartPlan
+from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.progress import duration
-from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary, hashed
+from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 from nbmlm_fairseq.tokens.privacy import without_private_ngrams
-from nbmlm_fairseq.tokens.words import split_words
 
 log = logging.getLogger(__name__)
 
 ORDER = 3
 GRIDS = {"nb": (2, 10, 50, 250), "idf": (2, 10, 50, 250), "bayes": (0,)}  # each block's values of C; bayes has no C
 _MOST_WEIGHTS = 50_000_000  # n-grams times classes
-_MANY_CLASSES = 10
-_ROUNDING_NOISE = 0.02  # the standard deviation that rounding the weights adds to a logit
+_LOGITS_A_COSINE = 50  # this brings cosines to about the size of log-probabilities; the tuning does the rest
+_FEW_CLASSES = 20  # so many always get a regression
 _TELLING_SHARE = 0.25  # a word that is in this share of a class's texts, and in no others, must not be lost
 _LARGE_CORPUS = 1_000_000  # words; from here up, an n-gram that occurs only once is left out
 
@@ -53,16 +54,20 @@ _SECONDS_A_COSINE = 1e-7
 _CLASSES_FOR_AN_ESTIMATE = 50
 
 
+def plan(context: FitContext) -> PartPlan:
+    return PartPlan(build, purpose="n-grams for wording and jargon")
+
+
 def build(context: FitContext) -> BagPart | CentroidPart:
     log.info("Counting n-grams")
     examples = context.examples
     whole = vocabulary_of(examples, 1 if len(examples.words.ids) < _LARGE_CORPUS else 2)
-    least = _least_count_that_fits(whole, len(scored_classes(len(examples.classes))))
+    least = _least_count_that_fits(whole, columns=examples.kind.members(examples.labels[:1]).shape[1])
     classes = f"{len(examples.classes):,} classes"
     vocabulary = whole
     if least > whole.min_count:
         would_lose_telling_words = least > _TELLING_SHARE * np.median(examples.class_sizes)
-        if would_lose_telling_words and len(examples.classes) > MOST_CLASSES and not examples.multi_label:
+        if would_lose_telling_words and len(examples.classes) > _FEW_CLASSES and examples.kind.exclusive:
             estimate = duration(len(examples.labels) * len(examples.classes) * _SECONDS_A_COSINE)
             log.warning(
                 "With %s this small, bon compares a text with each class's mean, and fits no regression. "
@@ -70,7 +75,7 @@ def build(context: FitContext) -> BagPart | CentroidPart:
                 classes,
                 estimate,
             )
-            return CentroidPart(examples, whole)
+            return CentroidPart(context, whole)
         log.warning("With %s, bon has room only for the n-grams that occur %d times or more", classes, least)
         vocabulary = vocabulary_of(examples, least)
     if len(examples.classes) >= _CLASSES_FOR_AN_ESTIMATE:
@@ -85,85 +90,23 @@ def _estimated_seconds(context: FitContext, vocabulary: NgramVocabulary) -> floa
     return fits * len(examples.classes) * one_class
 
 
-def load(folder: Path, saved: dict[str, Any]) -> Bag | Centroids:
-    if saved.get("centroids"):
-        return Centroids.load(folder)
-    with np.load(folder / "weights.npz") as arrays:
-        return Bag(NgramVocabulary.load(folder / FILE_NAME), **arrays)
-
-
-@dataclass(frozen=True, eq=False)
-class Bag:
-    """The fitted part: ``logits = x @ plain + (x @ normed) / |x * idf| + bias``, where x is the matrix of presence.
-
-    The weights have a column for each scored class.
-    """
-
-    vocabulary: NgramVocabulary
-    plain: np.ndarray  # the sum of the blocks nb and bayes, and of the joint fit
-    normed: np.ndarray  # the block idf, whose rows have unit length
-    idf: np.ndarray
-    bias: np.ndarray
-
-    def __call__(self, documents: Texts) -> DocumentRows:
-        items = self.vocabulary.encode(documents.texts)
-        logits = self.logits(presence(items, len(self.vocabulary)))
-        return DocumentRows("bon", documents.ids, logits, blank=items.sizes == 0)
-
-    def logits(self, x: sparse.csr_matrix) -> np.ndarray:
-        return widened(x @ self.plain + (x @ self.normed) / row_lengths(x, self.idf)[:, None] + self.bias)
-
-    def logits_by_word(self, text: str) -> dict[str, np.ndarray]:
-        """Return what each word adds to the logits, which is an equal share of each n-gram that it is in.
-
-        With the bias, these sum to the text's logits.
-        """
-        ngrams = np.unique(self.vocabulary.encode([text]).ids)
-        length = max(float(np.linalg.norm(self.idf[ngrams])), 1e-12)
-        own_words = split_words(text, self.vocabulary.word_rule)
-        unhashed = {hashed(word, self.vocabulary.hash_bits): word for word in own_words}
-        by_word: dict[str, np.ndarray] = {}
-        for ngram, logits in zip(ngrams, widened(self.plain[ngrams] + self.normed[ngrams] / length), strict=True):
-            words = [unhashed.get(word, word) for word in self.vocabulary.words_of(ngram)]
-            for word in words:
-                by_word[word] = by_word.get(word, 0) + logits / len(words)
-        return by_word
-
-    def rounded(self, x: sparse.csr_matrix) -> Bag:
-        """With many classes, round the weights. Most become zero, so that the saved file is small.
-
-        The steps are such that the logits of texts like the rows of ``x`` hardly move.
-        """
-        if len(self.bias) < _MANY_CLASSES:
-            return self
-        step = _ROUNDING_NOISE * math.sqrt(12 * x.shape[0] / max(x.nnz, 1))  # a rounding's variance is step**2 / 12
-        normed_step = step * float(row_lengths(x, self.idf).mean())
-        return replace(self, plain=_in_steps(self.plain, step), normed=_in_steps(self.normed, normed_step))
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        self.vocabulary.save(folder / FILE_NAME)
-        write = np.savez if len(self.bias) < _MANY_CLASSES else np.savez_compressed
-        write(folder / "weights.npz", plain=self.plain, normed=self.normed, idf=self.idf, bias=self.bias)
-        return {}
-
-
-class BagPart:
+class BagPart(Part):
     joint_c = 10.0
 
     def __init__(self, context: FitContext, vocabulary: NgramVocabulary) -> None:
         examples = context.examples
-        self._context = context
-        self._members = membership(examples.labels, len(examples.classes))
+        super().__init__(context)
+        self._members = examples.kind.members(examples.labels)
         self._vocabulary = vocabulary
         self._x = presence(vocabulary.transform(examples.words), len(vocabulary))
-        self.blocks: Mapping[str, Block] = {name: partial(self._held_out_logits, name) for name in GRIDS}
+        self.blocks = {name: partial(self._held_out_logits, name) for name in GRIDS}
 
     def features(self, fold: Fold) -> Features:
-        rows = DocumentRows("bon", self._context.examples.labelled.ids, self._x)
+        rows = DocumentRows("bon", self.context.examples.labelled.ids, self._x)
         return Features(rows, self._counts(fold).unit_ratios())
 
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Bag:
-        everything = self._context.examples.everything
+        everything = self.context.examples.everything
         counts = self._counts(everything)
         plain = np.zeros((len(self._vocabulary), self._members.shape[1]), np.float32)
         normed = np.zeros(plain.shape, np.float32)
@@ -202,13 +145,13 @@ class BagPart:
             idf = self._idf(counts)
             x = with_unit_rows(x, idf)
             scaling = same_for_all(idf)
-        settings = self._context.settings
-        regressions = Regressions(counts.members, self._context.weights[fold.fit], settings.seed, settings.threads)
+        settings = self.context.settings
+        regressions = Regressions(counts.members, self.context.weights[fold.fit], settings.seed, settings.threads)
         for c in cs:
             yield regressions.fit(x, scaling, c)
 
     def _counts(self, fold: Fold) -> NgramCounts:
-        known = known_from(self._vocabulary, self._x, fold.fit, self._context.examples.originals)
+        known = known_from(self._vocabulary, self._x, fold.fit, self.context.examples.originals)
         return NgramCounts(self._x[fold.fit], self._members[fold.fit], known)
 
     def _idf(self, counts: NgramCounts) -> np.ndarray:
@@ -216,11 +159,33 @@ class BagPart:
         return (counts.known * idf).astype(np.float32)
 
 
-def _in_steps(weights: np.ndarray, step: float) -> np.ndarray:
-    rounded = np.rint(weights / step)
-    rounded *= step
-    rounded += 0  # this turns minus zero into zero, which compresses with the others
-    return rounded
+class CentroidPart(Part):
+    """For thousands of small classes. A class has weights only for the n-grams of its own texts, so all can be kept."""
+
+    def __init__(self, context: FitContext, vocabulary: NgramVocabulary) -> None:
+        super().__init__(context)
+        self._examples = examples = context.examples
+        self._vocabulary = vocabulary
+        self._x = presence(vocabulary.transform(examples.words), len(vocabulary))
+        self.blocks = {"centroid": self._held_out_logits}
+
+    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Centroids:
+        return self._fit(self._examples.everything.fit, choices["centroid"].scale)
+
+    def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
+        yield self._fit(fold.fit, scale=1.0).logits(self._x[fold.held])
+
+    def _fit(self, rows: np.ndarray, scale: float) -> Centroids:
+        x = self._x[rows]
+        holders = np.ones(len(rows)) @ x
+        known = known_from(self._vocabulary, self._x, rows, self._examples.originals)
+        idf = known * inverse_frequencies(self._vocabulary, holders, len(rows))
+        shape = (len(self._examples.classes), len(rows))
+        members = sparse.csr_matrix((np.ones(len(rows)), (self._examples.labels[rows], np.arange(len(rows)))), shape)
+        sums = members @ with_unit_rows(x, idf) @ sparse.diags(idf)
+        lengths = np.maximum(np.sqrt(sums.power(2) @ np.ones(len(idf))), 1e-12)
+        weights = sparse.diags(idf) @ sums.T @ sparse.diags(scale * _LOGITS_A_COSINE / lengths)
+        return Centroids(self._vocabulary, weights.tocsr().astype(np.float32), idf.astype(np.float32))
 
 
 def vocabulary_of(examples: Examples, min_count: int) -> NgramVocabulary:

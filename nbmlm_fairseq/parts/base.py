@@ -1,59 +1,32 @@
-"""The types that the author of a classifier's part meets. docs/architecture.md walks through an example."""
+"""What a part is given, and what it must offer. docs/architecture.md walks through an example."""
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.linear import centre_and_length
-from nbmlm_fairseq.classifiers.settings import FitSettings
-from nbmlm_fairseq.tokens.passages import Cut
+from nbmlm_fairseq.classifier.rows import DocumentRows, FittedPart
+from nbmlm_fairseq.linear.dense import C_GRID, centre_and_length, heads
+from nbmlm_fairseq.parts.examples import Examples, Fold
+from nbmlm_fairseq.parts.settings import FitSettings
+from nbmlm_fairseq.parts.stages import Stages
 
-HydraSettings = Mapping[str, Any]  # values by their Hydra keys, such as {"optimization.max_epoch": 4}
-Result = TypeVar("Result")
+_DENSE_GRID = C_GRID[2:]  # from 0.1 up; dev sets do not ask for less
 
-
-class Stages(Protocol):
-    """A part's means to run fairseq. A stage is a printed command, which a resumed fit does not run again."""
-
-    @property
-    def folder(self) -> Path:
-        """The place for work that should outlive an interruption. It is deleted once the model is saved."""
-
-    @property
-    def can_train(self) -> bool:
-        """Whether fairseq is installed."""
-
-    def preprocess(self, name: str, fold: Fold, tokenizer: str, cut: Cut, to_adapt: bool = True) -> Path:
-        """Make a data directory whose train and dev splits are the two sides of ``fold``, and return its path.
-
-        Its documents are the passages that ``cut`` gives. With ``to_adapt``, it also holds the texts without labels.
-        """
-
-    def train(self, name: str, config: str, data: Path, start: str | Path, settings: HydraSettings) -> Path:
-        """Train from the model or checkpoint ``start`` with a shipped config, and return the checkpoints' folder."""
-
-    def apart(self, activity: str, work: Callable[[], Result]) -> Result:
-        """Return ``work()``. With a GPU it runs in a process of its own, which leaves the card free for the stages."""
-
-    def plan_transformer(
-        self, encoder: str, data: Path, deadline: float | None, adapt: bool
-    ) -> tuple[HydraSettings | None, HydraSettings]:
-        """Time the encoder on this machine, and return the settings for adapting it and for fine-tuning it.
-
-        The first is None where adapting is not asked for, or cannot pay.
-        """
+# A block is one model whose logits the tuning may scale and add to the others'. Given a fold, it learns from
+# ``fold.fit`` and yields the logits of ``fold.held``: once for each value of C, from the strongest regularisation to
+# the weakest. C may stand for any one setting. The tuning stops asking as soon as the held-out loss fails to improve.
+# The logits have a column for each class, also of two, and must be about the size of log-probabilities.
+Block = Callable[[Fold], Iterator[np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
 class FitContext:
-    """All that a part is given to learn from."""
+    """All that a part may learn from. It has no test label."""
 
     examples: Examples
     folds: Sequence[Fold]  # one dev split, or those of cross-validation
@@ -61,6 +34,14 @@ class FitContext:
     settings: FitSettings
     stages: Stages
     deadline: float | None = None  # when the part should be done, on the clock of ``time.monotonic``
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the tuning chose for a block."""
+
+    step: int  # which of its values of C, counted from 0
+    scale: float  # what its logits are multiplied by
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,42 +61,80 @@ class Features:
         return cls(raw, np.full((len(centre), 1), 1 / length, np.float32), centre)
 
 
-# A block is one model whose logits the tuning may scale and add to the others'. Given a fold, it learns from
-# ``fold.fit`` and yields the logits of ``fold.held``: once for each value of C, from the strongest regularisation to
-# the weakest. C may stand for any one setting. The tuning stops asking as soon as the held-out loss fails to improve.
-Block = Callable[[Fold], Iterator[np.ndarray]]
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What the tuning chose for a block."""
-
-    step: int  # which of its values of C, counted from 0
-    scale: float  # what its logits are multiplied by
-
-
-class FittedPart(Protocol):
-    """A part of a fitted classifier. Its logits are scaled already, so those of the parts are simply added."""
-
-    def __call__(self, documents: Texts) -> DocumentRows:
-        """Return the logits, with a column for each class."""
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        """Write the part's arrays into ``folder``, without pickle, and return what model.json should keep for it."""
-
-
-class Part(Protocol):
-    """A part while it is being tuned."""
+class Part(ABC):
+    """A part while it is being tuned. Its constructor makes the features."""
 
     blocks: Mapping[str, Block]  # by a name that no other part gives to a block
-    joint_c: float  # where the search for its C in the joint fit starts
+    joint_c: float | None = None  # where the search for its C in the joint fit starts, if it has ``features`` for that
+    is_worth_sparing = False  # a slow part sets this where it is too slow to read every new text
+
+    def __init__(self, context: FitContext) -> None:
+        self.context = context
+        self.folds = context.folds  # a slow part narrows them to the documents that it has time for
+        self.facts: dict[str, object] = {}  # for model.json
 
     def features(self, fold: Fold) -> Features:
         """Return the features of all labelled documents, made without the labels of ``fold.held``."""
+        raise NotImplementedError
 
+    def challenger(self, choices: Mapping[str, Choice]) -> Part | None:
+        """Return another version of a slow part, if there is one to try. The held-out documents choose between them."""
+        return None
+
+    @abstractmethod
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> FittedPart:
-        """Return the fitted part, with the C and the scale that were chosen for each block.
+        """Fit on all labels, with the C and the scale that were chosen for each block.
 
         ``joint_weights`` is this part's share of the joint fit, with a row for each feature and a column for each
         class. Unless it is None, the fitted part must add ``raw_features @ joint_weights`` to its logits.
         """
+
+
+class DensePart(Part):
+    """A part that is a logistic regression over a vector for each text."""
+
+    name: str
+    joint_c = 1.0
+
+    def __init__(self, context: FitContext) -> None:
+        super().__init__(context)
+        self.blocks = {self.name: self._held_out_logits}
+        self._features: dict[Fold, Features] = {}
+
+    @abstractmethod
+    def vectors(self, fold: Fold) -> np.ndarray:
+        """Return a row for every labelled document, made without the labels of ``fold.held``."""
+
+    @abstractmethod
+    def fitted(self, weights: np.ndarray, bias: np.ndarray) -> FittedPart:
+        """Return the fitted part, whose logits are ``vectors @ weights + bias``."""
+
+    def features(self, fold: Fold) -> Features:
+        if fold not in self._features:
+            rows = DocumentRows(self.name, self.context.examples.labelled.ids, self.vectors(fold))
+            self._features[fold] = Features.dense(rows, fold.fit)
+        return self._features[fold]
+
+    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> FittedPart:
+        examples, choice = self.context.examples, choices[self.name]
+        vectors = self.features(examples.everything).raw.values
+        (head,) = heads(vectors, examples.labels, self.context.weights, [_DENSE_GRID[choice.step]])
+        weights = choice.scale * head.weights
+        return self.fitted(weights if joint_weights is None else weights + joint_weights, choice.scale * head.bias)
+
+    def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
+        vectors = self.features(fold).raw.values
+        labels, weights = self.context.examples.labels[fold.fit], self.context.weights[fold.fit]
+        for head in heads(vectors[fold.fit], labels, weights, _DENSE_GRID):
+            yield head.logits(vectors[fold.held])
+
+
+@dataclass(frozen=True)
+class PartPlan:
+    """What a part says before any part starts. It should refuse by then whatever it can tell will fail."""
+
+    build: Callable[[FitContext], Part]
+    purpose: str = ""  # what auto tells the user of it
+    seconds: float = 0.0  # about how long it will take
+    budget_share: float = 0.0  # the parts before it must leave it this share of the time,
+    enough_seconds: float = math.inf  # but no more than this

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.draws import (
@@ -17,13 +18,13 @@ from nbmlm_fairseq.corpus.draws import (
     draw_dev,
     draw_folds,
     families_of,
-    strata_of,
     tell_what_stays_together,
 )
-from nbmlm_fairseq.corpus.labels import balancing_weights, class_sizes, is_multi_label
+from nbmlm_fairseq.corpus.labels import balancing_weights, class_sizes
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, Lessons
 from nbmlm_fairseq.corpus.splits import Catalog, Split, SplitInput, load_splits
 from nbmlm_fairseq.errors import NbmlmError, worded
+from nbmlm_fairseq.evaluation.kinds import LabelKind, kind_of
 from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.words import WordIndexer
@@ -35,11 +36,6 @@ FEWER_FOLDS = 3
 FEWER_FOLDS_FROM = 2000  # labelled documents; two thirds of so many are enough to tune on
 CROSS_VALIDATE_BELOW = 10_000  # labelled documents; a fifth of fewer is too noisy to tune on
 USUAL_ADAPT_ON = ("train", "unlabeled")
-
-
-class Texts(NamedTuple):
-    ids: Sequence[str]
-    texts: Sequence[str]
 
 
 class TestSplit(NamedTuple):
@@ -86,14 +82,28 @@ class Examples:
         """Return those of the labelled rows whose labels are the user's own."""
         return rows[rows >= self.taught]
 
+    def with_lessons(self, lessons: Lessons) -> Examples:
+        """Return a student's examples. Texts whose labels are for training go before its labelled ones."""
+        if FOR_TRAINING not in lessons.uses:
+            return replace(self, lessons=lessons)
+        ids = [*(f"taught:{row}" for row in lessons.rows), *self.labelled.ids]
+        texts = [*(self.unlabeled[row] for row in lessons.rows), *self.labelled.texts]
+        labels = np.append(lessons.labels, self.labels)
+        return replace(self, labelled=Texts(ids, texts), labels=labels, lessons=lessons, groups=None)  # dev is drawn
+
+    def without_lessons(self) -> Examples:
+        if not self.lessons:
+            return self
+        return replace(self.only(np.arange(self.taught, len(self.labels)), self.given_dev), lessons=None)
+
     @property
     def texts_without_labels(self) -> list[str]:
         """The texts to adapt on, beside the labelled ones."""
         return [*self.unlabeled, *self.test] if "unlabeled" in self.adapt_on else list(self.test)
 
-    @property
-    def multi_label(self) -> bool:
-        return is_multi_label(self.labels)
+    @cached_property
+    def kind(self) -> LabelKind:
+        return kind_of(self.labels)
 
     @property
     def class_sizes(self) -> np.ndarray:
@@ -101,8 +111,7 @@ class Examples:
 
     @cached_property
     def strata(self) -> np.ndarray:
-        """The group of each labelled document, for a stratified draw. With one label a text, that is its class."""
-        return strata_of(self.labels) if self.multi_label else self.labels
+        return self.kind.strata(self.labels)
 
     def folds(self, seed: int, needs_dev_split: bool) -> list[Fold]:
         """Return one fold, which is a dev split, or several for cross-validation."""
@@ -120,7 +129,7 @@ class Examples:
             )
         if folds := self._draw(rows, seed, one_fold):  # a toy set, in which each class repeats one text
             return folds
-        cause = "The labels have too few documents" if self.multi_label else "No class has two documents"
+        cause = "No class has two documents" if self.kind.exclusive else "The labels have too few documents"
         raise NbmlmError(f"{cause}, so nothing can be held out. Add documents.")
 
     def _draw(self, families: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
 
-from nbmlm_fairseq.classifiers.registry import PARTS, PartEntry
 from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, teacher_uses
 from nbmlm_fairseq.errors import NbmlmError, check_whole_number, worded
 from nbmlm_fairseq.evaluation.metrics import METRICS
+from nbmlm_fairseq.parts import PARTS, PartEntry
 from nbmlm_fairseq.vectors.settings import VectorSettings
 
 AUTO = "auto"
 WITHOUT_ENCODER = "dv+bon"
 WITH_ENCODER = "dv+bon+sentence"
+USUAL_MINUTES = 10  # what auto keeps within, where no budget is given
 CLASS_WEIGHTS = ("auto", "none", "balanced")
 
 # The share of --minutes in which a teacher is fitted. It then has as long again to label the texts.
@@ -94,13 +94,6 @@ class FitSettings:
             teacher_for=None,
         )
 
-    def as_recorded(self) -> dict[str, Any]:
-        """Return the fields. A teacher's are there only if it has one, so that work of an earlier release resumes."""
-        fields = asdict(self)
-        if not self.teacher:
-            del fields["teacher"], fields["teacher_for"]
-        return fields
-
     @property
     def teacher_uses(self) -> tuple[str, ...]:
         return teacher_uses(self.teacher, self.teacher_for)
@@ -108,6 +101,12 @@ class FitSettings:
     @property
     def is_auto(self) -> bool:
         return str(self.method).strip().lower() == AUTO
+
+    @property
+    def seconds(self) -> float | None:
+        """The budget of time, if there is one."""
+        minutes = self.minutes or (USUAL_MINUTES if self.is_auto else None)
+        return None if minutes is None else 60 * minutes
 
     @property
     def parts(self) -> list[str]:

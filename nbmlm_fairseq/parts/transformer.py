@@ -1,37 +1,80 @@
-"""The part ``nb-mlm``: a transformer that fairseq adapts and fine-tunes. Its features are its head's hidden layer."""
+"""The part ``nb-mlm``: a transformer that fairseq adapts and fine-tunes, on a schedule that suits this machine."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext, Stages
+from nbmlm_fairseq.classifier.rows import DocumentRows
+from nbmlm_fairseq.classifier.transformer import Transformer, load
+from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
+from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.errors import worded
+from nbmlm_fairseq.parts.base import Choice, Features, FitContext, Part, PartPlan
+from nbmlm_fairseq.parts.examples import Examples, Fold
+from nbmlm_fairseq.parts.stages import HydraSettings, Stages
+from nbmlm_fairseq.pipeline.budget import LEAST_UPDATES, Workload
+from nbmlm_fairseq.pipeline.commands import NEVER, best_checkpoint_setting
+from nbmlm_fairseq.pipeline.isolation import run_isolated
+from nbmlm_fairseq.pipeline.schedule import Schedule
+from nbmlm_fairseq.pipeline.temperature import default_temperature
+from nbmlm_fairseq.progress import duration
 from nbmlm_fairseq.tokens.passages import Passages
 
-if TYPE_CHECKING:
-    from nbmlm_fairseq.encoders.classifier import EncoderClassifier
+log = logging.getLogger(__name__)
 
 DEFAULT_ENCODER = "FacebookAI/roberta-base"  # the paper's, and the one that its settings were chosen for
+_ALTERNATIVES = "Consider --minutes, a GPU, --encoder google/bert_uncased_L-2_H-128_A-2, or --method auto"
+_PYTHON_ALTERNATIVES = "Consider minutes=, a GPU, encoder='google/bert_uncased_L-2_H-128_A-2', or method='auto'"
+_LONG_RUN = 2 * 3600  # seconds
+_SECONDS_BETWEEN_SAVES = 600
+_SECONDS_BETWEEN_LOG_LINES = 30
+_LEAST_LOG_LINES = 5
 
 
-def build(context: FitContext) -> TransformerPart:
-    encoder = str(context.settings.encoder or DEFAULT_ENCODER)
-    folder = train_classifier(context.stages, context.folds[0], encoder, context.deadline)
-    return TransformerPart(context.examples, folder, context.folds[0])
+def plan(context: FitContext) -> PartPlan:
+    return PartPlan(TransformerPart)
 
 
-def load(folder: Path, saved: dict[str, Any]) -> Transformer:
-    from nbmlm_fairseq.encoders.classifier import EncoderClassifier  # imports torch
+class TransformerPart(Part):
+    """It is fine-tuned on the one fold, and is not fitted again on all labels, as dev picked its epoch."""
 
-    weights = np.load(folder / "joint.npy") if saved.get("joint") else None
-    return Transformer(EncoderClassifier(folder), saved.get("scale", 1.0), weights)
+    joint_c = 0.1  # low, because its features of its own training texts are the most flattering of all
+
+    def __init__(self, context: FitContext) -> None:
+        super().__init__(context)
+        self.blocks = {"nb-mlm": self._held_out_logits}
+        (fold,) = context.folds
+        name = str(context.settings.encoder or DEFAULT_ENCODER)
+        self._fitted = load(train_classifier(context.stages, fold, name, context.deadline), {})
+        encoder = self._fitted.encoder
+        if encoder.classes != context.examples.classes:
+            raise RuntimeError("The transformer has other classes than the documents that it was trained on")
+        held = encoder.cutter([context.examples.labelled.texts[row] for row in fold.held])
+        logits = encoder(held.texts).logits
+        encoder.config.nbmlm_neutral_logits = logits.mean(axis=0).tolist()
+        self._held_logits = held.pooled(logits, self._fitted.neutral)
+
+    def features(self, fold: Fold) -> Features:
+        return Features.dense(self._hidden_layer, fold.fit)
+
+    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Transformer:
+        return replace(self._fitted, scale=choices["nb-mlm"].scale, weights=joint_weights)
+
+    def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
+        yield self._held_logits
+
+    @cached_property
+    def _hidden_layer(self) -> DocumentRows:
+        ids, texts = self.context.examples.labelled
+        return DocumentRows("nb-mlm", ids, self._fitted.embed(texts))
 
 
 def train_classifier(
@@ -46,7 +89,8 @@ def train_classifier(
 
     encoder = as_transformers(encoder, stages.folder / "encoder")
     data = stages.preprocess("data", fold, encoder, Passages.whole if as_baseline else cutter_for_training(encoder))
-    adaptation, finetuning = stages.plan_transformer(encoder, data, deadline, adapt=not as_baseline)
+    choose = partial(_choose_settings, stages, encoder, DataDirectory(data), deadline, adapt=not as_baseline)
+    adaptation, finetuning = stages.kept("schedule", choose)
     start: str | Path = encoder
     if adaptation:
         start = stages.train("adapt", "tapt", data, start, adaptation) / "checkpoint_last.pt"
@@ -57,75 +101,82 @@ def train_classifier(
     return exported
 
 
-@dataclass(frozen=True, eq=False)
-class Transformer:
-    """The fitted part."""
+def _choose_settings(
+    stages: Stages, encoder: str, data: DataDirectory, deadline: float | None, adapt: bool
+) -> tuple[HydraSettings | None, HydraSettings]:
+    workload = _measure_workload(encoder, data)
+    seconds = None
+    if deadline is not None:
+        seconds = deadline - time.monotonic()
+        if len(stages.settings.parts) > 1:  # the joint fit will run the classifier over all labelled texts
+            seconds -= (workload.train + workload.dev) * workload.speed.predict
+    if adapt and (reason := workload.why_not_to_adapt(seconds)):
+        log.warning("Skipping adaptation, as %s", reason)
+        adapt = False
+    adaptation, finetuning = workload.schedules(seconds) if adapt else (None, workload.finetuning_alone(seconds))
+    adapt_seconds = workload.adaptation_seconds(adaptation) if adaptation else 0
+    finetune_seconds = workload.finetuning_seconds(finetuning)
 
-    encoder: EncoderClassifier
-    scale: float = 1.0  # of its own logits
-    weights: np.ndarray | None = None  # features x classes, from the joint fit
+    log.info("On %s, with %d documents a batch:", workload.speed.device, workload.speed.batch)
+    if adaptation:
+        _log_estimate("adapting", adaptation, adapt_seconds)
+    _log_estimate("fine-tuning", finetuning, finetune_seconds)
+    is_cut = finetuning.updates < workload.finetuning_alone(None).updates
+    if is_cut and (finetuning.epochs < 1 or finetuning.updates < LEAST_UPDATES):
+        log.warning(
+            "The budget affords too little fine-tuning for a good classifier. %s",
+            worded(_ALTERNATIVES, _PYTHON_ALTERNATIVES),
+        )
+    elif finetune_seconds + adapt_seconds > _LONG_RUN:
+        log.warning("That is hours on this machine. %s", worded(_ALTERNATIVES, _PYTHON_ALTERNATIVES))
 
-    @property
-    def history(self) -> dict[str, Any]:
-        """How the transformer's weights came about."""
-        return getattr(self.encoder.config, "nbmlm_history", {})
-
-    @property
-    def neutral(self) -> np.ndarray | None:
-        """The mean passage's logits. A model without them, such as a recipe's, reads a text's first window."""
-        logits = getattr(self.encoder.config, "nbmlm_neutral_logits", None)
-        return None if logits is None else np.array(logits)
-
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        return self._read(texts)[1]
-
-    def __call__(self, documents: Texts) -> DocumentRows:
-        own_logits, features, blank = self._read(documents.texts)
-        logits = self.scale * own_logits
-        if self.weights is not None:
-            logits = logits + features @ self.weights
-        return DocumentRows("nb-mlm", documents.ids, logits, blank)
-
-    def _read(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each text's logits and features, and whether it is blank."""
-        passages = Passages.whole(texts) if self.neutral is None else self.encoder.cutter(texts)
-        logits, features, blank = self.encoder(passages.texts)
-        is_blank = np.bincount(passages.owners, ~blank, len(texts)) == 0
-        return passages.pooled(logits, self.neutral), passages.mean(features), is_blank
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        self.encoder.save(folder)
-        if self.weights is not None:
-            np.save(folder / "joint.npy", self.weights)
-        return {"scale": self.scale, "joint": self.weights is not None}
+    finetuning_settings = {
+        **_schedule_settings(finetuning, finetune_seconds),
+        **best_checkpoint_setting(stages.settings.tuned_for),
+        "task.class_weights": "balanced" if stages.settings.balanced else "none",
+    }
+    if adaptation is None:
+        return None, finetuning_settings
+    return _adaptation_settings(stages.examples, adaptation, adapt_seconds, workload.speed.window), finetuning_settings
 
 
-class TransformerPart:
-    """Wraps a classifier that was fine-tuned on the one fold. It is not fitted again, as dev picked its epoch."""
+def _adaptation_settings(examples: Examples, adaptation: Schedule, seconds: float, window: int) -> HydraSettings:
+    temperature = default_temperature("nb", "tapt", adaptation.epochs, "test" in examples.adapt_on)
+    updates_between_saves = max(1, round(adaptation.updates * _SECONDS_BETWEEN_SAVES / seconds))
+    return {
+        **_schedule_settings(adaptation, seconds),
+        "task.nb_temperature": temperature,
+        "task.tokens_per_sample": window,
+        "dataset.validate_interval": NEVER,
+        "checkpoint.save_interval": NEVER,
+        "checkpoint.save_interval_updates": updates_between_saves,
+        "checkpoint.keep_interval_updates": 1,
+    }
 
-    joint_c = 0.1  # low, because its features of its own training texts are the most flattering of all
 
-    def __init__(self, examples: Examples, folder: Path, fold: Fold) -> None:
-        self._labelled = examples.labelled
-        self._fitted = load(folder, {})
-        if self._fitted.encoder.classes != examples.classes:
-            raise RuntimeError(f"{folder} has other classes than the documents that it was trained on")
-        encoder = self._fitted.encoder
-        held = encoder.cutter([self._labelled.texts[row] for row in fold.held])
-        logits = encoder(held.texts).logits
-        encoder.config.nbmlm_neutral_logits = logits.mean(axis=0).tolist()
-        self._held_logits = held.pooled(logits, self._fitted.neutral)
-        self.blocks: Mapping[str, Block] = {"nb-mlm": self._held_out_logits}
+def _measure_workload(encoder: str, data: DataDirectory) -> Workload:
+    from nbmlm_fairseq.encoders.speed import measure_speed  # imports torch
 
-    def features(self, fold: Fold) -> Features:
-        return Features.dense(self._hidden_layer, fold.fit)
+    texts = data.items("train")
+    train, _ = data.labelled_for(FOR_TRAINING)
+    dev, _ = data.labelled("valid")
+    log.info("Timing %s", encoder)
+    sizes = np.concatenate([texts.sizes, train.sizes])
+    speed = run_isolated(f"Timing {encoder}", partial(measure_speed, encoder, sizes))
+    return Workload(speed, len(texts), len(train), len(dev))
 
-    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Transformer:
-        return replace(self._fitted, scale=choices["nb-mlm"].scale, weights=joint_weights)
 
-    def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
-        yield self._held_logits
+def _schedule_settings(schedule: Schedule, seconds: float) -> dict[str, Any]:
+    log_lines = max(_LEAST_LOG_LINES, seconds / _SECONDS_BETWEEN_LOG_LINES)
+    return {
+        **schedule.batch_and_rate(),
+        "optimization.max_epoch": 0,
+        "optimization.max_update": schedule.updates,
+        "common.log_interval": max(1, round(schedule.updates / log_lines)),
+    }
 
-    @cached_property
-    def _hidden_layer(self) -> DocumentRows:
-        return DocumentRows("nb-mlm", self._labelled.ids, self._fitted.embed(self._labelled.texts))
+
+def _log_estimate(activity: str, schedule: Schedule, seconds: float) -> None:
+    log.info(
+        "  %s takes about %s: %d updates, %.2g epochs", activity, duration(seconds), schedule.updates, schedule.epochs
+    )

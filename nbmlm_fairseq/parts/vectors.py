@@ -5,20 +5,17 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.dense import final_head, held_out_logits
-from nbmlm_fairseq.classifiers.examples import Examples, Fold, Texts
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.part import Block, Choice, Features, FitContext
+from nbmlm_fairseq.classifier.vectors import Vectors
 from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS
 from nbmlm_fairseq.files import new_folder
+from nbmlm_fairseq.parts.base import DensePart, FitContext, PartPlan
+from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.privacy import without_private_ngrams
@@ -34,59 +31,42 @@ ORDER = 3
 _ENOUGH_EPOCHS = 20  # more gain little on dev, so only the main table gets them, and only where they are cheap
 _TRAINING_SHARE = 0.6  # of the time that a table has under a budget; the rest goes to inference and the heads
 
+# What dv and bon take on two cores. These serve only for the estimate that is shown.
+_LEAST_SECONDS = 3
+_SECONDS_A_CHARACTER = 1e-5
+
+
+def plan(context: FitContext) -> PartPlan:
+    examples = context.examples
+    characters = sum(map(len, examples.labelled.texts)) + sum(map(len, examples.texts_without_labels))
+    return PartPlan(build, seconds=_LEAST_SECONDS + _SECONDS_A_CHARACTER * characters, budget_share=0.3)
+
 
 def build(context: FitContext) -> VectorPart:
+    if context.settings.epochs and not context.settings.minutes:  # auto's usual minutes yield to what the user asks
+        context = replace(context, deadline=None)
     settings = VectorSettings(subsampling=context.settings.subsampling, seed=int(context.settings.seed))
     return VectorPart(context, settings, context.stages.folder / "vectors")
 
 
-def load(folder: Path, saved: dict[str, Any]) -> Vectors:
-    with np.load(folder / "head.npz") as arrays:
-        return Vectors(VectorModel.load(folder), **arrays)
-
-
-@dataclass(frozen=True, eq=False)
-class Vectors:
-    """The fitted part: a table of n-gram vectors, and a linear head over the document vectors that it infers."""
-
-    model: VectorModel
-    weights: np.ndarray  # dimensions x classes
-    bias: np.ndarray
-
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        return self.model.embed(texts)
-
-    def __call__(self, documents: Texts) -> DocumentRows:
-        vectors = self.embed(documents.texts)
-        blank = np.logical_not(vectors.any(axis=1))
-        return DocumentRows("dv", documents.ids, vectors @ self.weights + self.bias, blank)
-
-    def save(self, folder: Path) -> dict[str, Any]:
-        self.model.save(folder)
-        np.savez(folder / "head.npz", weights=self.weights, bias=self.bias)
-        return {}
-
-
-class VectorPart:
+class VectorPart(DensePart):
     """Trains the main table, which the model keeps, and under cross-validation one more table for each fold.
 
     A fold needs its own because sub-sampling uses labels, and must not see the held-out ones. ``kept_in`` is a folder
     that keeps the main table over an interruption.
     """
 
-    joint_c = 1.0
+    name = "dv"
 
     def __init__(self, context: FitContext, settings: VectorSettings, kept_in: Path | None = None) -> None:
         examples = context.examples
-        self.blocks: Mapping[str, Block] = {"dv": self._held_out_logits}
-        self._context = context
+        super().__init__(context)
         self._settings = settings
         self._cross_validating = len(context.folds) > 1
         # The labelled texts come first, so a row number of a fold is a row number here too.
         self._words = Ragged.concatenate([examples.words, examples.indexer.encode(examples.texts_without_labels)])
         # A fold's table gets one share of a budget, and the main table as many as all folds together.
         self._shares_left = 2 * len(context.folds) if self._cross_validating else 1
-        self._features: dict[Fold, Features] = {}
         if kept_in and kept_in.exists():
             log.info("Using the vectors that were trained before the interruption")
             self.main = VectorModel.load(kept_in, context.settings.threads)
@@ -97,37 +77,26 @@ class VectorPart:
                     self.main.save(folder)
         self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
 
-    def features(self, fold: Fold) -> Features:
-        if fold not in self._features:
-            vectors = DocumentRows("dv", self._context.examples.labelled.ids, self._labelled_vectors(fold))
-            self._features[fold] = Features.dense(vectors, fold.fit)
-        return self._features[fold]
-
-    def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Vectors:
-        vectors = self.features(self._context.examples.everything).raw.values
-        weights, bias = final_head(self._context, vectors, choices["dv"], joint_weights)
+    def fitted(self, weights: np.ndarray, bias: np.ndarray) -> Vectors:
         return Vectors(self._final_model.made_small(), weights, bias)
 
-    def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
-        yield from held_out_logits(self._context, self.features(fold).raw.values, fold)
-
-    def _labelled_vectors(self, fold: Fold) -> np.ndarray:
+    def vectors(self, fold: Fold) -> np.ndarray:
         """Infer the vectors of all labelled texts, with a table that has seen no label of ``fold.held``."""
         if not len(fold.held):
             return self._final_model.embed_items(self._items)
         if not self._cross_validating:
             return self.main.embed_items(self._items)
         model = self._train(fold, is_main=False)
-        return model.embed_items(model.vocabulary.transform(self._context.examples.words))
+        return model.embed_items(model.vocabulary.transform(self.context.examples.words))
 
     @cached_property
     def _originals(self) -> np.ndarray:
-        return originals(self._words, self._context.examples.indexer.words)
+        return originals(self._words, self.context.examples.indexer.words)
 
     @cached_property
     def _final_model(self) -> VectorModel:
         """The main table, with the sub-sampling weights of all labels."""
-        examples = self._context.examples
+        examples = self.context.examples
         size = len(self.main.vocabulary)
         items, labels = self._items, examples.labels
         if examples.lessons:
@@ -137,9 +106,9 @@ class VectorPart:
         return self.main.with_keep(keep_probabilities(size, self._settings, scores))
 
     def _train(self, fold: Fold, is_main: bool) -> VectorModel:
-        examples = self._context.examples
-        folds = len(self._context.folds)
-        threads = self._context.settings.threads
+        examples = self.context.examples
+        folds = len(self.context.folds)
+        threads = self.context.settings.threads
         rows = _rows_to_train_on(examples, fold)
         words = self._words.take(rows)
         vocabulary = NgramVocabulary.build(words, examples.indexer.words, ORDER)
@@ -149,12 +118,12 @@ class VectorPart:
             vocabulary,
             self._settings,
             self._for_subsampling(fold),
-            epochs=self._context.settings.epochs,
+            epochs=self.context.settings.epochs,
             threads=threads,
             quiet=not is_main,
         )
         cheap_epochs = round(SMALL_RUN / trainer.positives)
-        if not self._context.settings.epochs:
+        if not self.context.settings.epochs:
             trainer.epochs = min(trainer.epochs, max(_ENOUGH_EPOCHS, cheap_epochs) if is_main else _ENOUGH_EPOCHS)
         if not is_main:
             # On a small corpus a fold gets all those epochs. On a large one, the folds share them out.
@@ -172,7 +141,7 @@ class VectorPart:
 
     def _for_subsampling(self, fold: Fold) -> LabelledWords:
         """Return the texts of ``fold.fit`` that have true labels, and those that a teacher labelled for the weights."""
-        examples = self._context.examples
+        examples = self.context.examples
         rows = examples.true_rows(fold.fit)
         words, labels = examples.words.take(rows), examples.labels[rows]
         lessons = examples.lessons
@@ -183,9 +152,9 @@ class VectorPart:
 
     def _take_time(self, shares: int) -> float | None:
         """Return the seconds for which the next table may train, or None where there is no budget."""
-        if self._context.deadline is None:
+        if self.context.deadline is None:
             return None
-        seconds = (self._context.deadline - time.monotonic()) * shares / self._shares_left
+        seconds = (self.context.deadline - time.monotonic()) * shares / self._shares_left
         self._shares_left -= shares
         return _TRAINING_SHARE * seconds
 

@@ -1,21 +1,32 @@
-"""Chooses the unlabelled texts that are most worth a label."""
+"""What more labels would do: which unlabelled texts are most worth one, and a learning curve."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from nbmlm_fairseq.classifiers.fitting import Fitted
-from nbmlm_fairseq.classifiers.review.wording import Wording
-from nbmlm_fairseq.classifiers.sentence.fitting import MOST_UNLABELED
-from nbmlm_fairseq.classifiers.sentence.regression import Standardizer
-from nbmlm_fairseq.evaluation.confidence import most_useful_first
+from nbmlm_fairseq.evaluation.kinds import OneLabel
+from nbmlm_fairseq.fit.finish import Fitted
+from nbmlm_fairseq.linear.dense import DenseRegression
+from nbmlm_fairseq.parts.sentence import MOST_UNLABELED, SentencePart
+from nbmlm_fairseq.parts.sentence.head import Standardizer
+from nbmlm_fairseq.parts.sentence.reading import Reading, in_stratified_order
+from nbmlm_fairseq.reports.wording import Wording
 
+_VARIED = 500  # so many texts are ordered for variety, and the rest by their doubt alone
 _LEAST_TEXTS = 300
 _TEXTS_A_LABEL = 0.25  # that a transformer may read for this, beyond those that it has read in the fit
+
+_SHARES = (1 / 8, 1 / 4, 1 / 2, 1)
+_ENOUGH_HELD_OUT = 2000  # documents; further folds are not used
+_C = 10.0
+
+Learner = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from the rows to learn from, it predicts the held-out ones
 
 
 class ToLabel(NamedTuple):
@@ -30,15 +41,16 @@ def texts_to_label(fitted: Fitted, wording: Wording) -> ToLabel:
     rows = _candidates(fitted)
     texts = [examples.unlabeled[row] for row in rows]
     classifier = fitted.classifier
-    if reading := fitted.final_reading:  # it stands in for its encoder, and reads no text a second time
+    if sentence := _sentence_part(fitted):
+        reading = sentence.reading  # it stands in for its encoder, and reads no text a second time
         features = reading.mean_features(texts)
-        unit_rows = normalize(Standardizer.of(features)(features)[:, :-1])
+        unit_rows = normalize(Standardizer.of(features)(features))
         part: Any = classifier.parts["sentence"]
         classifier = replace(classifier, parts={**classifier.parts, "sentence": replace(part, encoder=reading)})
     else:
         unit_rows = wording.unit_rows(texts)
     probabilities, _ = classifier.probabilities(texts)
-    order = most_useful_first(probabilities, unit_rows, classifier.thresholds)
+    order = most_useful_first(classifier.kind.doubts(probabilities), unit_rows)
     return ToLabel(rows[order], probabilities[order])
 
 
@@ -49,10 +61,81 @@ def _candidates(fitted: Fitted) -> np.ndarray:
     shuffled = np.random.default_rng(context.settings.seed).permutation(len(texts))
     rows = [row for row in shuffled if texts[row].strip()]
     count = MOST_UNLABELED
-    if fitted.final_reading or "nb-mlm" in fitted.classifier.parts:
-        count = int(np.clip(_TEXTS_A_LABEL * len(fitted.held_rows), _LEAST_TEXTS, MOST_UNLABELED))
-    if reading := fitted.final_reading:
-        already_read = [row for row in rows if reading.has_read(texts[row])]
+    sentence = _sentence_part(fitted)
+    if sentence or "nb-mlm" in fitted.classifier.parts:
+        count = int(np.clip(_TEXTS_A_LABEL * len(fitted.held.rows), _LEAST_TEXTS, MOST_UNLABELED))
+    if sentence:
+        already_read = [row for row in rows if sentence.reading.has_read(texts[row])]
         if len(already_read) > count:
             return np.array(already_read)
     return np.array(rows[:count], int)
+
+
+def _sentence_part(fitted: Fitted) -> SentencePart | None:
+    return next((part for part in fitted.parts.values() if isinstance(part, SentencePart)), None)
+
+
+def most_useful_first(doubts: np.ndarray, unit_rows: Any) -> np.ndarray:
+    """Order unlabelled texts so that the first are both unsure and unlike each other.
+
+    ``unit_rows`` are their features, of length 1, dense or sparse. Each text that is chosen lowers the worth of those
+    that resemble it.
+    """
+    resemblance = np.zeros(len(doubts))  # to the most similar text that has been chosen
+    is_left = np.ones(len(doubts), bool)
+    chosen = []
+    for _ in range(min(_VARIED, len(doubts))):
+        row = int(np.where(is_left, doubts * (1 - resemblance), -np.inf).argmax())
+        chosen.append(row)
+        is_left[row] = False
+        own = unit_rows[[row]].toarray()[0] if sparse.issparse(unit_rows) else unit_rows[row]
+        resemblance = np.maximum(resemblance, unit_rows @ own)
+    rest = np.flatnonzero(is_left)
+    return np.concatenate([np.array(chosen, int), rest[np.argsort(-doubts[rest], kind="stable")]])
+
+
+class LearningCurve(NamedTuple):
+    model: str  # the stand-in, in words
+    labels: list[int]
+    accuracies: list[float]
+    held_out: int
+
+
+def learning_curve(fitted: Fitted, wording: Wording) -> LearningCurve:
+    """Fitting the whole classifier again would take too long, so a quick model stands in for it."""
+    context = fitted.context
+    examples = context.examples
+    model = "Naive Bayes over words and pairs of words"
+    learner: Learner = wording.naive_bayes
+    sentence = _sentence_part(fitted)
+    if sentence and all(map(sentence.frozen_reading.has_read, examples.labelled.texts)):
+        model = "a head on the frozen sentence encoder"
+        learner = _head_learner(sentence.frozen_reading, fitted)
+
+    generator = np.random.default_rng(context.settings.seed)
+    least = len(examples.classes)
+    shares = [share for share in _SHARES if share == 1 or share * len(context.folds[0].fit) >= least]
+    right = np.zeros(len(shares))
+    held_out = 0
+    for fold in context.folds:
+        if held_out >= _ENOUGH_HELD_OUT:
+            break
+        rows = in_stratified_order(fold.fit, examples.labels, generator)
+        for place, share in enumerate(shares):
+            right[place] += (learner(rows[: round(share * len(rows))], fold.held) == examples.labels[fold.held]).sum()
+        held_out += len(fold.held)
+    labels = [round(share * len(context.folds[0].fit)) for share in shares]
+    return LearningCurve(model, labels, (right / held_out).tolist(), held_out)
+
+
+def _head_learner(reading: Reading, fitted: Fitted) -> Learner:
+    examples = fitted.context.examples
+    kind = OneLabel(len(examples.classes))
+    features = reading.mean_features(examples.labelled.texts)
+    rows = Standardizer.of(features)(features)
+
+    def learner(fit: np.ndarray, held: np.ndarray) -> np.ndarray:
+        head = DenseRegression(rows[fit], kind).fit(kind.marks(examples.labels[fit]), np.ones(len(fit)), _C)
+        return head.logits(rows[held]).argmax(axis=1)
+
+    return learner

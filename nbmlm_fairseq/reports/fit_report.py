@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from nbmlm_fairseq.classifiers.fitting import Fitted
 from nbmlm_fairseq.evaluation.predictions import as_cells
+from nbmlm_fairseq.fit.finish import Fitted
 from nbmlm_fairseq.reports.one_label import OneLabelReport
 from nbmlm_fairseq.reports.pages import render_page
 from nbmlm_fairseq.reports.several_labels import SeveralLabelsReport
@@ -16,7 +16,8 @@ from nbmlm_fairseq.reports.several_labels import SeveralLabelsReport
 
 def write_report(fitted: Fitted, folder: Path) -> None:
     """Write the report's files into a folder that exists."""
-    report = SeveralLabelsReport(fitted) if fitted.context.examples.multi_label else OneLabelReport(fitted)
+    fitted = fitted.without_lessons()
+    report = OneLabelReport(fitted) if fitted.classifier.kind.exclusive else SeveralLabelsReport(fitted)
     _write_table(folder / "held_out.csv", ("id", "label", "predicted", "confidence"), report.held_out)
     if report.to_label:
         _write_table(folder / "to_label.csv", ("id", "text", "predicted", "confidence"), report.to_label)

@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.examples import id_in_source
-from nbmlm_fairseq.classifiers.fitting import Fitted
-from nbmlm_fairseq.classifiers.review.next_labels import texts_to_label
-from nbmlm_fairseq.classifiers.review.wording import Wording
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.labels import spelled_labels
-from nbmlm_fairseq.evaluation.confidence import likeliest_wrong_first
-from nbmlm_fairseq.evaluation.metrics import scores_of
-from nbmlm_fairseq.evaluation.thresholds import chosen_labels
+from nbmlm_fairseq.fit.finish import Fitted
+from nbmlm_fairseq.parts.examples import id_in_source
+from nbmlm_fairseq.reports.advice import texts_to_label
+from nbmlm_fairseq.reports.wording import Wording
 
 ROWS_SHOWN = 10
 _NGRAMS_SHOWN = 8
@@ -30,13 +27,13 @@ class HeldOutReport:
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
         self._examples = examples = fitted.context.examples
-        self._thresholds = fitted.classifier.thresholds
+        self._kind = kind = fitted.classifier.kind
         self._wording = Wording(examples)
-        self._labels = examples.labels[fitted.held_rows]
-        self._probabilities = fitted.classifier.as_probabilities(fitted.held_logits)
-        self._predicted = chosen_labels(self._probabilities, self._thresholds)
-        self._scores = scores_of(self._labels, self._predicted, len(examples.classes))
-        self._suspects_first = likeliest_wrong_first(self._probabilities, self._labels)
+        self._labels = fitted.held.labels
+        self._probabilities = kind.probabilities(fitted.held_logits)
+        self._predicted = kind.chosen(self._probabilities)
+        self._scores = kind.scores(self._labels, self._probabilities)
+        self._suspects_first = np.argsort(kind.likelihoods(self._labels, self._probabilities), kind="stable")
         self.held_out = [self._document(place) for place in self._suspects_first]
         self.to_label = self._to_label() if any(text.strip() for text in examples.unlabeled) else []
 
@@ -54,19 +51,15 @@ class HeldOutReport:
 
     def _document(self, place: int) -> dict[str, Any]:
         (label,) = spelled_labels(self._labels[[place]], self._examples.classes)
-        id_ = id_in_source(self._examples.labelled.ids[self._fitted.held_rows[place]])
+        id_ = id_in_source(self._examples.labelled.ids[self._fitted.held.rows[place]])
         return {"id": id_, "label": label, **self._answer(self._probabilities[place])}
 
     def _answer(self, probabilities: np.ndarray) -> dict[str, Any]:
-        """Return one text's prediction. Of several labels, the least sure decision gives the confidence."""
-        chosen = chosen_labels(probabilities[None], self._thresholds)
-        (predicted,) = spelled_labels(chosen, self._examples.classes)
-        if self._thresholds is None:
-            return {"predicted": predicted, "confidence": float(probabilities.max())}
-        return {"predicted": predicted, "confidence": float(np.where(chosen, probabilities, 1 - probabilities).min())}
+        (predicted,) = spelled_labels(self._kind.chosen(probabilities[None]), self._examples.classes)
+        return {"predicted": predicted, "confidence": float(self._kind.confidences(probabilities[None])[0])}
 
     def _text(self, place: int) -> str:
-        return _shortened(self._examples.labelled.texts[self._fitted.held_rows[place]])
+        return _shortened(self._examples.labelled.texts[self._fitted.held.rows[place]])
 
     def _to_label(self) -> list[dict[str, Any]]:
         examples = self._examples

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.review.curve import learning_curve
-from nbmlm_fairseq.evaluation.confidence import coverage_curve, threshold_for
 from nbmlm_fairseq.evaluation.metrics import Scores
 from nbmlm_fairseq.reports import plots
+from nbmlm_fairseq.reports.advice import learning_curve
 from nbmlm_fairseq.reports.held_out import ROWS_SHOWN, HeldOutReport
 from nbmlm_fairseq.reports.pages import embedded
 from nbmlm_fairseq.tokens.words import word_spans
@@ -19,6 +18,33 @@ _MOST_CLASSES_IN_MATRIX = 100
 _WORDS_MARKED = 4  # to each side
 _LEAST_LEANING = 0.75  # one occurrence in another text gives less
 _SUSPECT_BELOW = 0.1  # the probability of a document's own label
+_LEAST_ANSWERED = 20  # documents; an accuracy on fewer says nothing
+
+
+class Coverage(NamedTuple):
+    """What comes of answering only at or above a confidence. Each field is a number, or an array for a whole curve."""
+
+    threshold: Any
+    answered: Any  # a share of the documents
+    accuracy: Any  # on those
+
+
+def coverage_curve(probabilities: np.ndarray, labels: np.ndarray) -> Coverage:
+    """Return a point for each distinct confidence, from the highest down."""
+    confidences = probabilities.max(axis=1)
+    surest_first = np.argsort(-confidences, kind="stable")
+    confidences = confidences[surest_first]
+    counts = np.arange(1, len(labels) + 1)
+    accuracies = np.cumsum((probabilities.argmax(axis=1) == labels)[surest_first]) / counts
+    is_last_of_its_value = np.append(confidences[1:] < confidences[:-1], True)
+    points = is_last_of_its_value & (counts >= min(_LEAST_ANSWERED, len(labels)))
+    return Coverage(confidences[points], counts[points] / len(labels), accuracies[points])
+
+
+def threshold_for(curve: Coverage, accuracy: float) -> Coverage | None:
+    """Return the point that answers most while it reaches that accuracy, or None if none does."""
+    reaching = np.flatnonzero(curve.accuracy >= accuracy)
+    return Coverage(*(float(values[reaching[-1]]) for values in curve)) if len(reaching) else None
 
 
 class OneLabelReport(HeldOutReport):
@@ -53,12 +79,12 @@ class OneLabelReport(HeldOutReport):
         mistakes = surest_first[(self._predicted != self._labels)[surest_first]][:ROWS_SHOWN]
         shown = []
         for place in mistakes:
-            leanings = self._wording.leanings(self._fitted.held_rows[place], self._predicted[place])
+            leanings = self._wording.leanings(self._fitted.held.rows[place], self._predicted[place])
             shown.append({**self._document(place), "pieces": _marked(self._text(place), leanings)})
         return shown
 
     def _suspects(self) -> dict[str, Any]:
-        of_own_label = self._probabilities[np.arange(len(self._labels)), self._labels]
+        of_own_label = self._kind.likelihoods(self._labels, self._probabilities)
         is_suspect = (of_own_label < _SUSPECT_BELOW) & (self._probabilities.max(axis=1) > 0.5)
         places = self._suspects_first[is_suspect[self._suspects_first]]
         shown = [{**self._document(place), "text": self._text(place)} for place in places[:ROWS_SHOWN]]

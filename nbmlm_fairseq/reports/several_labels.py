@@ -16,7 +16,7 @@ class SeveralLabelsReport(HeldOutReport):
     def page_values(self) -> dict[str, Any]:
         return {
             **super().page_values(),
-            "thresholds": self._thresholds,
+            "thresholds": self._kind.thresholds,
             "commonest": self._examples.classes[self._examples.class_sizes.argmax()],
             "confusions": self._commonest_confusions(),
             "added": self._surest(self._predicted & ~self._labels, self._probabilities),

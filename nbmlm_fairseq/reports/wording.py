@@ -8,9 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from nbmlm_fairseq.classifiers.examples import Examples
-from nbmlm_fairseq.classifiers.presence import presence
-from nbmlm_fairseq.corpus.labels import is_multi_label
+from nbmlm_fairseq.linear.bags import presence
+from nbmlm_fairseq.parts.examples import Examples
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 
 _ORDER = 2
@@ -22,6 +21,7 @@ class Wording:
     def __init__(self, examples: Examples) -> None:
         min_count = 1 if len(examples.words.ids) < _LARGE_CORPUS else 2
         self._labels = examples.labels
+        self._kind = examples.kind
         self._class_count = len(examples.classes)
         self._class_sizes = examples.class_sizes
         self._vocabulary = NgramVocabulary.build(examples.words, examples.indexer.words, _ORDER, min_count)
@@ -76,7 +76,4 @@ class Wording:
 
     def _counts_of(self, rows: np.ndarray) -> sparse.csr_matrix:
         """Return, as classes x n-grams, how many of those documents hold each n-gram."""
-        if is_multi_label(self._labels):
-            return sparse.csr_matrix(self._labels[rows].T, dtype=float) @ self._x[rows]
-        shape = (self._class_count, len(self._labels))
-        return sparse.csr_matrix((np.ones(len(rows)), (self._labels[rows], rows)), shape) @ self._x
+        return sparse.csr_matrix(self._kind.marks(self._labels[rows]).T).astype(float) @ self._x[rows]

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers.opening import check_model_arguments, open_classifier
+from nbmlm_fairseq.classifier.opening import check_model_arguments, open_classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ReadOptions
 from nbmlm_fairseq.corpus.sources import document_batches
 from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.parts import load_part
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def _open_model(path: Path) -> tuple[EmbedTexts, Sequence[str]]:
     is_checkpoint = path.is_file() or path.suffix == ".pt"
     if is_checkpoint and (embed_texts := _open_vector_checkpoint(path)):
         return embed_texts, ()
-    classifier = open_classifier(path)
+    classifier = open_classifier(path, load_part)
     return classifier.embed, classifier.text_columns
 
 

@@ -11,16 +11,16 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from nbmlm_fairseq.classifiers.explaining import WordEffect, explain
-from nbmlm_fairseq.classifiers.opening import check_model_arguments, open_classifier
-from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifier.explaining import WordEffect, explain
+from nbmlm_fairseq.classifier.opening import check_model_arguments, open_classifier
+from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
 from nbmlm_fairseq.corpus.labels import class_sizes, show_counts
 from nbmlm_fairseq.corpus.sources import document_batches
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
-from nbmlm_fairseq.evaluation.thresholds import chosen_labels
 from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.parts import load_part
 from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def predict(
         if out:
             temporary = stack.enter_context(new_file(out, overwrite))
             file = stack.enter_context(open(temporary, "w", encoding="utf-8", newline=""))
-        classifier = open_classifier(model, data)
+        classifier = open_classifier(model, load_part, data)
         _check_flags(model, classifier, options, extras)
         batches = document_batches(source, options, classifier.text_columns, "Predicting", extras.keep_columns)
         first_batch = next(batches)  # so that a source that cannot be read leaves no header behind
@@ -68,9 +68,9 @@ def predict(
 
 
 def _check_flags(model: Path, classifier: Classifier, options: ReadOptions, extras: Extras) -> None:
-    if classifier.thresholds is None and options.multi_label:
+    if classifier.kind.exclusive and options.multi_label:
         raise NbmlmError(f"{model} gives one label a text. To give several, train it with --multi-label.")
-    if classifier.thresholds is not None and extras.min_confidence is not None:
+    if not classifier.kind.exclusive and extras.min_confidence is not None:
         raise NbmlmError(
             f"{model} gives several labels a text, each from a threshold of its own. Leave out --min-confidence, and "
             "filter by the columns of probabilities."
@@ -85,7 +85,7 @@ class _Answerer:
         self._extras = extras
         self._columns = list(_cells(first)) if extras.keep_columns else []
         self._writer = PredictionWriter(
-            file, classifier.classes, self._columns, extras.min_confidence, bool(extras.explain), classifier.thresholds
+            file, classifier.classes, self._columns, extras.min_confidence, bool(extras.explain), classifier.kind
         )
         self._counts: Counter[str] = Counter()
         self._open = 0
@@ -100,7 +100,7 @@ class _Answerer:
         self._writer.write([document.id for document in batch], probabilities, kept_cells, explanations)
         answered = probabilities[probabilities.max(axis=1) >= (self._extras.min_confidence or 0)]
         classes = self._classifier.classes
-        sizes = class_sizes(chosen_labels(answered, self._classifier.thresholds), len(classes))
+        sizes = class_sizes(self._classifier.kind.chosen(answered), len(classes))
         self._counts.update({classes[index]: int(sizes[index]) for index in sizes.nonzero()[0]})
         self._open += len(batch) - len(answered)
         self._blank += blank

@@ -46,9 +46,10 @@ def chosen_teacher(method: str | None, labels_file: Path | None, listed_uses: st
         return partial(given_lessons, labels_file.name, *read_predictions(labels_file), uses)
     if not teacher_uses(method, listed_uses):
         return None
-    from nbmlm_fairseq.pipeline.teacher import teacher_of  # the classifiers are slow to import
+    from nbmlm_fairseq.fit.run import fit_classifier  # these are slow to import
+    from nbmlm_fairseq.fit.teach import teacher_of
 
-    return teacher_of(str(method), listed_uses, seed)
+    return teacher_of(fit_classifier, str(method), listed_uses, seed)
 
 
 def preprocess(

@@ -4,11 +4,11 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from nbmlm_fairseq.classifiers.transformer import DEFAULT_ENCODER
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.main import guarded
 from nbmlm_fairseq.cli.options import at_least, listed
 from nbmlm_fairseq.cli.tables import percent, table
+from nbmlm_fairseq.parts.transformer import DEFAULT_ENCODER
 
 SIZES = "10,20,50,100,200,500,1000,2000,5000,10000,20000"
 

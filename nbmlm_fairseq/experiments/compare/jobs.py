@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from scipy.special import softmax
 
-from nbmlm_fairseq.classifiers.opening import open_transformer
+from nbmlm_fairseq.classifier.opening import open_transformer
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
 from nbmlm_fairseq.files import exclusive, new_file

@@ -25,8 +25,9 @@ from nbmlm_fairseq.experiments.compare.plan import Plan
 from nbmlm_fairseq.experiments.compare.results import FORMAT_VERSION
 from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
 from nbmlm_fairseq.files import new_file
+from nbmlm_fairseq.fit.run import fit_classifier
+from nbmlm_fairseq.fit.teach import teacher_of
 from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, PositionScores, find_scheme
-from nbmlm_fairseq.pipeline.teacher import teacher_of
 from nbmlm_fairseq.weights.scores import NaiveBayes
 
 
@@ -92,7 +93,9 @@ def make_plan(
     if not (out / "data").exists():
         teacher = None
         if settings.teacher:
-            teacher = teacher_of(settings.teacher, settings.teacher_for, sources.seed, settings.metric, encoder)
+            teacher = teacher_of(
+                fit_classifier, settings.teacher, settings.teacher_for, sources.seed, settings.metric, encoder
+            )
         subwords = partial(SubwordTokenization, encoder)
         build_directory(sources, subwords, out / "data", selection, NaiveBayes(), teacher=teacher)
     data = DataDirectory(out / "data")

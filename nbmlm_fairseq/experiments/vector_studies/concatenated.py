@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.linear import centre_and_length, heads, membership, widened
-from nbmlm_fairseq.classifiers.ratios import NgramCounts
-from nbmlm_fairseq.classifiers.regressions import Regressions, by_column
+from nbmlm_fairseq.classifier.rows import DocumentRows
+from nbmlm_fairseq.evaluation.kinds import kind_of
+from nbmlm_fairseq.linear.bags import NgramCounts, widened
+from nbmlm_fairseq.linear.dense import centre_and_length, heads
+from nbmlm_fairseq.linear.sparse import Regressions, by_column
 
 _SCALES = (0.25, 1, 4)  # of the first dense features, against the other features
 
@@ -89,7 +90,7 @@ class Concatenated:
         least_documents = 3 if len(rows) > _MANY_LABELS else 2
         columns = np.flatnonzero(bag[rows].getnnz(axis=0) >= least_documents)
         ngrams, scored_ngrams = bag[rows][:, columns], bag[scored][:, columns]
-        members = membership(self._splits.labels[rows], int(self._splits.labels.max()) + 1)
+        members = kind_of(self._splits.labels).members(self._splits.labels[rows])
         ratios = by_column(NgramCounts(ngrams, members, known=np.ones(len(columns), bool)).unit_ratios())
         for scale in scales:
             dense, scored_dense = self._dense_features(rows, scored, scale)

@@ -12,23 +12,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.classifiers import transformer
-from nbmlm_fairseq.classifiers.bag import ORDER
-from nbmlm_fairseq.classifiers.examples import Examples, Fold, TestSplit, load_examples
-from nbmlm_fairseq.classifiers.fitting import fingerprint
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.part import FitContext
-from nbmlm_fairseq.classifiers.presence import presence
-from nbmlm_fairseq.classifiers.settings import FitSettings
-from nbmlm_fairseq.classifiers.vectors import VectorPart
+from nbmlm_fairseq.classifier import transformer
+from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.encoders.identity import encoder_identity
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import mean_and_deviation
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
 from nbmlm_fairseq.files import delete_work_folder, new_file, work_folder
+from nbmlm_fairseq.fit.run import fingerprint
+from nbmlm_fairseq.linear.bags import presence
+from nbmlm_fairseq.parts.bag import ORDER
+from nbmlm_fairseq.parts.base import FitContext
+from nbmlm_fairseq.parts.examples import Examples, Fold, TestSplit, load_examples
+from nbmlm_fairseq.parts.settings import FitSettings
+from nbmlm_fairseq.parts.stages import Stages
+from nbmlm_fairseq.parts.transformer import train_classifier
+from nbmlm_fairseq.parts.vectors import VectorPart
 from nbmlm_fairseq.pipeline.running import require_fairseq
-from nbmlm_fairseq.pipeline.stages import FairseqStages
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.reports.plots import label_curves, save_figure
 from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
@@ -143,7 +144,7 @@ class Study:
         """Return the vectors of all documents, which are trained once. Without sub-sampling they have seen no label."""
         path = self._out / f"vectors-{subsampling}.npy"
         if not path.exists():
-            stages = FairseqStages(self._out, self.examples, self._settings)
+            stages = Stages(self._out, self.examples, self._settings)
             settings = replace(self._settings, epochs=self._settings.epochs or _FULL_EPOCHS)
             context = FitContext(self.examples, [self._fold], np.ones(len(self.examples.labels)), settings, stages)
             part = VectorPart(context, VectorSettings(subsampling=subsampling, seed=self._settings.seed))
@@ -191,10 +192,10 @@ class Study:
         """Fine-tune the encoder on ``rows``, without adapting it. The last result is kept, as three methods use it."""
         if self._last_finetuned is None or self._last_finetuned.rows is not rows:
             examples = Examples(self.examples.labelled, self.examples.labels, self.examples.classes)
-            stages = FairseqStages(self._out / "encoder", examples, FitSettings("nb-mlm", seed=self._settings.seed))
+            stages = Stages(self._out / "encoder", examples, FitSettings("nb-mlm", seed=self._settings.seed))
             with work_folder(stages.folder, json.dumps([self._encoder_identity, rows.tolist()]), overwrite=True):
                 fold = Fold(rows, self.splits.dev)
-                folder = transformer.train_classifier(stages, fold, str(self._encoder), as_baseline=True)
+                folder = train_classifier(stages, fold, str(self._encoder), as_baseline=True)
                 output = transformer.load(folder, {}).encoder(self._texts)
             delete_work_folder(stages.folder)
             self._last_finetuned = _Finetuned(rows, output.logits, DocumentRows("encoder", self.ids, output.features))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import math
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
-from nbmlm_fairseq.classifiers.examples import Fold
-from nbmlm_fairseq.classifiers.part import FitContext, HydraSettings
-from nbmlm_fairseq.classifiers.sentence.reading import Reading
 from nbmlm_fairseq.encoders.head_file import StoredHead
-from nbmlm_fairseq.files import new_file, new_folder
+from nbmlm_fairseq.files import new_folder
+from nbmlm_fairseq.parts.base import FitContext
+from nbmlm_fairseq.parts.examples import Fold
+from nbmlm_fairseq.parts.sentence.reading import Reading
+from nbmlm_fairseq.parts.stages import HydraSettings
+from nbmlm_fairseq.pipeline.running import has_fairseq
 from nbmlm_fairseq.progress import duration
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LEAST_LABELS = 500  # with fewer, a dev split cannot tell whether fine-tuning has helped
+_LEAST_LABELS = 500  # with fewer, a dev split cannot tell whether fine-tuning has helped
 _LEAST_EPOCHS = 1.5
 _MOST_EPOCHS = 5
 _BATCH = 32
@@ -30,12 +32,29 @@ _COST_OF_TRAINING = 4.0  # a text, in times the cost of encoding it
 _FIXED_SECONDS = 60  # for starting two commands, saving, converting, and tuning the new head
 _SHARE_TRAINED_ON = 0.8
 _LOG_LINES = 20
-_SCHEDULE = "sentence-schedule.json"  # it is kept, as a run can be resumed only with the schedule that it began with
+_SCHEDULE = "sentence-schedule"
+
+
+def obstacle_to_finetuning(context: FitContext, reading: Reading) -> str | None:
+    """Return why the encoder cannot be fine-tuned, as the end of a sentence, or None if it can."""
+    from nbmlm_fairseq.encoders.devices import gpu_count  # these import torch
+    from nbmlm_fairseq.encoders.families import FAMILIES
+
+    model_type = reading.encoder.model.config.model_type
+    if len(context.examples.labels) < _LEAST_LABELS:
+        return f"as fine-tuning needs {_LEAST_LABELS} labels"
+    if not (context.settings.minutes or gpu_count()):
+        return "as fine-tuning on a CPU needs a budget in minutes"
+    if model_type not in FAMILIES:
+        return f"as a model of the type {model_type} cannot be fine-tuned here"
+    if not has_fairseq():
+        return "as fine-tuning needs fairseq, which is not installed"
+    return None
 
 
 def has_begun(context: FitContext) -> bool:
     """Return whether this fit was interrupted after it had planned its fine-tuning."""
-    return (context.stages.folder / _SCHEDULE).exists()
+    return (context.stages.folder / f"{_SCHEDULE}.json").exists()
 
 
 def longest_finetuning(reading_seconds: float) -> float:
@@ -49,21 +68,16 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
     from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 
     stages = context.stages
-    kept = stages.folder / _SCHEDULE
-    if not kept.exists():
-        settings = _schedule(context, reading, fold)
-        if settings is None:
-            return None
-        with new_file(kept) as temporary:
-            temporary.write_text(json.dumps(settings, indent=2))
-
+    settings = stages.kept(_SCHEDULE, partial(_schedule, context, reading, fold))
+    if settings is None:
+        return None
     start = stages.folder / "sentence-start"
     if not start.exists():
         with new_folder(start, False, "config.json") as folder:
             reading.encoder.save(folder)
             head.save(folder)
     data = stages.preprocess("sentence-data", fold, str(start), reading.cutter, to_adapt=False)
-    checkpoints = stages.train("sentence-finetune", "finetune", data, start, json.loads(kept.read_text()))
+    checkpoints = stages.train("sentence-finetune", "finetune", data, start, settings)
     exported = stages.folder / "sentence-finetuned"
     if not exported.exists():
         to_transformers(checkpoints / "checkpoint_last.pt", exported)

@@ -1,18 +1,14 @@
-"""Logistic regression over an encoder's features, which can also learn from unlabelled texts."""
+"""Prepares an encoder's features for a head, and lets that head learn from unlabelled texts too."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
 
-from nbmlm_fairseq.classifiers.linear import heads
+from nbmlm_fairseq.evaluation.kinds import OneLabel
+from nbmlm_fairseq.linear.dense import DenseRegression, LinearHead
 
-_STEPS = 100  # of L-BFGS, at most
-_TOLERANCE = 1e-5
-_BIAS_FEATURE = 0.3  # the constant feature whose weight is the bias; at this size the solver takes the fewest steps
 _TEXTS_FOR_HALF_TRUST = 30  # from so many texts, a feature's own variance counts as much as that of a typical one
 _EARLIER_LAYER_WEIGHT = 0.7
 _NOISE = 1e-6  # a variance below this comes from rounding, and must not be blown up
@@ -43,14 +39,12 @@ class Standardizer:
         return cls(features.mean(axis=0), (factors / length).astype(np.float32))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        """Return the standardised rows, with a constant column added for the bias."""
-        rows = (features - self.centre) * self.factors
-        return np.hstack([rows, np.full((len(rows), 1), _BIAS_FEATURE, np.float32)])
+        return (features - self.centre) * self.factors
 
-    def for_raw_features(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Turn weights for standardised rows into the weights and the bias that give the same logits from raw ones."""
-        raw_weights = weights[:-1].astype(np.float64) * self.factors[:, None]
-        return raw_weights, _BIAS_FEATURE * weights[-1] - self.centre @ raw_weights
+    def for_raw_features(self, head: LinearHead) -> LinearHead:
+        """Turn a head on standardised rows into one that gives the same logits from raw ones."""
+        weights = head.weights * self.factors[:, None]
+        return LinearHead(weights, head.bias - self.centre @ weights, head.c)
 
 
 def _evening(variances: np.ndarray, texts: int) -> np.ndarray:
@@ -60,57 +54,27 @@ def _evening(variances: np.ndarray, texts: int) -> np.ndarray:
     return factors / max(np.sqrt(variances @ factors**2), 1.0)
 
 
-def fit_weights(
-    rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float, start: np.ndarray | None = None
-) -> np.ndarray:
-    """Return weights, as features x classes, such that ``rows @ weights`` are the logits.
-
-    ``targets`` holds each row's probabilities of the classes, which scikit-learn's regression cannot take. ``c`` means
-    what it does there. The last feature is the bias, which is not regularised.
-    """
-    shape = (rows.shape[1], targets.shape[1])
-    weighted_targets = (weights[:, None] * targets).astype(np.float32)
-    row_weights = weights[:, None].astype(np.float32)
-    penalties = np.append(np.full(shape[0] - 1, 1 / c), 0)[:, None]
-
-    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        matrix = flat.reshape(shape)
-        log_p = log_softmax(rows @ matrix.astype(np.float32), axis=1)
-        loss = -(weighted_targets * log_p).sum(dtype=np.float64) + (penalties * matrix**2).sum() / 2
-        gradient = rows.T @ (row_weights * np.exp(log_p) - weighted_targets) + penalties * matrix
-        return loss, gradient.ravel()
-
-    first = np.zeros(shape) if start is None else start
-    options = {"maxiter": _STEPS, "ftol": _TOLERANCE}
-    found = minimize(loss_and_gradient, first.ravel(), jac=True, method="L-BFGS-B", options=options)
-    return found.x.reshape(shape).astype(np.float32)
-
-
-def fit_labels_apart(rows: np.ndarray, marks: np.ndarray, weights: np.ndarray, c: float) -> np.ndarray:
-    """Like ``fit_weights``, but for texts that may have several labels, each with a regression of its own."""
-    head = next(heads(rows[:, :-1], marks, weights, grid=[c]))
-    return np.vstack([head.weights, head.bias / _BIAS_FEATURE]).astype(np.float32)
-
-
 def self_trained(
     rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float, unlabeled: np.ndarray
-) -> np.ndarray:
-    """Like ``fit_weights``, but in a few rounds it also learns from its own guesses at the ``unlabeled`` rows.
+) -> LinearHead:
+    """Fit a head, and then in a few rounds let it learn from its own guesses at the ``unlabeled`` rows too.
 
     Each guess is blended with those for the most similar texts. The guesses are not held to the labels' class shares,
     because people often label as many texts of a rare class as of a common one.
     """
-    matrix = fit_weights(rows, targets, weights, c)
+    kind = OneLabel(targets.shape[1])
+    head = DenseRegression(rows, kind).fit(targets, weights, c)
     everything = np.vstack([rows, unlabeled])
-    neighbours = _nearest_others(everything[:, :-1], first=len(rows))
+    regression = DenseRegression(everything, kind)
+    neighbours = _nearest_others(everything, first=len(rows))
     guess_weight = min(1.0, _GUESSES_WEIGHT * weights.sum() / len(unlabeled))
     all_weights = np.append(weights, np.full(len(unlabeled), guess_weight))
     for _ in range(_ROUNDS):
-        guesses = softmax(_SHARPNESS * unlabeled @ matrix, axis=1)
+        guesses = kind.probabilities(_SHARPNESS * head.logits(unlabeled))
         of_neighbours = np.vstack([targets, guesses])[neighbours].mean(axis=1)
         guesses = (1 - _NEIGHBOURS_SHARE) * guesses + _NEIGHBOURS_SHARE * of_neighbours
-        matrix = fit_weights(everything, np.vstack([targets, guesses]), all_weights, c, start=matrix)
-    return matrix
+        head = regression.fit(np.vstack([targets, guesses]), all_weights, c)
+    return head
 
 
 def _nearest_others(rows: np.ndarray, first: int) -> np.ndarray:

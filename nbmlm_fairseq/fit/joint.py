@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.classifiers.examples import Fold
-from nbmlm_fairseq.classifiers.linear import membership, widened
-from nbmlm_fairseq.classifiers.part import FitContext, Part
-from nbmlm_fairseq.classifiers.regressions import Regressions, by_column
+from nbmlm_fairseq.linear.bags import widened
+from nbmlm_fairseq.linear.sparse import Regressions, by_column
+from nbmlm_fairseq.parts.base import FitContext, Part
+from nbmlm_fairseq.parts.examples import Fold
 
 MOST_CLASSES = 20  # with more, the search for the parts' values of C would take longer than all else
 
@@ -22,7 +22,7 @@ class JointFit:
         self._context = context
         self._parts = parts
         self._folds: dict[Fold, _FoldFit] = {}
-        self.first_cs = {name: part.joint_c for name, part in parts.items()}
+        self.first_cs = {name: part.joint_c for name, part in parts.items() if part.joint_c}
 
     def fit(self, cs: Mapping[str, float], fold: Fold) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Fit on ``fold.fit``, with a C for each part. Return weights for each part's raw features, and a bias."""
@@ -41,7 +41,7 @@ class _FoldFit:
 
     def __init__(self, context: FitContext, parts: Mapping[str, Part], fold: Fold) -> None:
         examples, settings = context.examples, context.settings
-        members = membership(examples.labels[fold.fit], len(examples.classes))
+        members = examples.kind.members(examples.labels[fold.fit])
         self._regressions = Regressions(members, context.weights[fold.fit], settings.seed, settings.threads)
         self.held_features = {}
         self._sparse_factors: dict[str, np.ndarray] = {}  # features x scored classes

@@ -1,0 +1,1 @@
+"""A saved classifier: its format, opening it, predicting and explaining. It imports nothing that trains."""

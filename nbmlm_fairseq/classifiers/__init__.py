@@ -1,1 +1,0 @@
-"""Classifiers: their parts, the tuning that combines those, and the saved model."""

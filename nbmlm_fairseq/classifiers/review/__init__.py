@@ -1,1 +1,0 @@
-"""Works out what the report of a fit shows, beyond the held-out probabilities themselves."""

@@ -1,0 +1,86 @@
+"""Chooses each block's scale on the held-out documents. A classifier's logits are the sum of its scaled blocks."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nbmlm_fairseq.evaluation.metrics import Figures
+from nbmlm_fairseq.fit.held_out import Mix
+from nbmlm_fairseq.fit.tune import Tuned, tune
+from nbmlm_fairseq.parts.base import Choice
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed:
+    tuned: Tuned
+    choices: dict[str, dict[str, Choice]]  # by the part's name, then by the block's
+    earlier_scale: float
+    joint_scale: float
+    bias: np.ndarray
+    logits: np.ndarray  # of the held-out documents
+    scores: dict[str, Figures]  # of each part alone
+
+
+def mix(tuned: Tuned) -> Mixed:
+    """Mix the blocks of each part alone, and then all blocks together."""
+    round_, held = tuned.round, tuned.round.held
+    trials = [*tuned.trials.values(), *([tuned.joint_trial] if tuned.joint_trial else [])]
+    stacked = round_.stacked([trial.logits for trial in trials])
+    first_block = len(stacked) - len(trials)  # the earlier round's logits come before
+
+    def best_mix(models: list[int]) -> Mix:
+        """The other models get a scale of zero."""
+        after_earlier = models[0] < first_block
+        fitted, _ = held.fit_mix(stacked[models], round_.prior(len(models) - after_earlier, after_earlier))
+        scales = np.zeros(len(stacked))
+        scales[models] = fitted.scales
+        return held.shifted_for_metric(Mix(scales, fitted.bias), stacked)
+
+    def value(candidate: Mix) -> float:
+        return held.value(candidate.logits(stacked))
+
+    owners = dict(enumerate((part_name for part_name, _ in tuned.trials), first_block))
+    alone = {name: best_mix([model for model in owners if owners[model] == name]) for name in round_.parts}
+    whole = best_part = max(alone.values(), key=value)
+    if len(alone) > 1 or first_block:
+        whole = best_mix(list(range(len(stacked))))
+    if len(alone) > 1:  # if the whole scores below its best part, it moves toward that part until it does not
+        candidates = (whole.toward(best_part, share) for share in np.linspace(0, 1, 11))
+        whole = next(candidate for candidate in candidates if value(candidate) >= value(best_part))
+
+    choices: dict[str, dict[str, Choice]] = {name: {} for name in round_.parts}
+    for model, ((part_name, block_name), trial) in enumerate(tuned.trials.items(), first_block):
+        choices[part_name][block_name] = Choice(trial.setting, float(whole.scales[model]))
+    return Mixed(
+        tuned,
+        choices,
+        earlier_scale=float(whole.scales[0]) if first_block else 0.0,
+        joint_scale=float(whole.scales[-1]) if tuned.joint_trial else 0.0,
+        bias=whole.bias,
+        logits=whole.logits(stacked),
+        scores={name: held.scores(own.logits(stacked)) for name, own in alone.items()},
+    )
+
+
+def after_any_challenge(mixed: Mixed) -> Mixed:
+    """If a part offers a fine-tuned version of itself, return the mix that its held-out documents prefer."""
+    round_ = mixed.tuned.round
+    for name, part in round_.parts.items():
+        if challenger := part.challenger(mixed.choices[name]):
+            challenging = mix(tune(round_.context, {name: challenger}, round_.earlier))
+            held = challenging.tuned.round.held
+            defending = mix(replace(mixed.tuned, round=replace(round_, held=held)))
+            candidates = {"fine-tuned": challenging.logits, "frozen": defending.logits}
+            for title, logits in candidates.items():
+                score = f"{round_.context.settings.tuned_for} {100 * held.value(logits):.2f}"
+                figures = f"{len(held.rows):,} held-out documents: {score}, log loss {held.log_loss(logits):.3f}"
+                log.info("With the %s encoder, on %s", title, figures)
+            kept = min(candidates, key=lambda title: held.log_loss(candidates[title]))  # less noisy than the metric
+            log.info("Keeping the %s one, which has the lower log loss", kept)
+            return mixed if kept == "frozen" else challenging
+    return mixed

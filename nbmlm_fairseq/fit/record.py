@@ -1,0 +1,67 @@
+"""Records how a classifier was fitted and how it scored. That becomes ``about`` in its model.json."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from nbmlm_fairseq.classifier.saved import Classifier
+from nbmlm_fairseq.corpus.exposure import Exposure
+from nbmlm_fairseq.fit.finish import Fitted
+from nbmlm_fairseq.parts.examples import Examples, TestSplit
+from nbmlm_fairseq.parts.settings import FitSettings
+
+log = logging.getLogger(__name__)
+
+
+def record_fit(fitted: Fitted, tuned_on: str) -> None:
+    about = fitted.classifier.about
+    about["settings"] = asdict(fitted.context.settings)
+    about["tuned_on"] = tuned_on
+    baseline, *own = ((name, scores.summary()) for name, scores in fitted.scores.items())
+    if lessons := fitted.context.examples.lessons:
+        about["teacher"] = {"method": lessons.teacher, "for": list(lessons.uses), "model_labelled": len(lessons.rows)}
+        if lessons.dev_scores:
+            own.insert(0, (f"the teacher, {lessons.teacher}", lessons.dev_scores))
+    about["dev"] = dict([baseline, *own])
+
+
+def record_test(classifier: Classifier, examples: Examples, settings: FitSettings, test: TestSplit) -> None:
+    """Score the test split, and record whether its texts were seen: by this fit, or by the encoder it started from."""
+    classifier.about["test_texts_seen"] = False
+    if not test.texts:
+        return
+    log.info("Scoring the test texts")
+    probabilities, _ = classifier.probabilities(test.texts)
+    classifier.about["test"] = classifier.kind.scores(test.labels, probabilities).summary()
+
+    unlabeled: Sequence[str] = []
+    if settings.uses_unlabeled and "unlabeled" in examples.adapt_on:
+        unlabeled = examples.unlabeled
+    elif settings.teacher:  # it is not shown an exact copy
+        unlabeled = sorted(set(examples.unlabeled) - set(test.texts))
+    exposure = Exposure(bool(examples.test) and settings.uses_unlabeled, examples.copies_among(test.texts, unlabeled))
+    for part in classifier.parts.values():
+        exposure = exposure.after(Exposure.recorded_in(getattr(part, "history", {})))
+    classifier.about.update(exposure.as_record())
+
+
+def warn_of_poor_result(fitted: Fitted, started: float) -> None:
+    settings = fitted.context.settings
+    majority, *_, whole = fitted.scores.values()
+    lowest_plausible, _ = whole.accuracy_interval()
+    aims_at_accuracy = settings.tuned_for == "accuracy" and fitted.classifier.shift is None
+    if aims_at_accuracy and lowest_plausible <= majority.accuracy:
+        log.warning(
+            "On the held-out documents, the model is not clearly better than always answering with the commonest "
+            "class. It may need more labels, more time or another method"
+        )
+    minutes = (time.monotonic() - started) / 60
+    if settings.minutes and minutes > 1.2 * settings.minutes:
+        log.warning(
+            "The fit took %.1f minutes, which is over the budget. Only training is shortened to meet a budget; "
+            "starting, reading and tuning take the time that they need",
+            minutes,
+        )

@@ -1,0 +1,1 @@
+"""Logistic regression: one solver for dense features, and one for sparse ones."""
