@@ -13,7 +13,7 @@ from helpers import PACKAGE, ROOT, logged, masked_lm_options, run, write_csv
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.DOTALL)
-REGISTRIES = {"masking/schemes/__init__.py": "SCHEMES = {\n", "parts/__init__.py": "PARTS = {\n"}
+REGISTRIES = {"parts/__init__.py": "PARTS = {\n", "masking/schemes/__init__.py": "SCHEMES = {\n"}
 
 
 @pytest.fixture(scope="module")

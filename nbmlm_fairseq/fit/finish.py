@@ -49,7 +49,7 @@ class Fitted:
         held = HeldOut(examples, held_rows(context.folds), context.weights, context.settings.tuned_for)
         always_the_commonest = np.zeros((len(held.rows), len(examples.classes)))
         always_the_commonest[:, examples.class_sizes.argmax()] = 1
-        scores = {"majority class": examples.kind.scores(held.labels, always_the_commonest)}
+        scores: dict[str, Figures] = {"majority class": examples.kind.scores(held.labels, always_the_commonest)}
         return cls(Classifier(examples.classes, {}, np.zeros(len(examples.classes))), context, held, scores=scores)
 
     @property
