@@ -112,7 +112,7 @@ def test_each_use_reaches_only_its_own_place_in_dv(uses, fits, monkeypatch):
 def test_an_interrupted_fit_keeps_its_teachers_labels(files, fits, tmp_path, monkeypatch):
     command = ["fit", *flags(files, "train", "unlabeled"), "--method", "bon", "--teacher", "bon"]
     with monkeypatch.context() as patched:
-        patched.setattr(teach, "with_lessons", Mock(side_effect=KeyboardInterrupt))
+        patched.setattr(teach, "_lessons", Mock(side_effect=KeyboardInterrupt))
         assert nbmlm(*command, "--out", tmp_path / "model").status == 130
     assert nbmlm(*command, "--out", tmp_path / "model").status == 0
     assert [bool(examples.lessons) for examples in fits] == [False, True]

@@ -5,5 +5,6 @@ and ``nb_classify``, ``vector`` serves ``dv_ngrams_cosine``, and ``run`` serves 
 """
 
 from nbmlm_fairseq.compat.startup import apply_patches
+from nbmlm_fairseq.tasks import dv_ngrams_cosine, nb_classify, nb_masked_lm  # noqa: F401
 
 apply_patches()
