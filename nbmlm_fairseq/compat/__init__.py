@@ -8,59 +8,31 @@ Before fairseq is imported, the top-level module ``_nbmlm_fairseq_hook`` makes t
 and torch, and silences what fairseq and Hydra print that early. It cannot live here, because ``fairseq-train`` imports
 fairseq before it reads ``--user-dir``.
 
-When the user directory is loaded, ``startup.apply_patches`` applies these:
+Each module lists its patches, and why they are needed:
 
-``saving``
-    - torch's ``weights_only`` refuses the ``Namespace`` and the old meters in checkpoints, so they are allowed.
-    - A kill during ``PathManager.copy`` corrupts checkpoint_last.pt, so the copy is renamed into place.
-    - ``verify_checkpoint_directory`` ends in a traceback, so it gives one message instead.
-``distributed``
-    - ``_broadcast_object_slow`` fails under ``weights_only`` when a run resumes, so torch's own broadcast replaces it.
-    - ``distributed_init`` asks for NCCL even without a GPU, so it takes gloo there.
-    - A signal kills the ``call_main`` that spawned a run's processes, so it passes the signal on to them instead.
-``arguments``
-    - ``parse_args_and_arch`` takes ``--bf16`` to mean a TPU, so that is undone unless ``torch_xla`` is installed.
-    - ``fairseq-validate`` would inherit ``--disable-validation`` from the checkpoint's run, so that is switched off.
-``libraries``
-    - fairseq uses ``np.compat.long``, which NumPy 2 removed, so it is put back.
-    - Hydra and torch warn at length about how fairseq calls them, so those warnings are silenced.
-``updates``
-    - The trainer shows a task one batch at a time, so ours get the whole update, which they fit to the device.
-    - It drops an update that runs out of memory and goes on, so for our tasks that is an error.
-``precision``
-    - In half precision the trainer saves and loads rounded weights, so our tasks use the optimiser's fp32 copies.
-    - It also rounds buffers that no checkpoint holds, such as rotary frequencies, so those are put back in fp32.
-``logs``
-    - The whole config and the model's layers bury a short run's output, so they are shown at the debug level alone.
-
-Our tasks use these as they set a run up:
-
-``configs``
-    - fairseq does not show a task the whole config, so we reach it through OmegaConf's private ``_parent``.
-    - Under Hydra 1.0, a model config that accepts unknown keys cannot be saved, so we make it refuse them.
-    - A config says which task, model or criterion it is for only in its private ``_name``, so we read and set that.
-``layers``
-    - Each RoBERTa layer holds unused copies of its weights, which break ``pytorch_ddp``, so they are dropped.
-``adam``
-    - The stock Adam is slow, so one that uses torch's fused kernel takes its place in the registry.
-``iterator``
-    - The stock loader stalls at every epoch and holds too few batches ready, so ours takes its place.
-    - An epoch that is resumed by another number of processes repeats or skips samples, so ours marks those it has used.
-``loop``
-    - The training loop calls no task after an update, so ``validate_and_save`` is wrapped, to save on a signal.
-    - A stopped run would start again from its ``--restore-file``, so ``load_checkpoint`` is given its last checkpoint.
-``samples``
-    - Our samples must be those of stock ``masked_lm``, so we cut them with its private ``_get_slice_indices_fast``.
-
-Three modules patch nothing. ``checks`` finds a patch's target, ``exits`` ends a command with a message, and ``schemas``
-finds the dataclass of a group of settings.
+- ``startup`` patches fairseq's commands, files and processes, when the user directory is loaded.
+- ``trainer`` patches its trainer and its training loop.
+- ``adam`` and ``data`` take the place of its optimiser and of its loader.
+- ``configs`` reads what its configs keep private.
 """
 
+from __future__ import annotations
+
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import fairseq
 
-from nbmlm_fairseq.compat.checks import INSTALL_ADVICE, SUPPORTED_VERSION
+from nbmlm_fairseq.errors import NbmlmError
+
+SUPPORTED_VERSION = "0.12.2"
+INSTALL_ADVICE = (
+    "Install the versions that docs/install.md lists, and fairseq with: "
+    f"pip install --no-deps --force-reinstall fairseq=={SUPPORTED_VERSION}"
+)
 
 if fairseq.__version__ != SUPPORTED_VERSION:
     logging.getLogger(__name__).warning(
@@ -69,3 +41,27 @@ if fairseq.__version__ != SUPPORTED_VERSION:
         SUPPORTED_VERSION,
         INSTALL_ADVICE,
     )
+
+
+def require(owner: Any, name: str, purpose: str) -> Any:
+    """Return an attribute of a module or a class. ``purpose`` completes the sentence "nbmlm needs it to ..."."""
+    if not hasattr(owner, name):
+        raise NbmlmError(f"{owner.__name__} has no {name}, which nbmlm needs to {purpose}. {INSTALL_ADVICE}")
+    return getattr(owner, name)
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any], purpose: str) -> None:
+    """Have a function call ``wrapper(stock, ...)``. A plain assignment would succeed even if it were gone."""
+    setattr(owner, name, partial(wrapper, require(owner, name, purpose)))
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn an ``NbmlmError`` into an exit with its message alone. This also serves as a decorator.
+
+    fairseq's commands catch no exception, so any would end in a traceback.
+    """
+    try:
+        yield
+    except NbmlmError as error:
+        raise SystemExit(f"nbmlm: error: {error}") from None

@@ -8,7 +8,7 @@ import torch
 from fairseq import optim
 from fairseq.optim import adam
 
-from nbmlm_fairseq.compat.checks import require
+from nbmlm_fairseq.compat import require
 from nbmlm_fairseq.encoders.private_torch import torch_has
 
 _TORCH_FUNCTIONS = ("_fused_adamw_", "_foreach_norm")

@@ -1,7 +1,7 @@
 """The tasks that fairseq registers. Importing this package also patches fairseq and registers our models.
 
-Each module here is one task. The sub-packages hold what the tasks are made of: ``transformer`` serves ``nb_masked_lm``
-and ``nb_classify``, ``vector`` serves ``dv_ngrams_cosine``, and ``run`` serves all three.
+Each task is the module of its name. The rest is what they are made of: ``transformer`` serves ``nb_masked_lm`` and
+``nb_classify``, ``vector`` serves ``dv_ngrams_cosine``, and ``run`` serves all three.
 """
 
 from nbmlm_fairseq.compat.startup import apply_patches

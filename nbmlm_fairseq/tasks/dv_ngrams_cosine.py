@@ -16,26 +16,29 @@ from omegaconf import II, MISSING
 from nbmlm_fairseq.checkpoints.notes import Notes, files_of
 from nbmlm_fairseq.checkpoints.vectors import check_same_tables
 from nbmlm_fairseq.classifiers.probe import probe
+from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.compat.configs import registered_name, whole_config_of
-from nbmlm_fairseq.compat.exits import plain_errors
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
-from nbmlm_fairseq.criterions.dv_ngrams_cosine import DvNgramsCriterion
+from nbmlm_fairseq.criterions.losses import DvNgramsCriterion
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.dv_ngrams import DV_NGRAMS, DvNgrams, DvNgramsConfig, DvNgramsInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
-from nbmlm_fairseq.tasks.run.inputs import Inputs, digest_of_data
-from nbmlm_fairseq.tasks.run.starting import find_start
-from nbmlm_fairseq.tasks.vector.saving import SaveClock, announce_disk
-from nbmlm_fairseq.tasks.vector.setup import choose_backend, leave_steps_to_the_task, log_device_and_update
-from nbmlm_fairseq.tasks.vector.steps import EpochSteps
+from nbmlm_fairseq.tasks.run.starting import Inputs, digest_of_data, find_start
+from nbmlm_fairseq.tasks.vector import (
+    EpochSteps,
+    SaveClock,
+    announce_disk,
+    choose_backend,
+    leave_steps_to_the_task,
+    log_device_and_update,
+)
 from nbmlm_fairseq.vectors.batched import BatchedTrainer
 from nbmlm_fairseq.vectors.inference import Embedder
-from nbmlm_fairseq.vectors.preparation import prepare_trainer
 from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables
-from nbmlm_fairseq.vectors.training import Trainer
+from nbmlm_fairseq.vectors.training import Trainer, prepare_trainer
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +84,7 @@ class DvNgramsCosineTask(FairseqTask):
     """fairseq keeps the loop, the log and the checkpoints, and ``vectors.training.Trainer`` takes the steps."""
 
     cfg: DvNgramsCosineConfig
-    out_of_memory_advice = "Lower --dimensions, or train on the CPU with --backend kernel."  # for compat/updates.py
+    out_of_memory_advice = "Lower --dimensions, or train on the CPU with --backend kernel."  # for compat/trainer.py
 
     def __init__(self, cfg: DvNgramsCosineConfig) -> None:
         self.whole_config = whole_config_of(cfg)

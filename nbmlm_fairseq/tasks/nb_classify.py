@@ -13,17 +13,15 @@ from fairseq.tasks.sentence_prediction import SentencePredictionConfig, Sentence
 
 from nbmlm_fairseq.corpus.labels import balancing_weights
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
-from nbmlm_fairseq.criterions.multi_label import TALLY, MultiLabelCriterion
-from nbmlm_fairseq.criterions.nb_classify import ClassifyCriterion
+from nbmlm_fairseq.criterions.losses import TALLY, ClassifyCriterion, MultiLabelCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
-from nbmlm_fairseq.tasks.run.inputs import Inputs, digest_of_data
-from nbmlm_fairseq.tasks.transformer.base import EncoderTask
+from nbmlm_fairseq.tasks.run.starting import Inputs, digest_of_data
+from nbmlm_fairseq.tasks.transformer.base import DevThresholds, EncoderTask
 from nbmlm_fairseq.tasks.transformer.datasets import LabelledDataset
-from nbmlm_fairseq.tasks.transformer.dev_thresholds import DevThresholds
-from nbmlm_fairseq.tasks.transformer.options import EncoderOptions
+from nbmlm_fairseq.tasks.transformer.setup import EncoderOptions
 from nbmlm_fairseq.tokens.ragged import Ragged
 
 log = logging.getLogger(__name__)

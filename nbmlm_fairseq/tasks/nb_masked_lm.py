@@ -15,16 +15,16 @@ from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES
 from fairseq.tasks.masked_lm import MaskedLMConfig, MaskedLMTask
 from omegaconf import open_dict
 
+from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.compat.configs import registered_name
-from nbmlm_fairseq.compat.exits import plain_errors
-from nbmlm_fairseq.criterions.masked_lm import MaskedLmLoss
+from nbmlm_fairseq.compat.data import sample_spans
+from nbmlm_fairseq.criterions.losses import MaskedLmLoss
 from nbmlm_fairseq.datadir import binarized
-from nbmlm_fairseq.datadir.dictionary import read_dictionary
+from nbmlm_fairseq.datadir.binarized import read_dictionary
 from nbmlm_fairseq.datadir.directory import DICTIONARY, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.logits import UNIFORM_LOGITS, PositionLogits
-from nbmlm_fairseq.masking.masker import Masker, MaskRates
+from nbmlm_fairseq.masking.masker import UNIFORM_LOGITS, Masker, MaskRates, PositionLogits
 from nbmlm_fairseq.masking.schemes import (
     OWN_SCHEMES,
     SCHEMES,
@@ -34,16 +34,16 @@ from nbmlm_fairseq.masking.schemes import (
     find_scheme,
     listed_temperature,
     own_temperatures,
+    short_name,
 )
-from nbmlm_fairseq.masking.schemes.files import file_of
-from nbmlm_fairseq.masking.schemes.own import short_name
+from nbmlm_fairseq.masking.schemes.own import file_of
 from nbmlm_fairseq.models.fast_roberta import FastRoberta
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
-from nbmlm_fairseq.tasks.run.inputs import Inputs, digest_of, digest_of_data, summed_scores
+from nbmlm_fairseq.tasks.run.starting import Inputs, digest_of, digest_of_data, summed_scores
 from nbmlm_fairseq.tasks.transformer.base import EncoderTask
-from nbmlm_fairseq.tasks.transformer.datasets import MaskedDataset, sample_spans
-from nbmlm_fairseq.tasks.transformer.options import EncoderOptions
-from nbmlm_fairseq.tokens.spelling import Spelling
+from nbmlm_fairseq.tasks.transformer.datasets import MaskedDataset
+from nbmlm_fairseq.tasks.transformer.setup import EncoderOptions
+from nbmlm_fairseq.tokens.subwords import Spelling
 from nbmlm_fairseq.tokens.windows import LONG_DOCUMENTS, WINDOW, Windows
 
 log = logging.getLogger(__name__)

@@ -1,1 +1,1 @@
-"""What a run of any task needs: where it starts from, how it stops, and how its processes agree."""
+"""What a run of any task needs: where it starts from, and how it saves and stops."""

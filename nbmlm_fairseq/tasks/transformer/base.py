@@ -10,44 +10,56 @@ from typing import Any
 
 import numpy as np
 from fairseq import models, utils
+from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 
 from nbmlm_fairseq.checkpoints.card import public_name
 from nbmlm_fairseq.checkpoints.notes import Notes, files_of
+from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.compat.adam import use_fused_adam
 from nbmlm_fairseq.compat.configs import close_config, registered_name, whole_config_of
-from nbmlm_fairseq.compat.exits import plain_errors
-from nbmlm_fairseq.compat.iterator import EpochIterator
-from nbmlm_fairseq.compat.layers import drop_unused_copies
-from nbmlm_fairseq.compat.precision import MasterWeights
-from nbmlm_fairseq.compat.updates import UPDATE
+from nbmlm_fairseq.compat.data import EpochIterator
+from nbmlm_fairseq.compat.trainer import UPDATE, MasterWeights, drop_unused_copies
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.encoders.memory import reuse_memory
 from nbmlm_fairseq.encoders.required_gpu import require_allotted_gpu
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.thresholds import STEPS, USUAL, best_thresholds, macro_f1_at
 from nbmlm_fairseq.models.fast_roberta import speed_up
 from nbmlm_fairseq.models.hf_encoder import HF_ENCODER, HfEncoderInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
-from nbmlm_fairseq.tasks.run.inputs import Inputs
-from nbmlm_fairseq.tasks.run.starting import Start, find_start
-from nbmlm_fairseq.tasks.transformer import start_checks
-from nbmlm_fairseq.tasks.transformer.batches import Batch, first_sample
-from nbmlm_fairseq.tasks.transformer.datasets import LengthOrderedDataset
-from nbmlm_fairseq.tasks.transformer.dev_thresholds import DevThresholds
-from nbmlm_fairseq.tasks.transformer.dictionary import VocabularyDictionary
-from nbmlm_fairseq.tasks.transformer.learning_rate import fit_schedule
-from nbmlm_fairseq.tasks.transformer.loader import Workers, load_here
-from nbmlm_fairseq.tasks.transformer.machine import (
-    describe_device,
-    fit_to_device,
-    keeps_batches_as_they_are,
-    rounds_the_model,
+from nbmlm_fairseq.tasks.run.starting import Inputs, Start, find_start
+from nbmlm_fairseq.tasks.transformer import setup
+from nbmlm_fairseq.tasks.transformer.datasets import (
+    Batch,
+    LengthOrderedDataset,
+    VocabularyDictionary,
+    Workers,
+    load_here,
 )
-from nbmlm_fairseq.tasks.transformer.passes import Passes
-from nbmlm_fairseq.tasks.transformer.update_size import batches_an_update, describe_update, share_batch
+from nbmlm_fairseq.tasks.transformer.passes import Passes, first_sample
 
 log = logging.getLogger(__name__)
+
+
+class DevThresholds:
+    """The thresholds of several labels. Validation on the dev split chooses them, and any other is scored at them."""
+
+    def __init__(self, labels: int) -> None:
+        self.values = np.full(labels, USUAL)
+        self.begin_split(is_dev=False)
+
+    def begin_split(self, is_dev: bool) -> None:
+        self._is_dev = is_dev
+        self._tally = np.zeros((len(self.values), 2, STEPS))
+
+    def add_and_log(self, tally: np.ndarray) -> None:
+        """Take in a batch. Macro-F1 cannot be averaged over batches, so the last value replaces the others."""
+        self._tally += tally
+        if self._is_dev:
+            self.values = best_thresholds(self._tally)
+        metrics.log_derived("macro_f1", lambda _: round(100 * macro_f1_at(self.values, self._tally), 2))
 
 
 class EncoderTask(FairseqTask):
@@ -60,8 +72,8 @@ class EncoderTask(FairseqTask):
     shard_count = 1  # fairseq trains on one shard in each epoch
     head_classes: list[str] | None = None  # the names of the classes, if the task trains a classifier
     thresholds: DevThresholds | None = None  # if that gives a text several labels
-    master_weights: MasterWeights | None = None  # in half precision; compat/precision.py reads this
-    # compat/updates.py reads these two.
+    master_weights: MasterWeights | None = None  # in half precision; compat/trainer.py reads this
+    # compat/trainer.py reads these two.
     takes_whole_updates = True
     out_of_memory_advice = (
         "Lower --tokens-at-once (task.tokens_at_once) or --batch-size, choose a smaller model, or stop other programs "
@@ -136,7 +148,7 @@ class EncoderTask(FairseqTask):
             self._complete_config(start)
             self._inputs = self.read_inputs(self.whole_config.dataset.train_subset)
             self._inputs.check_unchanged(start)
-            if rounds_the_model(self.whole_config):
+            if setup.rounds_the_model(self.whole_config):
                 self.master_weights = MasterWeights(model)
             return model
 
@@ -146,11 +158,11 @@ class EncoderTask(FairseqTask):
         if not self.whole_config.common.cpu:
             require_allotted_gpu()
         start = find_start(self.whole_config)
-        start_checks.choose_architecture(model_config, start)
+        setup.choose_architecture(model_config, start)
         if start is None:
-            start_checks.check_start_without_checkpoint(model_config, self.cfg.require_pretrained)
+            setup.check_start_without_checkpoint(model_config, self.cfg.require_pretrained)
         else:
-            start_checks.check_start(start, model_config, self.vocabulary, trains_classifier=bool(self.head_classes))
+            setup.check_start(start, model_config, self.vocabulary, trains_classifier=bool(self.head_classes))
             self.starting_notes = start.checkpoint.notes
         return start
 
@@ -176,14 +188,14 @@ class EncoderTask(FairseqTask):
         def batches_in_epoch(epoch: int) -> int:
             return batches_in_shard((epoch - 1) % self.shard_count)
 
-        fit_to_device(config, self.cfg.prefer_bf16, start)
-        self.takes_whole_updates = not keeps_batches_as_they_are(config)
+        setup.fit_to_device(config, self.cfg.prefer_bf16, start)
+        self.takes_whole_updates = not setup.keeps_batches_as_they_are(config)
         if self._has_unused_parameters():
             config.distributed_training.find_unused_parameters = True
-        share_batch(config, self.cfg.shared_batch)
+        setup.share_batch(config, self.cfg.shared_batch)
         use_fused_adam(config)
-        fit_schedule(config, batches_in_epoch, self.cfg.warmup_fraction)
-        log.info("Training on %s. %s", describe_device(config), describe_update(config))
+        setup.fit_schedule(config, batches_in_epoch, self.cfg.warmup_fraction)
+        log.info("Training on %s. %s", setup.describe_device(config), setup.describe_update(config))
 
     def _has_unused_parameters(self) -> bool:
         """Tell whether DDP must expect a parameter without a gradient.
@@ -239,7 +251,7 @@ class EncoderTask(FairseqTask):
         """Return fairseq's iterator, with our loader. Only training needs workers, and they serve all its epochs."""
         stock = FairseqTask.get_batch_iterator(self, dataset, *args, **kwargs)
         is_for_training = any(self.is_training_split(split) and own is dataset for split, own in self.datasets.items())
-        accumulated = batches_an_update(self.whole_config, stock.epoch) if self.whole_config else 1
+        accumulated = setup.batches_an_update(self.whole_config, stock.epoch) if self.whole_config else 1
         if not (stock.num_workers and is_for_training):
             return EpochIterator(stock, partial(load_here, dataset), accumulated)
         if self._workers is None or self._workers.dataset is not dataset:  # each shard is a new dataset

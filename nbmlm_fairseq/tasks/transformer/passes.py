@@ -8,6 +8,7 @@ only cut, as small passes are no slower there, take less memory and stay in the 
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -16,10 +17,11 @@ import torch
 from fairseq.optim.amp_optimizer import AMPOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
-from nbmlm_fairseq.compat.updates import is_out_of_memory
+from nbmlm_fairseq.compat.trainer import is_out_of_memory
 from nbmlm_fairseq.encoders.capacity import tokens_that_fit
+from nbmlm_fairseq.encoders.packing import Places, first_positions
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.tasks.transformer.batches import Batch, in_slices, joined, padded_length, sent_with_places
+from nbmlm_fairseq.tasks.transformer.datasets import Batch, batch_of, tensors_of
 
 log = logging.getLogger(__name__)
 
@@ -153,3 +155,59 @@ def _is_under_torchs_ddp(model: Any) -> bool:
 def _summed(results: Sequence[Totals]) -> Totals:
     logged = {key: sum(result.logged[key] for result in results) for key in results[0].logged}
     return Totals(sum(result.loss for result in results), sum(result.sample_size for result in results), logged)
+
+
+def padded_length(batch: Batch) -> int:
+    return batch["net_input"]["src_tokens"].shape[1]
+
+
+def _has_positions(tensor: torch.Tensor) -> bool:
+    """Tell ids, which have a column for each position, from the boolean marks of several labels."""
+    return tensor.dim() == 2 and tensor.dtype != torch.bool
+
+
+def first_sample(batch: Batch) -> Batch:
+    return batch_of(*(tensor[:1] for tensor in tensors_of(batch)))
+
+
+def in_slices(batch: Batch, most_tokens: int) -> list[Batch]:
+    """Cut a batch into slices of nearly equal numbers of rows, each of about ``most_tokens`` tokens or fewer."""
+    count = min(batch["nsentences"], math.ceil(batch["ntokens"] / most_tokens))
+    if count == 1:
+        return [batch]
+    sliced = [tensor.tensor_split(count) for tensor in tensors_of(batch)]
+    return [batch_of(*tensors) for tensors in zip(*sliced, strict=True)]
+
+
+def joined(batches: Sequence[Batch], pad: int) -> Batch:
+    """Return one batch with the samples of all, padded to the longest."""
+    if len(batches) == 1:
+        return batches[0]
+    length = max(padded_length(batch) for batch in batches)
+
+    def lengthened(tensor: torch.Tensor) -> torch.Tensor:
+        if not _has_positions(tensor):
+            return tensor
+        return torch.nn.functional.pad(tensor, (0, length - tensor.shape[1]), value=pad)
+
+    same_kinds = zip(*map(tensors_of, batches), strict=True)
+    return batch_of(*(torch.cat([lengthened(tensor) for tensor in tensors]) for tensors in same_kinds))
+
+
+def sent_with_places(batch: Batch, pad: int, device: torch.device) -> Batch:
+    """Copy a batch from the host to the device, with every index that our forward pass needs under ``places``."""
+
+    def send(tensor: torch.Tensor) -> torch.Tensor:
+        if device.type == "cuda":  # only from pinned memory does a copy let the host go on at once
+            tensor = tensor.pin_memory()
+        return tensor.to(device, non_blocking=True)
+
+    _, tokens, lengths, targets = tensors_of(batch)
+    is_masked = _has_positions(targets)
+    places = Places.of(tokens.ne(pad), targets.ne(pad) if is_masked else first_positions(tokens))
+    return {
+        **batch,
+        "net_input": {"src_tokens": send(tokens), "src_lengths": send(lengths)},
+        "target": send(targets),
+        "places": places.sent(send),
+    }

@@ -1,7 +1,7 @@
-"""Replaces the data loader inside fairseq's iterator over an epoch, and keeps its order of batches.
+"""Cuts samples with fairseq's own private function, and replaces the data loader inside its iterator over an epoch.
 
-The stock one starts new workers for every epoch and every validation, and waits five seconds for the old ones. It holds
-at most twenty batches ready, where the paper's update takes 64. And its thread can abort a run that ends mid-epoch.
+The stock loader starts new workers for every epoch and every validation, and waits five seconds for the old ones. It
+holds at most twenty batches ready, where the paper's update takes 64. Its thread can abort a run that ends mid-epoch.
 
 The stock state only counts one process's batches, so with another number of processes or another batch size, a resumed
 epoch repeats or skips samples. Ours also marks the samples that the epoch has used.
@@ -15,14 +15,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from fairseq.data import token_block_utils_fast
 from fairseq.data.iterators import CountingIterator, EpochBatchIterator, ShardedIterator
 
-from nbmlm_fairseq.compat.checks import require
+from nbmlm_fairseq.compat import require
+from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.windows import document_spans
 
 Batches = Sequence[Sequence[int]]  # the indices of each batch's samples
 Load = Callable[[Batches], Iterator[Any]]  # yields the batches themselves
 
 USED_SAMPLES = "used_samples"  # in the state of an epoch that is under way
+
+_BLANK_LINE_SIZE = 1  # under complete_doc, an item that holds </s> alone separates two documents
 
 
 class EpochIterator(EpochBatchIterator):
@@ -102,3 +107,11 @@ def _without_used(batches: Batches, is_used: np.ndarray) -> Batches:
     if leftovers:
         remaining.append(leftovers)
     return remaining
+
+
+def sample_spans(items: Ragged, break_mode: str, window: int) -> np.ndarray:
+    """Return where each sample starts and stops in ``items.ids``. They are the samples of stock ``masked_lm``."""
+    if break_mode == "eos":
+        return document_spans(items.offsets)
+    slice_indices = require(token_block_utils_fast, "_get_slice_indices_fast", f"use --sample-break-mode {break_mode}")
+    return slice_indices(items.sizes, break_mode, window - 1, _BLANK_LINE_SIZE).reshape(-1, 2)  # <s> takes one place
