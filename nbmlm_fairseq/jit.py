@@ -1,16 +1,22 @@
-"""Compiles a function with numba, and keeps the result on disk where there is a place for it."""
+"""Compiles kernels with numba, keeps them on disk where there is a place for that, and runs them in threads."""
 
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+from joblib import cpu_count
 from numba import config, njit
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+_SLICES_A_THREAD = 8  # several, so that no thread waits long for the last one to finish
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -43,3 +49,17 @@ def _own_folder() -> str:
 @cache
 def _warn_once() -> None:
     log.warning("There is no folder to keep compiled code in, so each run compiles it again. Set NUMBA_CACHE_DIR")
+
+
+def in_threads(work: Callable[[slice], Result], size: int, threads: int) -> list[Result]:
+    """Call ``work`` on slices that cover ``range(size)``, and return the results in order.
+
+    Zero ``threads`` means one for each core that this process may use.
+    """
+    threads = threads or cpu_count()
+    if threads == 1 or size < 2:
+        return [work(slice(0, size))]
+    length = math.ceil(size / (threads * _SLICES_A_THREAD))
+    slices = [slice(start, min(start + length, size)) for start in range(0, size, length)]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, slices))

@@ -1,1 +1,1 @@
-"""Document vectors: DV-ngrams-cosine's state, schedule, kernel and inference."""
+"""The document vectors of DV-ngrams-cosine. ``training`` makes a ``model``, which imports nothing that trains."""

@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch.nn.functional import normalize, pad, softplus
 
 from nbmlm_fairseq.vectors import kernel
+from nbmlm_fairseq.vectors.simd import TINY
 from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 
@@ -103,7 +104,7 @@ class BatchedTrainer(Trainer):
         places = places_GK.flatten()
         u_UW = tables.ngrams[rows_U].float()
         if step.cosine:
-            lengths_U = (u_UW.square().sum(1) + kernel.TINY).sqrt()
+            lengths_U = (u_UW.square().sum(1) + TINY).sqrt()
             u_UW.div_(lengths_U[:, None])
         u_GKW = u_UW.index_select(0, places).view(*ids.shape, documents.shape[1])
         d_GMW = documents[owners_GM]

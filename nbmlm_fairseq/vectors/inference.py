@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from nbmlm_fairseq.jit import in_threads
 from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
-from nbmlm_fairseq.vectors.kernel import TINY, aligned, compiled, inlined, sigmoid
 from nbmlm_fairseq.vectors.settings import VectorSettings, noise_distribution
-from nbmlm_fairseq.vectors.simd import LANES, load, store, total, zeros
-from nbmlm_fairseq.vectors.threads import in_threads
+from nbmlm_fairseq.vectors.simd import LANES, TINY, aligned, compiled, inlined, load, sigmoid, store, total, zeros
 
 EMPHASIS = 2  # an n-gram weighs keep ** EMPHASIS; 1 would mirror training, but 2 scores better on dev
 _TOLERANCE = 2e-3  # a vector is found when its gradient is this short

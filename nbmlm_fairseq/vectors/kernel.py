@@ -20,17 +20,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.jit import jit
 from nbmlm_fairseq.vectors.simd import (
     LANES,
+    TINY,
+    aligned,
     column_sums,
+    compiled,
+    inlined,
     load,
     load_column,
     maximum,
-    minimum,
     prefetch,
     row_sums,
     scatter,
+    sigmoid,
     sqrt,
     store,
     total,
@@ -38,7 +41,6 @@ from nbmlm_fairseq.vectors.simd import (
 )
 
 GROUP = 6  # documents scored against each n-gram; with two n-grams at a time, their sums fill the registers
-TINY = 1e-12  # is added to a squared length, so that a row of zeros can be divided by its length
 
 # The columns of Pieces.ngram_facts.
 NEGATIVE_WEIGHT = 0
@@ -52,13 +54,8 @@ _STAYS = _GROUP_TILE
 _RATES = _GROUP_TILE + LANES
 
 _TINY = np.float32(TINY)
-_FLOAT_BYTES = 4
-_TANH_LIMIT = 4.9  # a little beyond this, the continued fraction for tanh passes 1
 _GOLDEN_RATIO_32 = 0x9E3779B1  # the multiplier of Fibonacci hashing
 _FREE = -1  # a slot of the hash table that holds nothing
-
-compiled = jit(error_model="numpy")
-inlined = jit(error_model="numpy", forceinline=True)
 
 
 class Pieces(NamedTuple):
@@ -98,19 +95,6 @@ def uniform(seed: int, position: int) -> np.floating:
 
 
 @inlined
-def sigmoid(scores: Any) -> Any:
-    """Return the sigmoid of a tile, to within 1e-4.
-
-    It is ``(1 + tanh(score / 2)) / 2``, with tanh from Lambert's continued fraction.
-    """
-    x = maximum(minimum(scores * 0.5, _TANH_LIMIT), -_TANH_LIMIT)
-    xx = x * x
-    numerator = 0.5 * x * (135135 + xx * (17325 + xx * (378 + xx)))
-    denominator = 135135 + xx * (62370 + xx * (3150 + xx * 28))
-    return 0.5 + numerator / denominator
-
-
-@inlined
 def _softplus(scores: Any, sigmoids: Any) -> Any:
     """Return ``-log s(-x)`` for a tile of scores x, whose sigmoids are already known.
 
@@ -133,14 +117,6 @@ def randomize(table: np.ndarray, dimensions: int, length: float, seed: int) -> N
             row[j] = (uniform(seed, i * width + j) - np.float32(0.5)) * scale
         for j in range(0, width, LANES):
             store(table, i * width + j, load(row, j, 1))
-
-
-@compiled
-def aligned(size: int) -> np.ndarray:
-    """Return float32 zeros that start on a cache line, so that no row of a tile straddles two lines."""
-    room = np.zeros(size + LANES, np.float32)
-    skip = -(np.int64(room.ctypes.data) // _FLOAT_BYTES) % LANES
-    return room[skip : skip + size]
 
 
 @compiled

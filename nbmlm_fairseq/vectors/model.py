@@ -3,34 +3,51 @@
 from __future__ import annotations
 
 import json
-import logging
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.progress import duration, progress
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.vectors import compact
-from nbmlm_fairseq.vectors.compact import CompactTable
 from nbmlm_fairseq.vectors.inference import Embedder, Moments
 from nbmlm_fairseq.vectors.settings import VectorSettings
-from nbmlm_fairseq.vectors.tables import Tables
-from nbmlm_fairseq.vectors.training import Trainer
 
-log = logging.getLogger(__name__)
+MOST_BYTES = 100_000_000  # a table that takes no more in half precision is left as it is
+_LARGEST_STEP = 127
 
 SETTINGS_FILE = "settings.json"
 _TABLE_FILE = "table.npy"
 _INFERENCE_FILE = "inference.npz"
 _TEXTS_AT_ONCE = 2048
 _COMPACT_TABLE_FILE = "compact_table.npz"
-_TIMED_STEPS = 3  # the time of a whole run is estimated from these
+
+
+class CompactTable(NamedTuple):
+    """A large n-gram table made small, by keeping only the rows that count, in eight bits."""
+
+    ids: np.ndarray  # of the n-grams whose rows are kept, in rising order
+    steps: np.ndarray  # int8, with a row for each of those
+    step_sizes: np.ndarray  # a row of the table is its steps times its step size
+
+    @classmethod
+    def of(cls, table: np.ndarray, importance: np.ndarray) -> CompactTable:
+        """Keep as many of the most important rows as fit in ``MOST_BYTES``."""
+        ids = np.sort(np.argsort(-importance, kind="stable")[: MOST_BYTES // table.shape[1]])
+        rows = table[ids].astype(np.float32)
+        step_sizes = np.maximum(np.abs(rows).max(axis=1), 1e-12) / _LARGEST_STEP
+        rows /= step_sizes[:, None]
+        return cls(ids.astype(np.int32), rows.round().astype(np.int8), step_sizes)
+
+    def expanded(self, size: int) -> np.ndarray:
+        """Return a float16 table of ``size`` rows, with zeros in those that were not kept."""
+        table = np.zeros((size, self.steps.shape[1]), np.float16)
+        table[self.ids] = self.steps * self.step_sizes[:, None]
+        return table
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,43 +61,6 @@ class VectorModel:
     threads: int = 0
     moments: Moments | None = None  # they follow from the table, but take seconds to compute
     compact: CompactTable | None = None  # where the table is one that was made small, and is stored so
-
-    @classmethod
-    def train(
-        cls,
-        vocabulary: NgramVocabulary,
-        trainer: Trainer,
-        threads: int = 0,
-        seconds: float | None = None,
-        quiet: bool = False,
-    ) -> VectorModel:
-        """Take the steps that fairseq's loop would, without fairseq, and return the model.
-
-        With ``seconds``, the trainer's epochs are cut to fit that time. Unless it is ``quiet``, it says how long
-        training will take.
-        """
-        started = time.monotonic()
-        settings = trainer.settings
-        tables = Tables.zeros(trainer.documents, len(trainer.keep), settings.dimensions).randomize(settings)
-        with progress("Training vectors", "steps", trainer.total_steps) as bar:
-            steps_done = 0
-            while steps_done < trainer.total_steps:
-                epoch, number = divmod(steps_done, trainer.steps_per_epoch)
-                trainer.step(tables, epoch, number)
-                bar.update()
-                steps_done += 1
-                if steps_done == 1:  # the first step compiles the kernel, so it is not timed
-                    warmed_up = time.monotonic()
-                if steps_done == 1 + _TIMED_STEPS:
-                    epoch_seconds = (time.monotonic() - warmed_up) / _TIMED_STEPS * trainer.steps_per_epoch
-                    if seconds is not None:
-                        seconds_left = seconds - (warmed_up - started)
-                        _cut_epochs(trainer, steps_done, affordable=seconds_left // epoch_seconds)
-                        bar.total = trainer.total_steps
-                    if not quiet:
-                        estimate = duration(epoch_seconds * trainer.epochs)
-                        log.info("Vectors: %s. That takes about %s", trainer.describe(), estimate)
-        return cls(vocabulary, tables.ngrams, trainer.keep, settings, threads)
 
     @cached_property
     def embed_items(self) -> Embedder:
@@ -112,7 +92,7 @@ class VectorModel:
 
     def made_small(self) -> VectorModel:
         """Return a model whose table is pruned and quantised, if it is large. The pruned n-grams get no weight."""
-        if self.ngrams.nbytes <= compact.MOST_BYTES:
+        if self.ngrams.nbytes <= MOST_BYTES:
             return self
         whole = self.embed_items
         small = CompactTable.of(self.ngrams, importance=self.vocabulary.counts * whole.frozen.weights)
@@ -157,9 +137,3 @@ def _has_lost_rows(table: np.ndarray, counts: np.ndarray) -> bool:
     """Look for rows of zeros, which a broken copy leaves. No trained n-gram has one, as each starts at random."""
     is_zero = table.view(np.uint16).max(axis=1) == 0
     return bool(np.any(is_zero & (counts > 0)))
-
-
-def _cut_epochs(trainer: Trainer, steps_done: int, affordable: float) -> None:
-    """Shorten the run to the ``affordable`` epochs, but let it finish the epoch that its next step belongs to."""
-    fewest = steps_done // trainer.steps_per_epoch + 1
-    trainer.epochs = int(min(max(affordable, fewest), trainer.epochs))

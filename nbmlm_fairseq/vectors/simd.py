@@ -4,7 +4,7 @@ numba has no float16, no prefetch, and no way to hold a matrix of sums in regist
 shape (height, LANES), and ``+ - * /`` broadcast as numpy's do. LLVM maps it to whatever vectors the CPU has.
 Arrays are C-contiguous and are indexed flat, without bounds checks.
 
-Each public function is a numba intrinsic, and can be called from compiled code only. Its body runs while numba
+Most functions here are numba intrinsics, which can be called from compiled code only. The body of one runs while numba
 compiles: it is given the *types* of the arguments, and returns a signature and a function ``emit`` that writes LLVM's
 instructions. Where it returns nothing, numba refuses those types. Callers leave out the first parameter.
 
@@ -18,12 +18,22 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from nbmlm_fairseq.jit import jit
+
 LANES = 16
+TINY = 1e-12  # is added to a squared length, so that a row of zeros can be divided by its length
+
+compiled = jit(error_model="numpy")
+inlined = jit(error_model="numpy", forceinline=True)
+
+_FLOAT_BYTES = 4
+_TANH_LIMIT = 4.9  # a little beyond this, the continued fraction for tanh passes 1
 
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -295,3 +305,24 @@ _define_operators([operator.mul], "fmul")
 _define_operators([operator.truediv], "fdiv")
 minimum = _elementwise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 maximum = _elementwise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@inlined
+def sigmoid(scores: Any) -> Any:
+    """Return the sigmoid of a tile, to within 1e-4.
+
+    It is ``(1 + tanh(score / 2)) / 2``, with tanh from Lambert's continued fraction.
+    """
+    x = maximum(minimum(scores * 0.5, _TANH_LIMIT), -_TANH_LIMIT)
+    xx = x * x
+    numerator = 0.5 * x * (135135 + xx * (17325 + xx * (378 + xx)))
+    denominator = 135135 + xx * (62370 + xx * (3150 + xx * 28))
+    return 0.5 + numerator / denominator
+
+
+@compiled
+def aligned(size: int) -> np.ndarray:
+    """Return float32 zeros that start on a cache line, so that no row of a tile straddles two lines."""
+    room = np.zeros(size + LANES, np.float32)
+    skip = -(np.int64(room.ctypes.data) // _FLOAT_BYTES) % LANES
+    return room[skip : skip + size]

@@ -1,18 +1,31 @@
-"""The schedule and the step of training. The fairseq task and the estimators only call this."""
+"""The one set-up, schedule and step of training, for the fairseq task, the part ``dv`` and ``DocumentVectorizer``."""
 
 from __future__ import annotations
 
+import logging
 import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from joblib import cpu_count
 
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.jit import in_threads
+from nbmlm_fairseq.progress import duration, progress
+from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged, cut_into
 from nbmlm_fairseq.vectors import kernel
+from nbmlm_fairseq.vectors.model import VectorModel
 from nbmlm_fairseq.vectors.settings import VectorSettings, noise_distribution
-from nbmlm_fairseq.vectors.tables import Tables
-from nbmlm_fairseq.vectors.threads import in_threads
+from nbmlm_fairseq.vectors.tables import Tables, announce_memory
+from nbmlm_fairseq.weights.scores import SUBSAMPLING, importance
+
+log = logging.getLogger(__name__)
+
+ScoreSource = Callable[[], np.ndarray]  # gives each n-gram's Naive Bayes importance; called only under sub-sampling
 
 NGRAMS_A_PIECE = 256  # at most; a document moves once for each of its pieces
 NGRAMS_A_STEP = 2_000_000  # at most; a step is one fairseq update, and the rates change between steps
@@ -24,6 +37,7 @@ _MOST_EPOCHS = 50
 _NGRAMS_A_RUN = 3.1e9  # 50 epochs of IMDB's 62 million n-grams
 _STARTING_AGE = 0.5  # in epochs; it damps a frequent row from the first step on
 _COUNTED_AT_ONCE = 1 << 23
+_TIMED_STEPS = 3  # the time of a whole run is estimated from these
 
 
 def default_epochs(occurrences: int) -> int:
@@ -117,6 +131,102 @@ class Trainer:
 
         results = in_threads(train, len(groups), self.threads)
         return sum(loss for loss, _ in results), sum(positives for _, positives in results)
+
+
+class LabelledWords(NamedTuple):
+    """The texts from which sub-sampling learns, as word ids, and their class indices."""
+
+    words: Ragged
+    labels: np.ndarray
+
+
+def prepare_trainer(
+    items: Ragged,
+    size: int,
+    settings: VectorSettings,
+    scores: ScoreSource | None,
+    *,
+    epochs: int | None = None,
+    threads: int = 0,
+    backend: type[Trainer] = Trainer,
+    quiet: bool = False,
+) -> Trainer:
+    """Return a trainer for ``items``, whose ids are those of ``size`` n-grams.
+
+    Unless it is ``quiet``, it first says how much memory the tables will take, and refuses what cannot fit.
+    """
+    if not quiet:
+        announce_memory(items, size, settings.dimensions)
+    return backend(items, keep_probabilities(size, settings, scores), settings, epochs, threads)
+
+
+def prepare_from_words(
+    words: Ragged,
+    vocabulary: NgramVocabulary,
+    settings: VectorSettings,
+    labelled: LabelledWords | None,
+    *,
+    epochs: int | None = None,
+    threads: int = 0,
+    quiet: bool = False,
+) -> Trainer:
+    """Return a trainer for texts in memory, given as the word ids from which ``vocabulary`` was built."""
+    size = len(vocabulary)
+    scores = None
+    if labelled is not None:
+        scores = partial(naive_bayes_scores, vocabulary.transform(labelled.words), labelled.labels, size)
+    items = vocabulary.transform(words)
+    return prepare_trainer(items, size, settings, scores, epochs=epochs, threads=threads, quiet=quiet)
+
+
+def naive_bayes_scores(items: Ragged, labels: np.ndarray, size: int) -> np.ndarray:
+    """Return the importance of each of ``size`` n-grams, under the Naive Bayes settings of DV-ngrams-cosine."""
+    return importance(items, labels, size, SUBSAMPLING).scores
+
+
+def keep_probabilities(size: int, settings: VectorSettings, scores: ScoreSource | None) -> np.ndarray:
+    """Return each n-gram's probability of being trained on. It is 1 without sub-sampling, and without labels."""
+    if scores is None or settings.subsampling == "none":
+        return settings.keep_probabilities(None, size)
+    return settings.keep_probabilities(scores(), size)
+
+
+def train_model(
+    vocabulary: NgramVocabulary, trainer: Trainer, threads: int = 0, seconds: float | None = None, quiet: bool = False
+) -> VectorModel:
+    """Take the steps that fairseq's loop would, without fairseq, and return the model.
+
+    With ``seconds``, the trainer's epochs are cut to fit that time. Unless it is ``quiet``, it says how long
+    training will take.
+    """
+    started = time.monotonic()
+    settings = trainer.settings
+    tables = Tables.zeros(trainer.documents, len(trainer.keep), settings.dimensions).randomize(settings)
+    with progress("Training vectors", "steps", trainer.total_steps) as bar:
+        steps_done = 0
+        while steps_done < trainer.total_steps:
+            epoch, number = divmod(steps_done, trainer.steps_per_epoch)
+            trainer.step(tables, epoch, number)
+            bar.update()
+            steps_done += 1
+            if steps_done == 1:  # the first step compiles the kernel, so it is not timed
+                warmed_up = time.monotonic()
+            if steps_done == 1 + _TIMED_STEPS:
+                epoch_seconds = (time.monotonic() - warmed_up) / _TIMED_STEPS * trainer.steps_per_epoch
+                if seconds is not None:
+                    seconds_left = seconds - (warmed_up - started)
+                    _cut_epochs(trainer, steps_done, affordable=seconds_left // epoch_seconds)
+                    bar.total = trainer.total_steps
+                if not quiet:
+                    estimate = duration(epoch_seconds * trainer.epochs)
+                    log.info("Vectors: %s. That takes about %s", trainer.describe(), estimate)
+    return VectorModel(vocabulary, tables.ngrams, trainer.keep, settings, threads)
+
+
+def _cut_epochs(trainer: Trainer, steps_done: int, affordable: float) -> None:
+    """Shorten the run to the ``affordable`` epochs, but let it finish the epoch that its next step belongs to."""
+    fewest = steps_done // trainer.steps_per_epoch + 1
+    trainer.epochs = int(min(max(affordable, fewest), trainer.epochs))
 
 
 def _cut_into_pieces(items: Ragged, counts: np.ndarray, keep: np.ndarray, negatives: int) -> kernel.Pieces:
