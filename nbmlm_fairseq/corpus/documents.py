@@ -1,15 +1,27 @@
-"""What the reader takes and what it gives."""
+"""What the reader takes and what it gives, the limits on that, and the join of documents by their ids."""
 
 from __future__ import annotations
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from nbmlm_fairseq.errors import NbmlmError, worded
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _BATCH_CHARACTERS = 1 << 20
 _DOCUMENT_OVERHEAD = 100  # counted as characters, so that a batch of empty texts ends too
+
+# No real data set reaches these limits. A file beyond them is refused before it can fill the memory or the disk.
+MOST_CHARACTERS = 20_000_000  # in a document, a line or a JSON value
+MOST_NESTING = 100  # levels in a JSON value
+MOST_CLASSES = 5000
+MOST_EXPANSION = 200  # times the stored size; compression shrinks real text only 3 to 10 times
+FREE_EXPANSION = 1 << 28  # bytes to which any file may expand, however small it is
 
 
 class Document(NamedTuple):
@@ -47,10 +59,7 @@ class Opened(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The flags of every command that reads a source. A column is a name or a 1-based number.
-
-    The fields go into the fingerprints of unfinished work, in this order.
-    """
+    """The flags of every command that reads a source. A column is a name or a 1-based number."""
 
     text_columns: tuple[str, ...] = ()
     label_column: str | None = None
@@ -63,14 +72,6 @@ class ReadOptions:
     multi_label: bool = False
     mark_columns: tuple[str, ...] = ()  # under --multi-label, a repeated --label-column: each has zeros and ones
     group_column: str | None = None
-
-    def for_fingerprint(self) -> dict[str, Any]:
-        """Return the fields. One that an earlier release lacks is there only if it is set, so that old work resumes."""
-        fields = asdict(self)
-        for name in ("separator", "multi_label", "mark_columns", "group_column"):
-            if not fields[name]:
-                del fields[name]
-        return fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,3 +119,58 @@ def in_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
             size = 0
     if batch:
         yield batch
+
+
+def too_long(place: str) -> NbmlmError:
+    """Return the error for a document, a line or a JSON value that is over the limit."""
+    return NbmlmError(
+        f"{place}: more than {MOST_CHARACTERS:,} characters in one piece. Look for a quote or a bracket that is not "
+        "closed, or for missing line breaks; or split the text."
+    )
+
+
+def check_classes(count: int, source: str) -> None:
+    if count > MOST_CLASSES:
+        advice = worded("Check --label-column", "Check that it holds the labels")
+        raise NbmlmError(f"{source} has {count:,} classes, and the limit is {MOST_CLASSES:,}. {advice}.")
+
+
+def check_expansion(size: int, stored: int, name: str) -> None:
+    """Refuse a file of ``stored`` bytes if ``size``, what it has expanded to so far, is out of proportion."""
+    if size > max(FREE_EXPANSION, MOST_EXPANSION * stored):
+        raise NbmlmError(
+            f"{name} expands to more than {MOST_EXPANSION} times its size. If you trust it, unpack it yourself or "
+            "export it as CSV."
+        )
+
+
+def align(ids: Sequence[str], name: str, wanted: Sequence[str], wanted_name: str) -> np.ndarray:
+    """Return the position in ``ids`` of each wanted id. This is the one join: nothing is matched by position.
+
+    Both lists must hold the same ids, once each. The two names are what messages call the lists.
+    """
+    import numpy as np  # `nbmlm --help` reads this module
+
+    positions = _positions(ids, name)
+    wanted_positions = _positions(wanted, wanted_name)
+    _check_covers(positions, name, wanted_positions, wanted_name)
+    _check_covers(wanted_positions, wanted_name, positions, name)
+    return np.array([positions[id_] for id_ in wanted], np.int64)
+
+
+def _positions(ids: Sequence[str], name: str) -> dict[str, int]:
+    positions: dict[str, int] = {}
+    for position, id_ in enumerate(ids):
+        if id_ in positions:
+            raise NbmlmError(f"{name}: the id {quoted(id_)} is repeated. Give each document one row.")
+        positions[id_] = position
+    return positions
+
+
+def _check_covers(ids: dict[str, int], name: str, other_ids: dict[str, int], other_name: str) -> None:
+    missing = [id_ for id_ in other_ids if id_ not in ids]
+    if missing:
+        raise NbmlmError(
+            f"{name} lacks {len(missing):,} ids that {other_name} has, such as {quoted(missing[0])}. "
+            "Both must cover the same documents, with the same --id-column."
+        )

@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
-from nbmlm_fairseq.corpus.documents import Document, quoted
+from nbmlm_fairseq.corpus.documents import MOST_CLASSES, Document, quoted
 from nbmlm_fairseq.corpus.formats.rows import head_of
 from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key
-from nbmlm_fairseq.corpus.limits import MOST_CLASSES
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)

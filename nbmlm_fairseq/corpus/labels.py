@@ -14,8 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import quoted
-from nbmlm_fairseq.corpus.limits import check_classes
+from nbmlm_fairseq.corpus.documents import check_classes, quoted
 from nbmlm_fairseq.errors import NbmlmError, worded
 
 log = logging.getLogger(__name__)

@@ -20,14 +20,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, ReadRequest, digest, quoted
+from nbmlm_fairseq.corpus.documents import (
+    MOST_CHARACTERS,
+    ColumnNames,
+    Document,
+    Opened,
+    ReadOptions,
+    ReadRequest,
+    digest,
+    quoted,
+    too_long,
+)
 from nbmlm_fairseq.corpus.formats.archives import Unpacker, is_archive
 from nbmlm_fairseq.corpus.formats.detection import is_named_as_json, read_file
 from nbmlm_fairseq.corpus.formats.folders import files_below, read_folder
 from nbmlm_fairseq.corpus.formats.lines import labels_beside
 from nbmlm_fairseq.corpus.label_sets import with_label_sets
 from nbmlm_fairseq.corpus.labels import clean_label, show_counts
-from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)

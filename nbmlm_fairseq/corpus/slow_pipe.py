@@ -21,15 +21,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
-from nbmlm_fairseq.corpus.documents import Document, ReadRequest, in_batches
+from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, Document, ReadRequest, in_batches, too_long
 from nbmlm_fairseq.corpus.formats.detection import PLAIN_LINES, is_json_lines, read_file
 from nbmlm_fairseq.corpus.formats.encoding import BYTE_ORDER_MARK
-from nbmlm_fairseq.corpus.formats.json_files import inner_table
-from nbmlm_fairseq.corpus.formats.json_stream import object_on_line
+from nbmlm_fairseq.corpus.formats.json_files import inner_table, object_on_line
 from nbmlm_fairseq.corpus.formats.nesting import Record
 from nbmlm_fairseq.corpus.formats.records import open_records
 from nbmlm_fairseq.corpus.formats.rows import head_of
-from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.corpus.reader import STANDARD_INPUT, read
 from nbmlm_fairseq.errors import NbmlmError
 

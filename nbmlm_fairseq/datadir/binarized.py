@@ -1,10 +1,13 @@
-"""fairseq's mmap format: ids in ``.bin``, and each item's size and byte offset in ``.idx``."""
+"""fairseq's binarized data: ids in ``.bin``, each item's size and byte offset in ``.idx``, and tokens in dict.txt.
+
+dict.txt lists the ids from 4 up; the first four are implied.
+"""
 
 from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +15,7 @@ import numpy as np
 
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import CHUNK_IDS, Ragged, offsets_of, runs
+from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_MASK, FAIRSEQ_SPECIALS, Specials, Vocabulary, one_line
 
 _HEADER = struct.Struct("<9sQBQ")  # magic, version, type code, items
 _MAGIC = b"MMIDIDX\x00\x00"
@@ -23,6 +27,9 @@ _TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4"}
 _INT32 = 4
 _UINT16 = 8
 _UINT16_LIMIT = 65_500  # fairseq stores a dictionary that is smaller than this in 16 bits
+
+IMPLIED = len(FAIRSEQ_SPECIALS)  # the ids that have no line
+_REPEAT = " #fairseq:overwrite"  # without it, fairseq refuses a symbol that it has already seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,3 +109,37 @@ class ItemWriter:
         self._file.close()
         if error_type is None:
             write_index(Path(f"{self._prefix}.idx"), np.asarray(self._sizes), self._code)
+
+
+def write_dictionary(path: Path, symbols: Sequence[str], counts: np.ndarray) -> None:
+    """Write a file from which fairseq's ``Dictionary.load`` gets the same size and, from 4 up, the same ids."""
+    seen = set(FAIRSEQ_SPECIALS)
+    with open(path, "w", encoding="utf-8", newline="\n") as file:
+        for symbol, count in zip(map(one_line, symbols[IMPLIED:]), counts[IMPLIED:].tolist(), strict=True):
+            flag = _REPEAT if symbol in seen else ""
+            file.write(f"{symbol} {count}{flag}\n")
+            seen.add(symbol)
+
+
+def read_dictionary(path: Path) -> tuple[list[str], list[int]]:
+    """Return the symbol and the count of each id, with fairseq's four specials first."""
+    if not path.is_file():
+        raise NbmlmError(f"{path}: no such file. Give a directory made by `nbmlm preprocess` or `fairseq-preprocess`.")
+    symbols = list(FAIRSEQ_SPECIALS)
+    counts = [0] * IMPLIED
+    with open(path, encoding="utf-8", errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            symbol, space, count = line.rstrip().removesuffix(_REPEAT).rpartition(" ")
+            if not space or not count.isdecimal():
+                raise NbmlmError(f"{path}, line {number}: expected a token, a space and a count. Is it a dict.txt?")
+            symbols.append(symbol)
+            counts.append(int(count))
+    return symbols, counts
+
+
+def read_stock_vocabulary(path: Path) -> Vocabulary:
+    """Return the ids that stock ``masked_lm`` uses: those of the file, then ``<mask>``."""
+    symbols, _ = read_dictionary(path)
+    if FAIRSEQ_MASK not in symbols:
+        symbols.append(FAIRSEQ_MASK)
+    return Vocabulary(symbols, Specials(mask=symbols.index(FAIRSEQ_MASK)), str(path))

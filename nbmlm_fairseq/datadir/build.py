@@ -19,8 +19,7 @@ from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, Lessons, Teacher, check_ca
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES, Catalog, Split
 from nbmlm_fairseq.datadir import manifest
-from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items
-from nbmlm_fairseq.datadir.dictionary import write_dictionary
+from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items, write_dictionary
 from nbmlm_fairseq.datadir.directory import (
     DICTIONARY,
     DOCUMENTS,
@@ -33,14 +32,13 @@ from nbmlm_fairseq.datadir.directory import (
 )
 from nbmlm_fairseq.datadir.selection import ADAPTED, HELD_OUT, USE_NAMES, Selection
 from nbmlm_fairseq.datadir.taught import material_of
-from nbmlm_fairseq.datadir.tokenization import Tokenization
-from nbmlm_fairseq.datadir.tokenized import Tokenized, tokenize
-from nbmlm_fairseq.datadir.weights import write_weights
+from nbmlm_fairseq.datadir.tokenization import Tokenization, Tokenized, tokenize
 from nbmlm_fairseq.files import check_outside, new_folder
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS, Specials, Vocabulary
 from nbmlm_fairseq.weights.scores import NaiveBayes
+from nbmlm_fairseq.weights.table import write_weights
 
 _NOT_TAUGHT = -1
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.datadir import binarized, manifest
-from nbmlm_fairseq.datadir.dictionary import IMPLIED, read_dictionary, read_stock_vocabulary
+from nbmlm_fairseq.datadir.binarized import IMPLIED, read_dictionary, read_stock_vocabulary
 from nbmlm_fairseq.datadir.manifest import Manifest
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ragged import Ragged

@@ -12,7 +12,7 @@ from nbmlm_fairseq.corpus.documents import quoted
 from nbmlm_fairseq.corpus.labels import clean_label, label_key
 from nbmlm_fairseq.corpus.lessons import Lessons, Material, rows_to_label
 from nbmlm_fairseq.corpus.splits import Split
-from nbmlm_fairseq.datadir.tokenized import Tokenized
+from nbmlm_fairseq.datadir.tokenization import Tokenized
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)

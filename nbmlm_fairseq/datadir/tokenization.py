@@ -1,16 +1,28 @@
-"""The two ways in which a data directory stores texts: as subwords, or as n-grams."""
+"""The first pass over a user's sources, which stores their texts as subwords or as n-grams.
+
+Token ids go to disk, so the unlabelled texts need not fit in memory.
+"""
 
 from __future__ import annotations
 
+import json
 import logging
 import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from nbmlm_fairseq.corpus.documents import Document, digest
+from nbmlm_fairseq.corpus.draws import dev_texts_in_train, draw_dev, families_of, tell_what_stays_together
+from nbmlm_fairseq.corpus.exposure import Exposure
+from nbmlm_fairseq.corpus.sources import SourceReader, Sources
+from nbmlm_fairseq.corpus.splits import Catalog, Split, load_splits
 from nbmlm_fairseq.datadir import manifest
-from nbmlm_fairseq.datadir.dictionary import read_stock_vocabulary
+from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items, read_stock_vocabulary
+from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords, renumbering
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
@@ -105,3 +117,97 @@ class NgramTokenization:
 
     def transform(self, items: Ragged) -> Ragged:
         return self._ngrams.transform(items)
+
+
+@dataclass(frozen=True, eq=False)
+class Tokenized:
+    """Every document of every source, in the order of reading."""
+
+    items: Ragged  # provisional token ids, one row a document
+    catalog: Catalog
+    ids_file: Path
+    texts: list[str]  # empty, unless they were to be kept
+    also_in_train: dict[str, int]  # how many dev and test texts are copies or near-copies of train texts
+    exposure: Exposure | None  # of the test split, if there is one
+
+    def document_ids(self) -> Iterator[str]:
+        with open(self.ids_file, encoding="utf-8") as file:
+            yield from map(json.loads, file)
+
+
+def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_texts: bool = False) -> Tokenized:
+    """Read and encode all sources into the folder ``scratch``, and settle the dev split."""
+    texts: list[str] = []
+    copies = _CopyFinder()
+    with ItemWriter(scratch / "items") as items, open(scratch / "ids", "w", encoding="utf-8") as ids:
+
+        def store(split: Split, batch: list[Document]) -> None:
+            ids.writelines(json.dumps(document.id) + "\n" for document in batch)
+            batch_texts = [document.text for document in batch]
+            items.add(tokenization.encode(batch_texts))
+            copies.add(split, batch_texts)
+            if keep_texts:
+                texts.extend(batch_texts)
+
+        catalog = load_splits(SourceReader(sources).inputs(), sources.cleaning, store, sources.options.multi_label)
+
+    left_out = _settle_dev_split(catalog, copies.originals(Split.TRAIN, Split.VALID), sources)
+    also_in_train = {"valid": left_out, "test": 0}
+    exposure = None
+    if sources.test:
+        is_test = catalog.splits == Split.TEST
+        is_labelled_too = copies.originals(Split.TRAIN, Split.VALID, Split.TEST)[-is_test.sum() :] < is_test.argmax()
+        is_adapted_on = copies.test_texts_in_unlabeled() & ("unlabeled" in sources.adapted)
+        also_in_train["test"] = int(is_labelled_too.sum())
+        exposure = Exposure("test" in sources.adapted, int((is_labelled_too | is_adapted_on).sum()))
+    return Tokenized(read_items(scratch / "items"), catalog, scratch / "ids", texts, also_in_train, exposure)
+
+
+def _settle_dev_split(catalog: Catalog, originals: np.ndarray, sources: Sources) -> int:
+    """Draw a dev split, or take the labels from those texts of a given one that are in train. Return their number."""
+    train_size = int((catalog.splits == Split.TRAIN).sum())
+    if sources.valid:
+        is_in_train = dev_texts_in_train(originals, train_size)
+        catalog.is_labelled[train_size + np.flatnonzero(is_in_train)] = False
+        if is_in_train.all():
+            log.warning("No dev text is left to score a classifier on. To have some drawn, leave out --valid")
+        return int(is_in_train.sum())
+    groups = catalog.groups[:train_size]
+    tell_what_stays_together(originals, groups)
+    dev = np.flatnonzero(draw_dev(catalog.strata_of(Split.TRAIN), families_of(originals, groups), sources.seed))
+    catalog.splits[dev] = Split.VALID
+    log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", sources.seed)
+    return 0
+
+
+class _CopyFinder:
+    """Keeps the words of the labelled splits. The unlabelled texts may be too many, so it only looks those up."""
+
+    def __init__(self) -> None:
+        self._indexer = WordIndexer()
+        self._words: dict[Split, list[Ragged]] = {Split.TRAIN: [], Split.VALID: [], Split.TEST: []}
+        self._test_keys: list[int] = []
+        self._is_unlabeled_too: dict[int, bool] = {}  # by the key of a test text
+
+    def add(self, split: Split, texts: list[str]) -> None:
+        if split != Split.UNLABELED:
+            self._words[split].append(self._indexer.encode(texts))
+        if split == Split.TEST:
+            keys = list(map(_key, texts))
+            self._test_keys += keys
+            self._is_unlabeled_too |= dict.fromkeys(keys, False)
+        elif split == Split.UNLABELED and self._test_keys:
+            self._is_unlabeled_too |= {key: True for key in map(_key, texts) if key in self._is_unlabeled_too}
+
+    def originals(self, *splits: Split) -> np.ndarray:
+        """Return the original of each text of those splits, as ``tokens/copies.py`` does."""
+        words = Ragged.concatenate([batch for split in splits for batch in self._words[split]])
+        return originals(words, self._indexer.words)
+
+    def test_texts_in_unlabeled(self) -> np.ndarray:
+        return np.array([self._is_unlabeled_too[key] for key in self._test_keys], bool)
+
+
+def _key(text: str) -> int:
+    """Return a digest that is the same whatever a text's case and spacing."""
+    return digest("".join(text.casefold().split()))

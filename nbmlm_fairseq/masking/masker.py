@@ -1,4 +1,4 @@
-"""Draws a sample's targets and hides them (NB-MLM, section 3)."""
+"""Turns a scheme's scores into logits, draws a sample's targets by them, and hides those (NB-MLM, section 3)."""
 
 from __future__ import annotations
 
@@ -7,8 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.tokens.spelling import Spelling
+from nbmlm_fairseq.masking.schemes import PositionScores
+from nbmlm_fairseq.masking.schemes.uniform import equal_scores
+from nbmlm_fairseq.tokens.subwords import Spelling
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class PositionLogits:
+    """``P(pos) ~ exp(fi(w_pos) / T)`` (NB-MLM, section 3). A call returns the exponent for each position."""
+
+    scores: PositionScores
+    temperature: float
+
+    def __post_init__(self) -> None:
+        if not self.temperature > 0:
+            raise NbmlmError(f"The temperature must be above zero, not {self.temperature}. The paper uses 0.1 to 0.8.")
+
+    def __call__(self, ids: np.ndarray) -> np.ndarray:
+        return self.scores(ids) / self.temperature
+
+
+UNIFORM_LOGITS = PositionLogits(equal_scores, 1.0)
 
 
 @dataclass(frozen=True)

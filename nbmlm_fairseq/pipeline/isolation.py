@@ -8,7 +8,6 @@ give a process its own cards.
 from __future__ import annotations
 
 import logging
-import os
 import pickle
 import subprocess
 import sys
@@ -37,9 +36,7 @@ def run_isolated(activity: str, work: Callable[[], Result], allotment: Allotment
     if not gpu_count():
         return work()
     # PYTHONSAFEPATH keeps the working directory's files from being imported in place of a library.
-    environment = {**os.environ, **allotment.variables, "PYTHONSAFEPATH": "1"}
-    if allotment.threads:
-        environment["OMP_NUM_THREADS"] = str(allotment.threads)
+    environment = {**allotment.environment(), "PYTHONSAFEPATH": "1"}
     log_level = logging.getLogger("nbmlm_fairseq").getEffectiveLevel()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, _CALL).write_bytes(pickle.dumps((work, log_level)))

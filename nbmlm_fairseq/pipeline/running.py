@@ -41,6 +41,13 @@ class Allotment:
     variables: Mapping[str, str] = field(default_factory=dict)  # for its environment, such as CUDA_VISIBLE_DEVICES
     beside_others: bool = False  # other stages log at the same time, so its lines must say whose they are
 
+    def environment(self) -> dict[str, str]:
+        """Return the environment of a process that keeps to this share."""
+        environment = {**os.environ, **self.variables}
+        if self.threads:
+            environment["OMP_NUM_THREADS"] = str(self.threads)
+        return environment
+
 
 WHOLE_MACHINE = Allotment()
 
@@ -101,10 +108,8 @@ def _start(command: list[str], folder: Path, allotment: Allotment) -> subprocess
     program = shutil.which(command[0], path=sysconfig.get_path("scripts")) or shutil.which(command[0])
     if program is None:
         raise NbmlmError(f"{command[0]} is not on the PATH. Activate the environment that it was installed in.")
-    environment = {**os.environ, **allotment.variables}
+    environment = allotment.environment()
     environment["PATH"] = os.pathsep.join([str(Path(program).parent), *os.get_exec_path()])  # torchrun looks there
-    if allotment.threads:
-        environment["OMP_NUM_THREADS"] = str(allotment.threads)
     return subprocess.Popen(
         [program, *command[1:]],
         cwd=folder,

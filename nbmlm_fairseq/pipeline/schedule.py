@@ -1,4 +1,4 @@
-"""How long to adapt and to fine-tune, and at what batch and rate.
+"""How long to adapt and to fine-tune, at what batch, rate and temperature, and what a budget of time affords.
 
 It starts from the paper's settings, which are for RoBERTa-base on IMDB, and departs from them as far as the run does.
 """
@@ -6,10 +6,15 @@ It starts from the paper's settings, which are for RoBERTa-base on IMDB, and dep
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from nbmlm_fairseq.masking.schemes import listed_temperature
 from nbmlm_fairseq.pipeline.configs import composed, texts_an_update
+
+if TYPE_CHECKING:
+    from nbmlm_fairseq.encoders.speed import Speed
 
 ADAPT_EPOCHS = 20  # the paper's short run
 
@@ -18,6 +23,13 @@ _ENOUGH_FINETUNE_UPDATES = 200  # a small set gets more epochs, to reach this ma
 _MOST_FINETUNE_EPOCHS = 20
 _SHORT_FINETUNING = 2000  # updates; the paper's rate is for 2,500, and a shorter run gets twice that rate
 _PAPER_WIDTH = 768
+
+MANY_EPOCHS = 5
+
+_START_UP = 25  # seconds, for each of the two commands
+_FINETUNE_SHARE = 0.7  # without enough fine-tuning there is no classifier, so it has first claim to this much
+LEAST_UPDATES = 100  # in fewer, neither adapting nor fine-tuning teaches a model much
+_TEXTS_TO_LEARN_A_HEAD = 100_000  # until a new head has seen about so many, its gradients only harm the model below it
 
 
 @dataclass(frozen=True)
@@ -79,3 +91,79 @@ def _rate_boost(width: int) -> float:
 def _two_digits(rate: float) -> float:
     """Round a derived rate, whose further digits would mean nothing in a printed command."""
     return float(f"{rate:.1e}")
+
+
+def default_temperature(
+    scheme: str, config: str, epochs: float, adapts_on_test: bool, overrides: Sequence[str] = ()
+) -> float:
+    """Return the paper's temperature for a run like this one. This is the one rule of ``fit`` and ``compare``.
+
+    Over many epochs a low temperature shows the model the same masks again and again. So for many epochs without the
+    test texts, the paper raised it to the value in the recipe ``tapt`` (NB-MLM, Appendix C). Any other run takes the
+    value in its own config. A user's ``overrides`` go over both.
+    """
+    recipe = ["+recipe=tapt"] if epochs > MANY_EPOCHS and not adapts_on_test else []
+    return listed_temperature(scheme, composed(config, [*recipe, *overrides]).task.default_temperatures)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The numbers of documents to get through, and how fast this machine takes them."""
+
+    speed: Speed
+    texts: int  # to adapt on
+    train: int  # to fine-tune on
+    dev: int  # to score after each epoch of fine-tuning
+
+    def schedules(self, seconds: float | None) -> tuple[Schedule, Schedule]:
+        """Return the schedules for adapting and for fine-tuning. With ``seconds``, they are cut to fit in that."""
+        speed = self.speed
+        adapt_epochs: float = ADAPT_EPOCHS
+        finetune_epochs: float = finetuning_epochs(self.train)
+        if seconds is not None:
+            free = max(0.0, seconds - 2 * _START_UP - 2 * self._scoring_seconds)
+            adapt_epoch_seconds = self.texts * speed.adapt
+            for_finetuning = max(_FINETUNE_SHARE * free, free - adapt_epochs * adapt_epoch_seconds)
+            finetune_epochs = min(finetune_epochs, for_finetuning / self._finetune_epoch_seconds)
+            for_adapting = free - finetune_epochs * self._finetune_epoch_seconds
+            adapt_epochs = min(adapt_epochs, for_adapting / adapt_epoch_seconds)
+        return (
+            adaptation_schedule("tapt", self.texts, adapt_epochs, speed.width, speed.batch),
+            finetuning_schedule(self.train, finetune_epochs, speed.width, speed.batch),
+        )
+
+    def why_not_to_adapt(self, seconds: float | None) -> str | None:
+        """Return the reason for which adapting cannot pay, or None if it can."""
+        adaptation, finetuning = self.schedules(seconds)
+        if not self.speed.has_masked_head and adaptation.epochs * self.texts < _TEXTS_TO_LEARN_A_HEAD:
+            return "the model has no head for predicting masked tokens, and so short a run could not learn one"
+        if seconds is None:
+            return None
+        if adaptation.updates < LEAST_UPDATES:
+            return f"the budget affords only {adaptation.updates} updates of it"
+        if finetuning.updates < min(LEAST_UPDATES, self.finetuning_alone(seconds).updates):
+            return f"it would leave fine-tuning only {finetuning.updates} updates"
+        return None
+
+    def finetuning_alone(self, seconds: float | None) -> Schedule:
+        """Return the schedule for fine-tuning, where that has all the time."""
+        epochs: float = finetuning_epochs(self.train)
+        if seconds is not None:
+            free = max(0.0, seconds - _START_UP - 2 * self._scoring_seconds)
+            epochs = min(epochs, free / self._finetune_epoch_seconds)
+        return finetuning_schedule(self.train, epochs, self.speed.width, self.speed.batch)
+
+    def adaptation_seconds(self, schedule: Schedule) -> float:
+        return _START_UP + schedule.epochs * self.texts * self.speed.adapt
+
+    def finetuning_seconds(self, schedule: Schedule) -> float:
+        """Estimate the time, with two more passes over dev: one where the run ends, and one for the tuning."""
+        return _START_UP + schedule.epochs * self._finetune_epoch_seconds + 2 * self._scoring_seconds
+
+    @property
+    def _scoring_seconds(self) -> float:
+        return self.dev * self.speed.predict
+
+    @property
+    def _finetune_epoch_seconds(self) -> float:
+        return self.train * self.speed.finetune + self._scoring_seconds

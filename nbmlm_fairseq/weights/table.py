@@ -12,8 +12,9 @@ import numpy as np
 
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
+from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
-from nbmlm_fairseq.weights.scores import Importance
+from nbmlm_fairseq.weights.scores import Importance, NaiveBayes, token_importance
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ _ESCAPES.update({ord(character): f"\\u{ord(character):04x}" for character in _RA
 _NOTE = re.compile(r'"?#\s*(?P<name>\w+):\s*(?P<value>[\w-]+)')  # a spreadsheet may have put the line in quotes
 
 _NumberedLines = Iterator[tuple[int, str]]
+
+_TOKENS_SHOWN = 10
 
 
 def escaped(symbol: str) -> str:
@@ -115,3 +118,21 @@ def _read_rows(lines: _NumberedLines, path: Path) -> dict[int, float]:
             raise NbmlmError(f"{path}, line {number}: the id {id_} is repeated. Keep one row for it.")
         by_id[id_] = score
     return by_id
+
+
+def write_weights(
+    path: Path, items: Ragged, labels: np.ndarray, vocabulary: Vocabulary, settings: NaiveBayes
+) -> Importance:
+    """Write the table to ``path``, and log its first tokens, which show at a glance whether the labels make sense."""
+    importance = token_importance(items, labels, vocabulary, settings)
+    write_table(path, vocabulary, importance)
+    scored = np.count_nonzero(importance.scores)
+    highest = np.argsort(-importance.scores, kind="stable")[: min(_TOKENS_SHOWN, scored)]
+    log.info(
+        "Scored %s tokens from %s training documents, with --min-df %d. Highest: %s",
+        f"{scored:,}",
+        f"{len(items):,}",
+        importance.min_df,
+        ", ".join(repr(vocabulary.symbols[token]) for token in highest),
+    )
+    return importance

@@ -15,11 +15,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from nbmlm_fairseq.corpus.documents import quoted
+from nbmlm_fairseq.corpus.documents import check_expansion, quoted
+from nbmlm_fairseq.corpus.formats.binary_tables import is_workbook
 from nbmlm_fairseq.corpus.formats.folders import visible
 from nbmlm_fairseq.corpus.formats.lines import names_of_labels
-from nbmlm_fairseq.corpus.formats.workbooks import is_workbook
-from nbmlm_fairseq.corpus.limits import check_expansion
 from nbmlm_fairseq.errors import NbmlmError, first_line
 from nbmlm_fairseq.progress import progress
 

@@ -8,8 +8,16 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadRequest, quoted
-from nbmlm_fairseq.corpus.formats.cells import is_category, is_number, is_wordy, words_in
-from nbmlm_fairseq.corpus.formats.headers import LABEL_NAMES, TEXT_NAMES, Row, fold
+from nbmlm_fairseq.corpus.formats.headers import (
+    LABEL_NAMES,
+    TEXT_NAMES,
+    Row,
+    fold,
+    is_category,
+    is_number,
+    is_wordy,
+    words_in,
+)
 from nbmlm_fairseq.corpus.labels import label_key
 from nbmlm_fairseq.errors import NbmlmError
 

@@ -11,7 +11,6 @@ from collections import Counter
 from itertools import islice
 
 from nbmlm_fairseq.corpus.documents import ReadRequest
-from nbmlm_fairseq.corpus.formats.cells import is_phrase, is_wordy
 from nbmlm_fairseq.corpus.formats.dialects import (
     DELIMITER_NAMES,
     DOUBLE_QUOTES,
@@ -27,6 +26,8 @@ from nbmlm_fairseq.corpus.formats.headers import (
     are_names,
     fold,
     heads_a_table,
+    is_phrase,
+    is_wordy,
     names_a_column,
 )
 

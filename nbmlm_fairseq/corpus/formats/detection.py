@@ -6,24 +6,23 @@ import re
 from pathlib import Path
 
 from nbmlm_fairseq.corpus.documents import Opened, ReadRequest
+from nbmlm_fairseq.corpus.formats.binary_tables import is_parquet, is_workbook, read_parquet, read_workbook
 from nbmlm_fairseq.corpus.formats.delimited import read_delimited
 from nbmlm_fairseq.corpus.formats.delimiters import has_tabbed_columns, is_table
 from nbmlm_fairseq.corpus.formats.encoding import COMPRESSED_SUFFIXES, TextFile
-from nbmlm_fairseq.corpus.formats.json_files import read_json
-from nbmlm_fairseq.corpus.formats.json_stream import object_on_line
+from nbmlm_fairseq.corpus.formats.json_files import object_on_line, read_json
 from nbmlm_fairseq.corpus.formats.lines import (
     has_more_columns,
     is_fasttext,
+    is_separated,
     labels_beside,
     read_fasttext,
     read_lines,
     read_pair,
     read_parallel,
+    read_separated,
 )
-from nbmlm_fairseq.corpus.formats.parquet import is_parquet, read_parquet
 from nbmlm_fairseq.corpus.formats.rows import head_of
-from nbmlm_fairseq.corpus.formats.separated import is_separated, read_separated
-from nbmlm_fairseq.corpus.formats.workbooks import is_workbook, read_workbook
 from nbmlm_fairseq.errors import NbmlmError
 
 PLAIN_LINES = "one document a line"  # the description of that format

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
-from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.errors import NbmlmError
 
 DELIMITER_NAMES = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar"}

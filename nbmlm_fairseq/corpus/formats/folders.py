@@ -10,11 +10,16 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
-from nbmlm_fairseq.corpus.documents import Document, Opened, ReadRequest
-from nbmlm_fairseq.corpus.formats.charsets import choose_encoding, described, is_misnamed_utf8
-from nbmlm_fairseq.corpus.formats.encoding import BYTE_ORDER_MARK, TextFile, warn_of_utf8
+from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, Document, Opened, ReadRequest, too_long
+from nbmlm_fairseq.corpus.formats.encoding import (
+    BYTE_ORDER_MARK,
+    TextFile,
+    choose_encoding,
+    described,
+    is_misnamed_utf8,
+    warn_of_utf8,
+)
 from nbmlm_fairseq.corpus.formats.lines import labels_beside, read_lines
-from nbmlm_fairseq.corpus.limits import MOST_CHARACTERS, too_long
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)

@@ -6,6 +6,7 @@ nothing heavy, because ``nbmlm --help`` reads it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -13,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.schemes.own import FunctionName, own_source
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 # Takes the token ids of one sample, and returns a score for each position. A higher score is masked more often.
 PositionScores = Callable[["np.ndarray"], "np.ndarray"]
+
+_TABLE_SUFFIXES = (".tsv", ".csv", ".txt")
+_FUNCTION = re.compile(r"(?P<folder>.*[/\\])?(?P<module>[\w.-]+?)(\.py)?:(?P<function>\w+)")
 
 
 class SchemeData(Protocol):
@@ -81,8 +84,6 @@ class Scheme:
         for option in self.options:
             given = settings.get(option.name)
             values[option.name] = option.default if given is None else option.type(given)
-        from nbmlm_fairseq.masking.checked import CheckedScores  # imports numpy
-
         build = import_module(f"{__name__}.{self.module}").build
         if self.own_source:
             return CheckedScores(str(self.own_source), build(data, self.own_source))
@@ -113,7 +114,7 @@ def find_scheme(name: str) -> Scheme:
         raise NbmlmError(
             f"There is no masking scheme {name!r}. Choose from {', '.join(SCHEMES)}, or give {OWN_SCHEMES}."
         )
-    return Scheme("table" if isinstance(source, Path) else "function", SCHEMES["nb"].temperature, own_source=source)
+    return Scheme("own", SCHEMES["nb"].temperature, own_source=source)
 
 
 def all_options() -> list[Option]:
@@ -136,3 +137,61 @@ def listed_temperature(name: str, listed: str = "") -> float:
         return float(temperatures.get(listed_name, scheme.temperature))
     except ValueError:
         raise NbmlmError(f"Cannot read the default temperatures {listed!r}. Write them as nb=0.1,pmi=0.2.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedScores:
+    """Checks what a scheme returns, because the masker would draw from wrong scores without complaint."""
+
+    scheme: str  # for messages
+    scores: PositionScores
+
+    def __call__(self, ids: np.ndarray) -> np.ndarray:
+        import numpy as np
+
+        scores = np.asarray(self.scores(ids))
+        if scores.shape != ids.shape:
+            raise NbmlmError(
+                f"The masking scheme {self.scheme} gave scores of the shape {scores.shape} for a sample of {len(ids)} "
+                "tokens. It must give one score for each token, the two end tokens included."
+            )
+        if not np.isfinite(scores).all():
+            raise NbmlmError(
+                f"The masking scheme {self.scheme} gave a score that is infinite or not a number. To make a token "
+                "unlikely to be masked, give it a low score."
+            )
+        return scores
+
+
+@dataclass(frozen=True)
+class FunctionName:
+    """``module:function``. The module may be given by its file, as in ``ideas/rare.py:score``."""
+
+    folder: str | None
+    module: str
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.function}"
+
+    @property
+    def folder_to_search(self) -> Path | None:
+        """The folder that was named, or else the working directory if the module is there. None leaves it to Python."""
+        path = Path(*self.module.split("."))
+        is_here = Path(f"{path}.py").is_file() or (path / "__init__.py").is_file()
+        return Path(self.folder or ".").resolve() if self.folder or is_here else None
+
+
+def own_source(name: str) -> Path | FunctionName | None:
+    """Return what a value of --masking points to, or None if it is neither a table nor a function."""
+    if match := _FUNCTION.fullmatch(name):
+        return FunctionName(match["folder"], match["module"], match["function"])
+    if Path(name).suffix.lower() in _TABLE_SUFFIXES or Path(name).is_file():
+        return Path(name)
+    return None
+
+
+def short_name(name: str) -> str:
+    """Return a scheme's name without any folders."""
+    source = own_source(name)
+    return source.name if isinstance(source, Path) else str(source or name)

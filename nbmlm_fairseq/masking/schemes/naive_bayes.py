@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from nbmlm_fairseq.masking.schemes import PositionScores, SchemeData, table
+from nbmlm_fairseq.masking.schemes import PositionScores, SchemeData
+from nbmlm_fairseq.masking.schemes.own import from_table
 
 
 def build(data: SchemeData, nb_weights: Path | None) -> PositionScores:
-    return table.build(data, nb_weights) if nb_weights else data.scores().take
+    return from_table(data, nb_weights) if nb_weights else data.scores().take

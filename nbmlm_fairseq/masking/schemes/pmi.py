@@ -12,7 +12,7 @@ from nbmlm_fairseq.corpus.labels import is_multi_label
 from nbmlm_fairseq.errors import NbmlmError, worded
 from nbmlm_fairseq.masking.schemes import PositionScores, SchemeData
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.weights.counts import count_features
+from nbmlm_fairseq.weights.scores import count_features
 
 _PRIOR = 5.0  # each estimate starts from the next wider one, as if that had been seen this many times
 

@@ -1,28 +1,84 @@
-"""Reads one sheet of an Excel workbook. The sheet is held in memory."""
+"""Reads Parquet files and Excel workbooks, with the libraries that come with the extra ``tables``.
+
+Parquet is read a few rows at a time. Of a workbook one sheet is read, and it is held in memory.
+"""
 
 from __future__ import annotations
 
+import importlib
 import logging
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from nbmlm_fairseq.corpus.documents import Opened, ReadRequest, quoted
+from nbmlm_fairseq.corpus.documents import Opened, ReadRequest, check_expansion, quoted
 from nbmlm_fairseq.corpus.formats.headers import MOST_TITLE_ROWS, heads_a_table
-from nbmlm_fairseq.corpus.formats.libraries import reading_with
-from nbmlm_fairseq.corpus.formats.records import as_cell
-from nbmlm_fairseq.corpus.formats.rows import read_rows
-from nbmlm_fairseq.corpus.limits import check_expansion
+from nbmlm_fairseq.corpus.formats.records import Records, as_cell, read_records
+from nbmlm_fairseq.corpus.formats.rows import read_rows, row_size
+from nbmlm_fairseq.errors import NbmlmError, first_line
 
 log = logging.getLogger(__name__)
+
+_SIGNATURE = b"PAR1\x15"  # with the first byte of a page's header, so that a text may begin with "PAR1"
+_PANDAS_INDEX = "__index_level_"
+_BATCH_ROWS = 64
 
 _Cells = dict[int, dict[int, str]]  # the cells that are not empty, by row (from 1) and then by column (from 0)
 _ROWS_SEARCHED_FOR_CONTENT = 1000
 _ROWS_SEARCHED_FOR_A_TABLE = 50
 _MOST_LINES_OF_A_NOTE = 3
+
+
+@contextmanager
+def reading_with(module: str, packages: str, name: str) -> Iterator[Any]:
+    """Yield ``module``, and turn whatever it raises into one message about the file ``name``.
+
+    ``packages`` are what pip must install if the module is missing.
+    """
+    try:
+        library = importlib.import_module(module)
+    except ImportError:
+        raise NbmlmError(f"Reading {name} needs a library. Run: pip install {packages}") from None
+    try:
+        yield library
+    except (NbmlmError, MemoryError):
+        raise
+    except Exception as error:  # each layer of these formats (zip, XML, Thrift) has exceptions of its own
+        raise NbmlmError(
+            f"Cannot read {name}: {first_line(error)}. Check that it is whole, or export it as CSV."
+        ) from None
+
+
+def is_parquet(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE or path.suffix.lower() == ".parquet"
+
+
+def read_parquet(path: Path, name: str, request: ReadRequest) -> Opened:
+    return read_records(name, partial(_records, path, name), "Parquet", request)
+
+
+def _records(path: Path, name: str) -> Records:
+    with reading_with("pyarrow.parquet", "pyarrow", name) as parquet, parquet.ParquetFile(path) as file:
+        stored_size = path.stat().st_size
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+        check_expansion(sum(group.total_byte_size for group in groups), stored_size, name)
+
+        columns = [column for column in file.schema_arrow.names if not column.startswith(_PANDAS_INDEX)]
+        number = 0
+        characters = 0
+        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+            for record in batch.to_pylist():
+                # A repeated value is stored once, so the sizes that the file declares may be far too small.
+                characters += row_size(value for value in record.values() if isinstance(value, str))
+                check_expansion(characters, stored_size, name)
+                number += 1
+                yield f"{name}, row {number}", record
 
 
 def is_workbook(path: Path) -> bool:
