@@ -14,17 +14,12 @@ usage() {
   exit 2
 }
 
-# open_corpus CORPUS OUT: recognises the corpus, and sets three variables.
+# open_corpus CORPUS: recognises the corpus, and sets three variables.
 #   corpus      imdb or yelp, which picks the lengths of training. Your own data gets IMDB's.
 #   splits      the flags that read its labelled splits.
 #   unlabeled   the flags that read its unlabelled texts, if it has any.
 open_corpus() {
   local given=$1 root
-  # The first release unpacked an archive into OUT. Work that was begun on that copy can only go on from it.
-  local unpacked=$2/unpacked-${1##*/}
-  if [ -f "$given" ] && [ -d "$unpacked" ]; then
-    given=$unpacked
-  fi
 
   corpus=imdb
   unlabeled=()
@@ -63,7 +58,7 @@ begin() {
   fi
   length=$1
   out=$3
-  open_corpus "$2" "$out"
+  open_corpus "$2"
 }
 
 # compare NAME OPTION...: runs `nbmlm compare` into OUT/NAME-LENGTH. Of an option that is given twice, the last counts.
@@ -95,7 +90,7 @@ without_unlabeled() {
 # dv_study STUDY CORPUS OUT OPTION...: runs one of the DV-ngrams-cosine paper's studies into OUT/dv.
 dv_study() {
   [ $# -ge 3 ] || usage
-  open_corpus "$2" "$3"
+  open_corpus "$2"
   use_all_texts "${@:4}"
   python "$HERE/dv_study.py" "$1" "${splits[@]}" --adapt-on "$texts" --out "$3/dv" "${@:4}"
 }

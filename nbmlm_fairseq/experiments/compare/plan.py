@@ -20,14 +20,17 @@ from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import Manifest
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare.jobs import Job, Point
-from nbmlm_fairseq.experiments.compare.own_schemes import from_any_folder
-from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
+from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant, from_any_folder
 from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, UNIFORM, find_scheme, listed_temperature
 from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, best_checkpoint_setting, training_command
-from nbmlm_fairseq.pipeline.configs import composed, keys_set_by, texts_an_update, value_given
-from nbmlm_fairseq.pipeline.overrides import without_needless_plus
-from nbmlm_fairseq.pipeline.schedule import ADAPT_EPOCHS, adaptation_schedule, finetuning_epochs, finetuning_schedule
-from nbmlm_fairseq.pipeline.temperature import default_temperature
+from nbmlm_fairseq.pipeline.configs import composed, keys_set_by, texts_an_update, value_given, without_needless_plus
+from nbmlm_fairseq.pipeline.schedule import (
+    ADAPT_EPOCHS,
+    adaptation_schedule,
+    default_temperature,
+    finetuning_epochs,
+    finetuning_schedule,
+)
 from nbmlm_fairseq.tokens.windows import WINDOW
 from nbmlm_fairseq.weights.scores import default_min_df
 

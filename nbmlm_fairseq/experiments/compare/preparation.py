@@ -18,7 +18,6 @@ from nbmlm_fairseq.datadir.build import build_directory
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.selection import Selection
 from nbmlm_fairseq.datadir.tokenization import SubwordTokenization
-from nbmlm_fairseq.datadir.weights import write_weights
 from nbmlm_fairseq.encoders.identity import encoder_identity
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 from nbmlm_fairseq.experiments.compare.plan import Plan
@@ -28,6 +27,7 @@ from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, PositionScores, find_scheme
 from nbmlm_fairseq.pipeline.teacher import teacher_of
 from nbmlm_fairseq.weights.scores import NaiveBayes
+from nbmlm_fairseq.weights.table import write_weights
 
 
 class Earlier(NamedTuple):
@@ -43,18 +43,14 @@ class Earlier(NamedTuple):
 
 def identity(sources: Sources, selection: Selection, settings: CompareSettings) -> str:
     """Return a digest of all that the runs share. It goes by the files' contents, so that they may move."""
-    fields = asdict(replace(settings, encoder=encoder_identity(settings.encoder), after=None))
-    del fields["teacher"], fields["teacher_for"]  # they come last, so that work of an earlier release resumes
-    facts: list[object] = [
+    facts = [
         [(split, source_digest(path)) for split, path in sources.by_split()],
-        [sources.adapted, sources.seed, sources.options.for_fingerprint(), asdict(sources.cleaning), asdict(selection)],
-        fields,
+        [sources.adapted, sources.seed, asdict(sources.options), asdict(sources.cleaning), asdict(selection)],
+        asdict(replace(settings, encoder=encoder_identity(settings.encoder), after=None, teacher_for=None)),
+        settings.teacher_uses,
         Path(settings.after, "fingerprint").read_text() if settings.after else None,
+        source_digest(settings.own_table) if settings.own_table else None,
     ]
-    if settings.own_table:
-        facts.append(source_digest(settings.own_table))
-    if settings.teacher:
-        facts.append([settings.teacher, settings.teacher_uses])
     return hashlib.blake2b(json.dumps(facts).encode(), digest_size=16).hexdigest()
 
 

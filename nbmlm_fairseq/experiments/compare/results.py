@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.ids import align
+from nbmlm_fairseq.corpus.documents import align
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
 from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, mean_and_deviation, mean_interval, median_run
 from nbmlm_fairseq.evaluation.predictions import read_predictions
 from nbmlm_fairseq.experiments.compare.jobs import Job
 from nbmlm_fairseq.experiments.compare.plan import Plan
 from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, Variant
-from nbmlm_fairseq.masking.logits import PositionLogits
-from nbmlm_fairseq.masking.masker import MaskRates
+from nbmlm_fairseq.masking.masker import MaskRates, PositionLogits
 from nbmlm_fairseq.masking.schemes import UNIFORM, PositionScores
 from nbmlm_fairseq.masking.schemes.uniform import equal_scores
 from nbmlm_fairseq.masking.simulation import Simulation, scheme_title

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS, teacher_uses
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.experiments.compare.own_schemes import folder_name
-from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, Option, find_scheme
+from nbmlm_fairseq.masking.schemes import NB_WEIGHTS, FunctionName, Option, find_scheme, short_name
+from nbmlm_fairseq.masking.schemes.own import own_file
 from nbmlm_fairseq.pipeline.commands import FIXED_KEYS
 from nbmlm_fairseq.pipeline.configs import key_of, value_given
 
@@ -145,3 +146,34 @@ class Variant(NamedTuple):
 
     def without_teacher_for(self, use: str) -> Variant:
         return self._replace(teacher_for=tuple(other for other in self.teacher_for if other != use))
+
+
+def from_any_folder(scheme: str) -> str:
+    """Return a value of --masking that means the same in another working directory."""
+    source = find_scheme(scheme).own_source
+    if isinstance(source, Path):
+        return str(source.resolve())
+    if isinstance(source, FunctionName) and source.folder_to_search:
+        return f"{source.folder_to_search}/{source}"
+    return scheme
+
+
+def own_files(schemes: Iterable[str]) -> list[Path]:
+    """Return the files of those schemes that are a user's own. One that cannot be loaded is refused."""
+    files = []
+    for scheme in schemes:
+        if source := find_scheme(scheme).own_source:
+            file = own_file(source)
+            if not file.is_file():
+                raise NbmlmError(f"{scheme}: no such file. Check the path in --masking.")
+            files.append(file)
+    return files
+
+
+def folder_name(scheme: str) -> str:
+    """Return a scheme's part in the names of its runs. An own scheme's has a digest, so an edited file is run anew."""
+    if not find_scheme(scheme).own_source:
+        return scheme
+    (file,) = own_files([scheme])
+    digest = hashlib.blake2b(file.read_bytes(), digest_size=4).hexdigest()
+    return re.sub(r"[^\w-]", "-", short_name(scheme)) + f"-{digest}"
