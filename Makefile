@@ -38,11 +38,11 @@ test: lint
 	touch $@
 
 benchmarks: .venv/peers
-	"$(BIN)/python" benchmarks/speed.py $(PARTS)
+	"$(BIN)/python" benchmarks/speed/speed.py $(PARTS)
 
 gpu: install
 	"$(BIN)/pytest" -m gpu
-	"$(BIN)/python" benchmarks/speed.py gpu
+	"$(BIN)/python" benchmarks/speed/speed.py gpu
 
 # One archive with all that the GPU tests and benchmarks need on a node with no network.
 bundle: install

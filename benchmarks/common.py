@@ -1,5 +1,9 @@
-"""What the benchmarks share. Run them one at a time, on an idle machine, from any directory."""
+"""What the benchmarks share. Run them one at a time, on an idle machine, from any directory.
 
+A script imports only from its own folder, so each folder has links to the modules here that it needs.
+"""
+
+import csv
 import io
 import json
 import os
@@ -76,8 +80,8 @@ def measure(*command, **environment):
 
 
 def measure_script(name, *arguments, **environment):
-    """Run another script of this folder, in a process of its own."""
-    return measure(sys.executable, ROOT / "benchmarks" / name, *arguments, **environment)
+    """Run a script of speed/, in a process of its own."""
+    return measure(sys.executable, ROOT / "benchmarks/speed" / name, *arguments, **environment)
 
 
 def peak_gigabytes(usage):
@@ -191,6 +195,13 @@ def write_records(name, records):
     with open(unfinished, "w", encoding="utf-8") as file:
         file.writelines(json.dumps(record) + "\n" for record in records)
     unfinished.replace(CACHE / name)
+
+
+def write_csv(name, rows):
+    """Write rows (text, label) into the cache, and return the file's name."""
+    with open(CACHE / name, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    return name
 
 
 def read_records(path):

@@ -17,6 +17,7 @@ from installing import PYTHON
 from layout import ROOT, BundleError
 
 BENCHMARKS = ("benchmark-bf16", "benchmark-fp16", "benchmark-vectors")
+GPU_BENCHMARK = ROOT / "benchmarks/speed/gpu_speed.py"
 PARTS = ("install", "tests", *BENCHMARKS)
 MOST_TEST_PROCESSES = 4  # the tests' models are tiny, so they can share a card
 # A rehearsal runs these in place of the GPU tests, which would all be skipped.
@@ -49,7 +50,7 @@ def commands_of(part: str, manifest: dict, results: Path, rehearse: bool) -> Ite
         # A node's own plug-ins of pytest are left out.
         options = ["-p", "xdist.plugin", "--numprocesses", processes, "--dist", "worksteal", "--durations", 5, "-v"]
         return [["env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", PYTHON, "-m", "pytest", *options, *chosen]]
-    benchmark = [PYTHON, ROOT / "benchmarks/gpu_speed.py", part.removeprefix("benchmark-"), results / "table.md"]
+    benchmark = [PYTHON, GPU_BENCHMARK, part.removeprefix("benchmark-"), results / "table.md"]
     return [[*benchmark, "--rehearse"] if rehearse else benchmark]
 
 

@@ -64,6 +64,11 @@ def test_the_rehearsals_tests_exist():
         assert f"def {function}(" in (ROOT / file).read_text()
 
 
+def test_the_nodes_benchmark_starts_from_any_directory(tmp_path):
+    script = in_bundle("import node; print(node.GPU_BENCHMARK)").strip()
+    assert "--rehearse" in subprocess.check_output([sys.executable, script, "--help"], cwd=tmp_path, text=True)
+
+
 def test_an_archive_over_the_limit_is_refused_and_the_last_one_stays(tmp_path):
     top = tmp_path / "top"
     top.mkdir()

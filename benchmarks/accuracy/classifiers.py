@@ -3,13 +3,12 @@
 Each of our figures is from `nbmlm predict` on the saved model, scored by `nbmlm evaluate`.
 """
 
-import csv
 import json
 import sys
 import time
 
 import numpy as np
-from common import CACHE, chosen_names, dataset, evaluate, hardware, imdb, measure, on_all_imdb_texts
+from common import CACHE, chosen_names, dataset, evaluate, hardware, imdb, measure, on_all_imdb_texts, write_csv
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
@@ -81,13 +80,6 @@ def split(name):
     rows = np.array([(document.text, document.label) for document in documents], object)
     _, labels = rows.T
     return train_test_split(rows, test_size=0.2, stratify=labels, random_state=0)
-
-
-def write_csv(name, rows):
-    """Write rows (text, label) into the cache, and return the file's name."""
-    with open(CACHE / name, "w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("text", "label"), *rows])
-    return name
 
 
 def run_small_set(name):

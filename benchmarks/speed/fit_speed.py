@@ -8,8 +8,19 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
-from classifiers import write_csv
-from common import CACHE, ROOT, evaluate, first_release, imdb, markdown, measure, megabytes_in, note, on_all_imdb_texts
+from common import (
+    CACHE,
+    ROOT,
+    evaluate,
+    first_release,
+    imdb,
+    markdown,
+    measure,
+    megabytes_in,
+    note,
+    on_all_imdb_texts,
+    write_csv,
+)
 from suite_sets import SETS
 
 NBMLM = [sys.executable, "-c", "import sys; from nbmlm_fairseq.cli.main import main; sys.exit(main())"]

@@ -9,8 +9,8 @@ import sys
 import time
 
 import numpy as np
-from classifiers import ours, write_csv
-from common import CACHE, chosen_names, hardware, imdb, measure
+from classifiers import ours
+from common import CACHE, chosen_names, hardware, imdb, measure, write_csv
 from sklearn.model_selection import cross_val_score
 from suite_peers import E5, PROMPTS
 from suite_sets import SETS

@@ -21,8 +21,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
-from classifiers import write_csv
-from common import CACHE, chosen_names, hardware, imdb, markdown, measure, megabytes_in, note
+from common import CACHE, chosen_names, hardware, imdb, markdown, measure, megabytes_in, note, write_csv
 from kept_features import features_kept
 from scipy.special import softmax
 from suite_sets import SETS

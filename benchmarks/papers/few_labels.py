@@ -1,0 +1,1 @@
+../few_labels.py
