@@ -4,7 +4,6 @@ A script imports only from its own folder, so each folder has links to the modul
 """
 
 import csv
-import io
 import json
 import os
 import platform
@@ -23,7 +22,6 @@ USER_DIR = ROOT / "nbmlm_fairseq"
 CACHE = ROOT / ".cache"  # commands run here
 DATA = Path(os.environ.get("NBMLM_DATA", ROOT.parent / "shared" / "data"))
 
-FIRST_RELEASE = "573abc4"
 SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 DISTILROBERTA = "distilbert/distilroberta-base"
 ROBERTA = "FacebookAI/roberta-base"
@@ -131,17 +129,6 @@ def imdb():
                 archive.extractall(CACHE / "unpacking", filter="data")
             (CACHE / "unpacking/aclImdb").rename(CACHE / "aclImdb")
     return CACHE / "aclImdb"
-
-
-def first_release():
-    """Return a folder with the code of the first release, which is taken from git's history on first use."""
-    folder = CACHE / FIRST_RELEASE
-    if not folder.exists():
-        packed = subprocess.check_output(["git", "archive", FIRST_RELEASE, "nbmlm_fairseq"], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-            archive.extractall(CACHE / "unpacking-code", filter="data")
-        (CACHE / "unpacking-code").rename(folder)
-    return folder
 
 
 def imdb_slice():

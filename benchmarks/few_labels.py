@@ -8,7 +8,6 @@ from common import imdb, read_review, write_records
 from suite_sets import SETS, few_labels
 
 _IMDB_TEST_REVIEWS = 5000
-_MOST_FOR_A_PILOT = 2000  # texts to score on
 
 
 class Draw(NamedTuple):
@@ -37,20 +36,17 @@ def _reviews(*folders):
     return rows[np.random.default_rng(0).permutation(len(rows))]
 
 
-def draw(name, a_class, dev_a_class, seed, most_unlabeled=None, pilot=False):
-    """Draw labels from a set's train side. A pilot is scored on other texts of that side, and never on the test side.
+def draw(name, a_class, dev_a_class, seed, most_unlabeled=None):
+    """Draw labels from a set's train side.
 
     The unlabelled texts are IMDB's own, and for any other set the rest of its train side.
     """
     if name == "imdb":
         rows = _reviews("train/neg", "train/pos")
+        test = _reviews("test/neg", "test/pos")[:_IMDB_TEST_REVIEWS]
     else:
         rows, test, *_ = SETS[name]()
         rows = rows[np.random.default_rng(0).permutation(len(rows))]
-    if pilot:
-        test, rows = np.split(rows, [min(_MOST_FOR_A_PILOT, len(rows) // 4)])
-    elif name == "imdb":
-        test = _reviews("test/neg", "test/pos")[:_IMDB_TEST_REVIEWS]
 
     train = few_labels(rows[:, 1], a_class, seed)
     rest = np.delete(rows, train, axis=0)

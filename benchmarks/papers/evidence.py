@@ -1,7 +1,7 @@
 """NB masking, with a teacher and without, against uniform masking and no adaptation, where labels are few.
 
 Each seed has its own draw of labels. Name some experiments, or none to run all and draw docs/gain.png.
-`pilot` tries their settings on other texts of the train sides. After an interruption, run it again to go on.
+After an interruption, run it again to go on.
 """
 
 import json
@@ -16,7 +16,6 @@ from nbmlm_fairseq.evaluation.metrics import mean_and_deviation, mean_interval
 from nbmlm_fairseq.reports import plots
 
 SEEDS = (1, 2, 3)
-PILOT_SEED = 0
 TITLES = {
     "none": plots.NO_ADAPTATION,
     "uniform": "uniform",
@@ -56,30 +55,15 @@ EXPERIMENTS = {
     ),
     "uci": Experiment("uci", 16, 16, "auto", f"{LARGER} --steps 45 --checkpoints 1 {finetuning(6, 4, 1e-4)}"),
 }
-# A pilot is an experiment with more options. Fine-tuning is tried without adaptation, so that it favours no scheme.
-PILOTS = [
-    *(("imdb-200", f"--adapt optimization.lr=[{rate}]") for rate in (6e-4, 2e-3)),
-    *(("ag-news", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (2e-4, 6e-4)),
-    *(("uci", f"--masking none --finetune optimization.lr=[{rate}]") for rate in (3e-5, 1e-4)),
-    ("imdb-200", "--adapt optimization.lr=[5e-3]"),
-    ("imdb-200", "--masking nb --temperature 0.05"),
-]
 
 
-def compared(name, seed, pilot_options=None):
+def compared(name, seed):
     """Run ``nbmlm compare`` on one core, unless it has finished. Return each arm's test accuracy by its step."""
     experiment = EXPERIMENTS[name]
-    is_pilot = pilot_options is not None
     out = f"evidence-{name}-{seed}"
-    options = f"{SHARED_OPTIONS} {experiment.options} {pilot_options or ''}".split()
-    if is_pilot:
-        out += f"-pilot{PILOTS.index((name, pilot_options))}"
-    if "none" not in options:
-        options += ["--teacher", experiment.teacher, "--teacher-for", "weights"]
+    options = f"{SHARED_OPTIONS} {experiment.options} --teacher {experiment.teacher} --teacher-for weights".split()
     if not (CACHE / out / "report.json").exists():
-        data = draw(
-            experiment.data, experiment.a_class, experiment.dev_a_class, seed, experiment.most_unlabeled, is_pilot
-        )
+        data = draw(experiment.data, experiment.a_class, experiment.dev_a_class, seed, experiment.most_unlabeled)
         files = [word for flag_and_file in data.write(out).items() for word in flag_and_file]
         run = measure("nbmlm", "compare", *files, *options, "--seed", seed, "--out", out, OMP_NUM_THREADS="1")
         note(f"{out}: {run}")
@@ -137,14 +121,9 @@ def draw_gain(runs_by_experiment):
 
 
 def main():
-    names = chosen_names(["pilot", *EXPERIMENTS], __doc__) or list(EXPERIMENTS)
+    names = chosen_names(EXPERIMENTS, __doc__) or list(EXPERIMENTS)
     CACHE.mkdir(exist_ok=True)
     with ThreadPoolExecutor(CORES) as pool:
-        if "pilot" in names:
-            futures = [pool.submit(compared, name, PILOT_SEED, options) for name, options in PILOTS]
-            for pilot, future in zip(PILOTS, futures, strict=True):
-                print(*pilot, {arm: f"{100 * at_the_end(curve):.2f}" for arm, curve in future.result().items()})
-            return
         futures = {name: [pool.submit(compared, name, seed) for seed in SEEDS] for name in names}
         runs_by_experiment = {name: [future.result() for future in own] for name, own in futures.items()}
     for name, runs in runs_by_experiment.items():

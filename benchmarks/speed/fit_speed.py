@@ -1,7 +1,6 @@
-"""How long ``nbmlm fit`` takes with many classes, and against the first release. speed.py imports this.
+"""How long ``nbmlm fit`` takes with many classes. speed.py imports this.
 
-Each public function runs one benchmark, and returns its section of docs/speed.md. A time is that of whole commands,
-from the files to the predictions.
+A time is that of whole commands, from the files to the predictions.
 """
 
 import sys
@@ -10,20 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from common import (
     CACHE,
-    ROOT,
     evaluate,
-    first_release,
-    imdb,
     markdown,
     measure,
     megabytes_in,
     note,
-    on_all_imdb_texts,
     write_csv,
 )
 from suite_sets import SETS
-
-NBMLM = [sys.executable, "-c", "import sys; from nbmlm_fairseq.cli.main import main; sys.exit(main())"]
 
 _READING = """
 import csv, sys
@@ -62,27 +55,28 @@ class Outcome(NamedTuple):
     megabytes: float  # of the saved model
 
 
-def fit_and_predict(test, *options, checkout=ROOT):
-    """Fit with ``options`` and predict ``test``, with the code of a checkout."""
+def fit_and_predict(test, *options):
+    """Fit with ``options`` and predict ``test``."""
     model = "speed-model"
-    fitting = measure(*NBMLM, "fit", "--out", model, "--overwrite", *options, PYTHONPATH=str(checkout))
-    predicting = measure(*NBMLM, "predict", model, test, "--out", "speed.csv", "--overwrite", PYTHONPATH=str(checkout))
+    fitting = measure("nbmlm", "fit", "--out", model, "--overwrite", *options)
+    predicting = measure("nbmlm", "predict", model, test, "--out", "speed.csv", "--overwrite")
     outcome = Outcome(
         accuracy=100 * evaluate("speed.csv", test)["accuracy"],
         seconds=fitting.seconds + predicting.seconds,
         gigabytes=max(fitting.gigabytes, predicting.gigabytes),
         megabytes=megabytes_in(CACHE / model),
     )
-    note(f"{checkout.name}: {outcome}; fit {fitting}; predict {predicting}")
+    note(f"{outcome}; fit {fitting}; predict {predicting}")
     return outcome
 
 
 def many_classes():
+    """Return the section of docs/speed.md."""
     sets = {"Banking77": (SETS["banking77"]()[:2], GRID_SEARCH)}
     for classes, texts_a_class, peer in [(15, 30, GRID_SEARCH), (150, 30, GRID_SEARCH), (500, 5, CENTROIDS)]:
         sets[f"{classes} classes of {texts_a_class}"] = (_generated_sides(classes, texts_a_class), peer)
     sets["5,000 classes of 5"] = (_generated_sides(5000, 5), CENTROIDS)
-    _compile_kernels(ROOT)
+    _compile_kernels()
     rows = []
     for name, ((train, test), script) in sets.items():
         files = write_csv("train.csv", train), write_csv("test.csv", test)
@@ -96,39 +90,10 @@ def many_classes():
     return markdown(header, rows)
 
 
-def small_sets_against_first_release():
-    def runs():
-        for name in ("ag-news", "rt-polarity", "chemprot"):
-            data = SETS[name]()
-            yield name, write_csv("test.csv", data.test), ["--train", write_csv("train.csv", data.train)]
-
-    return _against_first_release(runs())
-
-
-def imdb_against_first_release():
-    options = ["--train", imdb() / "train", *on_all_imdb_texts()]
-    return _against_first_release([("IMDB, test texts seen", imdb() / "test", options)])
-
-
-def _against_first_release(runs):
-    """Time ``dv+bon`` in both checkouts. Each run is a name, a test source and the options of ``fit``."""
-    checkouts = [first_release(), ROOT]
-    for checkout in checkouts:
-        _compile_kernels(checkout)
-    rows = []
-    for name, test, options in runs:
-        then, now = (fit_and_predict(test, "--method", "dv+bon", *options, checkout=one) for one in checkouts)
-        accuracies = f"{then.accuracy:.2f}, {now.accuracy:.2f}"
-        sizes = f"{then.megabytes:,.0f}, {now.megabytes:,.0f}"
-        seconds = f"{then.seconds:.0f}, {now.seconds:.0f}"
-        rows.append((name, accuracies, sizes, seconds, f"{now.seconds / then.seconds:.2f}"))
-    return markdown(("data set", "accuracy, then and now", "MB saved", "seconds", "share of the time"), rows)
-
-
-def _compile_kernels(checkout):
+def _compile_kernels():
     train, test = _generated_sides(5, 10)
     options = ["--train", write_csv("tiny.csv", train), "--method", "dv+bon", "--epochs", 1]
-    fit_and_predict(write_csv("tiny-test.csv", test), *options, checkout=checkout)
+    fit_and_predict(write_csv("tiny-test.csv", test), *options)
 
 
 def _generated_sides(classes, texts_a_class):

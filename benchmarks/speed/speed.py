@@ -1,4 +1,4 @@
-"""Ours against the peers and the first release, in turn. Each benchmark rewrites its own section of docs/speed.md.
+"""Ours against the peers, in turn. Each benchmark rewrites its own section of docs/speed.md.
 
 By default it runs all but gpu.
 """
@@ -10,7 +10,6 @@ from functools import partial
 import fit_speed
 import gpu_speed
 import masked_speed
-import training_step
 import vector_speed
 from common import (
     CACHE,
@@ -42,9 +41,6 @@ CPU_BENCHMARKS = {
     "fasttext": vector_speed.against_fasttext,
     "scaling": vector_speed.scaling,
     "classes": fit_speed.many_classes,
-    "earlier-small-sets": fit_speed.small_sets_against_first_release,
-    "earlier-imdb": fit_speed.imdb_against_first_release,
-    "earlier-adaptation": training_step.earlier,
 }
 
 

@@ -1,10 +1,9 @@
-"""What surrounds the model in a training run on the CPU: the data loader, and the cost against an earlier commit.
+"""What the data loader costs a training run on the CPU.
 
     epochs    five short epochs with one loader worker, and with none
     waiting   how long an update of 1,024 reviews waits for its data, if the model takes 0.7 s, as on a fast card
-    earlier   adaptation's speed and peak memory, against the first release
 
-NBMLM_ROUNDS says how often the first and the third are repeated (default: 3).
+NBMLM_ROUNDS says how often the first is repeated (default: 3).
 """
 
 import json
@@ -16,10 +15,9 @@ from itertools import pairwise
 
 from common import (
     CACHE,
-    ROOT,
     SMALL_MODEL,
+    USER_DIR,
     chosen_names,
-    first_release,
     imdb,
     markdown,
     measure,
@@ -45,26 +43,24 @@ def reviews(count):
     return data
 
 
-def train(mode, data, flags, checkout=ROOT):
-    """Train the small model in a process of its own. Return what ``train_here`` reports, and the peak gigabytes."""
+def train(mode, data, flags):
+    """Train the small model in a process of its own. Return when each update began and ended."""
     usual = (
         f"--task nb_masked_lm --criterion masked_lm --arch hf_encoder --hf-model {SMALL_MODEL} --batch-size 16"
         " --optimizer adam --lr 1e-4 --cpu --no-save --save-dir checkpoints/step --distributed-world-size 1"
     )
-    user_dir = os.path.join(checkout, "nbmlm_fairseq")
-    command = [sys.executable, __file__, mode, data, "--user-dir", user_dir, *usual.split(), *flags.split()]
-    run = measure(*command, PYTHONPATH=str(checkout))
-    return json.loads(run.last_line), run.gigabytes
+    command = [sys.executable, __file__, mode, data, "--user-dir", USER_DIR, *usual.split(), *flags.split()]
+    return json.loads(measure(*command).last_line)
 
 
 def train_here(mode, arguments):
-    """Run fairseq-train, and print when each update began and ended, and the number of tokens."""
+    """Run fairseq-train, and print when each update began and ended."""
     from fairseq.trainer import Trainer
     from fairseq_cli.train import cli_main
 
     import nbmlm_fairseq.tasks  # noqa: F401  (it patches the trainer, and the clock must lie outside that)
 
-    updates, token_counts = [], []
+    updates = []
     train_step = Trainer.train_step
 
     def timed_step(trainer, samples):
@@ -76,18 +72,17 @@ def train_here(mode, arguments):
         else:
             output = train_step(trainer, samples)
         updates.append((start, time.perf_counter()))
-        token_counts.extend(sample["ntokens"] for sample in samples)
         return output
 
     Trainer.train_step = timed_step
     sys.argv = ["fairseq-train", *arguments]
     cli_main()
-    print(json.dumps({"updates": updates, "tokens": sum(token_counts)}))
+    print(json.dumps(updates))
 
 
-def seconds_of(report):
+def seconds_of(updates):
     """Return the time from the start of the first update to the end of the last."""
-    return report["updates"][-1][1] - report["updates"][0][0]
+    return updates[-1][1] - updates[0][0]
 
 
 def listed(figures, form):
@@ -98,8 +93,8 @@ def epochs():
     seconds = {0: [], 1: []}
     for _ in range(ROUNDS):
         for workers in seconds:
-            report, _ = train(TIMED, reviews(128), f"--max-epoch 5 --tokens-per-sample 64 --num-workers {workers}")
-            seconds[workers].append(seconds_of(report))
+            updates = train(TIMED, reviews(128), f"--max-epoch 5 --tokens-per-sample 64 --num-workers {workers}")
+            seconds[workers].append(seconds_of(updates))
     rows = [(workers, listed(figures, ".2f")) for workers, figures in seconds.items()]
     return markdown(("loader workers", "seconds for five epochs of 128 reviews, each round"), rows)
 
@@ -109,30 +104,14 @@ def waiting():
     rows = []
     for workers in (0, 1, 2):
         flags = f"--update-freq 64 --max-update 12 --disable-validation --num-workers {workers}"
-        report, _ = train(SLEEPING, reviews(16_384), flags)
-        waits = [1000 * (start - end) for (_, end), (start, _) in pairwise(report["updates"])]
+        updates = train(SLEEPING, reviews(16_384), flags)
+        waits = [1000 * (start - end) for (_, end), (start, _) in pairwise(updates)]
         rows.append((workers, f"{statistics.median(waits):.1f}", f"{max(waits):.1f}"))
     return markdown(("loader workers", "median milliseconds between two updates", "longest"), rows)
 
 
-def earlier():
-    checkouts = {"the first release": first_release(), "this one": ROOT}
-    rates = {name: [] for name in checkouts}
-    peaks = {name: [] for name in checkouts}
-    for _ in range(ROUNDS):
-        for name, checkout in checkouts.items():
-            flags = "--update-freq 4 --max-epoch 1 --disable-validation --num-workers 0"
-            report, gigabytes = train(TIMED, reviews(320), flags, checkout)
-            rates[name].append(report["tokens"] / seconds_of(report))
-            peaks[name].append(gigabytes)
-    rows = [(name, listed(rates[name], ",.0f"), listed(peaks[name], ".3f")) for name in checkouts]
-    then, now = map(statistics.median, rates.values())
-    table = markdown(("checkout", "tokens a second, each round", "peak GB, each round"), rows)
-    return f"{table}\n\nBy the medians, this one is {now / then:.2f} times as fast."
-
-
 def main():
-    parts = {"epochs": epochs, "waiting": waiting, "earlier": earlier}
+    parts = {"epochs": epochs, "waiting": waiting}
     for name in chosen_names(parts, __doc__) or parts:
         note(f"Measuring: {name}")
         print(f"{parts[name]()}\n", flush=True)
