@@ -22,9 +22,9 @@ PARTS = ("install", "tests", *BENCHMARKS)
 MOST_TEST_PROCESSES = 4  # the tests' models are tiny, so they can share a card
 # A rehearsal runs these in place of the GPU tests, which would all be skipped.
 REHEARSAL_TESTS = (
-    "tests/test_encoders.py::test_twenty_updates_give_the_weights_of_stock_fairseq",
-    "tests/test_training.py::test_the_script_trains_a_transformers_model_which_is_exported",
-    "tests/test_training.py::test_two_processes_train_and_resume",
+    "tests/encoders/test_encoders.py::test_twenty_updates_give_the_weights_of_stock_fairseq",
+    "tests/tasks/test_training.py::test_the_script_trains_a_transformers_model_which_is_exported",
+    "tests/tasks/test_training.py::test_two_processes_train_and_resume",
 )
 
 

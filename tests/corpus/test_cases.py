@@ -3,15 +3,14 @@
 import csv
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
-from helpers import nbmlm, pairs, shared
+from helpers import ROOT, nbmlm, pairs, shared
 
 from nbmlm_fairseq import NbmlmError
 from nbmlm_fairseq.corpus.labels import Classes
 
-CASES = Path(__file__).parent / "cases"
+CASES = ROOT / "tests/cases"
 FIRST = "The backpack is a real bargain"
 HALVES = {"neg": 30, "pos": 30}
 

@@ -1,11 +1,10 @@
 """Reading several labels on a text, under --multi-label."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import nbmlm, refusal, shared, write_csv
+from helpers import ROOT, nbmlm, refusal, shared, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,7 +15,7 @@ from nbmlm_fairseq.corpus.label_sets import split_cell
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.datadir.directory import DataDirectory
 
-CASES = Path(__file__).parent / "cases" / "several-labels-in-a-cell"
+CASES = ROOT / "tests/cases/several-labels-in-a-cell"
 TEXTS = ["the first of the texts", "here is a second one", "and this is the third"]
 WANTED = [("a", "b"), ("b",), ()]
 

@@ -1,4 +1,4 @@
-"""fit, predict and TextClassifier with the linear methods. test_finetuning.py has nb-mlm."""
+"""fit, predict and TextClassifier with the linear methods. parts/test_finetuning.py has nb-mlm."""
 
 import csv
 import io
