@@ -1,4 +1,4 @@
-"""What commit 573abc4 released still works: its flags, config keys and Python names, its pickles, and its results."""
+"""What was released still works: each release's flags, config keys and Python names, and the first one's files."""
 
 import csv
 import json
@@ -11,7 +11,10 @@ from helpers import PACKAGE, ROOT, logged, run
 
 STORED = ROOT / "tests/stored/v1"
 RELEASED = STORED / "released"
-SURFACE = json.loads((RELEASED / "public_surface.json").read_text())
+SURFACES = {
+    "573abc4": json.loads((RELEASED / "public_surface.json").read_text()),
+    "18a57b3": json.loads((ROOT / "tests/stored/v2/public_surface.json").read_text()),
+}
 ANSWERS = json.loads((RELEASED / "pickled_answers.json").read_text())
 SEEDED = json.loads((RELEASED / "seeded_results.json").read_text())
 
@@ -25,9 +28,16 @@ def unpickled(name):
     return pickle.loads((RELEASED / name).read_bytes())
 
 
-@pytest.mark.parametrize("command", SURFACE["commands"])
-def test_a_command_takes_its_released_arguments(command):
-    released, today = SURFACE["commands"][command], public_surface.commands()[command]
+@pytest.fixture(params=SURFACES)
+def surface(request):
+    return SURFACES[request.param]
+
+
+@pytest.mark.parametrize(
+    ("release", "command"), [(release, command) for release in SURFACES for command in SURFACES[release]["commands"]]
+)
+def test_a_command_takes_its_released_arguments(release, command):
+    released, today = SURFACES[release]["commands"][command], public_surface.commands()[command]
     for name, then in released.items():
         now = today[name]
         takes_more_now = name == "--train" and (then["values"], now["values"]) == (None, "+")
@@ -38,21 +48,21 @@ def test_a_command_takes_its_released_arguments(command):
     assert not [name for name, now in today.items() if now["required"] and name not in released]
 
 
-def test_tasks_and_architectures_keep_their_options_and_defaults():
+def test_tasks_and_architectures_keep_their_options_and_defaults(surface):
     today = public_surface.fairseq_options()
-    for name, released in SURFACE["fairseq_options"].items():
+    for name, released in surface["fairseq_options"].items():
         assert {option: today[name].get(option) for option in released} == released
 
 
-def test_configs_keep_their_keys():
+def test_configs_keep_their_keys(surface):
     today = public_surface.config_keys()
-    for name, released in SURFACE["config_keys"].items():
+    for name, released in surface["config_keys"].items():
         assert set(released) <= set(today[name]), name
 
 
-def test_methods_keep_their_parameters():
+def test_methods_keep_their_parameters(surface):
     today = public_surface.python_names()
-    for name, methods in SURFACE["python_names"].items():
+    for name, methods in surface["python_names"].items():
         for method, released in methods.items():
             now = today[name][method]
             by_position = [parameter for parameter in released if parameter[1] == "POSITIONAL_OR_KEYWORD"]
@@ -61,8 +71,8 @@ def test_methods_keep_their_parameters():
             assert all(parameter[2] for parameter in now if parameter not in released), "a new one needs a default"
 
 
-def test_the_scripts_are_there():
-    assert [script for script in SURFACE["scripts"] if not (ROOT / script).is_file()] == []
+def test_the_scripts_are_there(surface):
+    assert [script for script in surface["scripts"] if not (ROOT / script).is_file()] == []
 
 
 def test_a_pickled_classifier_gives_the_same_answers():
