@@ -1,6 +1,9 @@
-"""What the benchmarks share. Run them one at a time, on an idle machine, from any directory."""
+"""What the benchmarks share. Run them one at a time, on an idle machine, from any directory.
 
-import io
+A script imports only from its own folder, so each folder has links to the modules here that it needs.
+"""
+
+import csv
 import json
 import os
 import platform
@@ -19,7 +22,6 @@ USER_DIR = ROOT / "nbmlm_fairseq"
 CACHE = ROOT / ".cache"  # commands run here
 DATA = Path(os.environ.get("NBMLM_DATA", ROOT.parent / "shared" / "data"))
 
-FIRST_RELEASE = "573abc4"
 SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 DISTILROBERTA = "distilbert/distilroberta-base"
 ROBERTA = "FacebookAI/roberta-base"
@@ -76,8 +78,8 @@ def measure(*command, **environment):
 
 
 def measure_script(name, *arguments, **environment):
-    """Run another script of this folder, in a process of its own."""
-    return measure(sys.executable, ROOT / "benchmarks" / name, *arguments, **environment)
+    """Run a script of speed/, in a process of its own."""
+    return measure(sys.executable, ROOT / "benchmarks/speed" / name, *arguments, **environment)
 
 
 def peak_gigabytes(usage):
@@ -127,17 +129,6 @@ def imdb():
                 archive.extractall(CACHE / "unpacking", filter="data")
             (CACHE / "unpacking/aclImdb").rename(CACHE / "aclImdb")
     return CACHE / "aclImdb"
-
-
-def first_release():
-    """Return a folder with the code of the first release, which is taken from git's history on first use."""
-    folder = CACHE / FIRST_RELEASE
-    if not folder.exists():
-        packed = subprocess.check_output(["git", "archive", FIRST_RELEASE, "nbmlm_fairseq"], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-            archive.extractall(CACHE / "unpacking-code", filter="data")
-        (CACHE / "unpacking-code").rename(folder)
-    return folder
 
 
 def imdb_slice():
@@ -191,6 +182,13 @@ def write_records(name, records):
     with open(unfinished, "w", encoding="utf-8") as file:
         file.writelines(json.dumps(record) + "\n" for record in records)
     unfinished.replace(CACHE / name)
+
+
+def write_csv(name, rows):
+    """Write rows (text, label) into the cache, and return the file's name."""
+    with open(CACHE / name, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    return name
 
 
 def read_records(path):
