@@ -14,8 +14,17 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlm_fairseq.api.inputs import RandomState, as_groups, as_labels, as_seed, as_texts, warn_of_minus_one
-from nbmlm_fairseq.api.label_sets import LabelSets, as_label_sets, holds_label_sets
+from nbmlm_fairseq.api.inputs import (
+    LabelSets,
+    RandomState,
+    as_groups,
+    as_label_sets,
+    as_labels,
+    as_seed,
+    as_texts,
+    holds_label_sets,
+    warn_of_minus_one,
+)
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.classifier.explaining import explain
 from nbmlm_fairseq.classifier.opening import open_classifier

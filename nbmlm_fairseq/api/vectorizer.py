@@ -17,8 +17,8 @@ from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.privacy import without_private_ngrams
 from nbmlm_fairseq.tokens.words import WordIndexer
 from nbmlm_fairseq.vectors.model import VectorModel
-from nbmlm_fairseq.vectors.preparation import LabelledWords, prepare_from_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
+from nbmlm_fairseq.vectors.training import LabelledWords, prepare_from_words, train_model
 
 
 class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SavedFormEstimator):
@@ -98,7 +98,7 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
         vocabulary = without_private_ngrams(vocabulary, words, originals(words, indexer.words))
         labelled = None if labels is None else LabelledWords(words.take(np.arange(len(texts))), labels)
         trainer = prepare_from_words(words, vocabulary, settings, labelled, epochs=self.epochs, threads=self.threads)
-        self._adopt(VectorModel.train(vocabulary, trainer, self.threads))
+        self._adopt(train_model(vocabulary, trainer, self.threads))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.ids import align
+from nbmlm_fairseq.corpus.documents import align
 from nbmlm_fairseq.errors import NbmlmError
 
 

@@ -54,7 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     sources = options.sources(args)  # a missing file is refused before the slow imports
-    from nbmlm_fairseq.experiments.compare.runner import Runner
+    from nbmlm_fairseq.experiments.compare.jobs import Runner
     from nbmlm_fairseq.experiments.compare.settings import CompareSettings, Grid
     from nbmlm_fairseq.reports import comparison
     from nbmlm_fairseq.workflows.compare import compare

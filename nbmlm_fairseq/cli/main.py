@@ -14,7 +14,7 @@ from typing import Any
 from nbmlm_fairseq import __version__
 from nbmlm_fairseq.cli import compare, convert, doctor, embed, evaluate, fit, inspect, predict, preprocess, weights
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.exiting import skip_last_collection
+from nbmlm_fairseq.progress import skip_last_collection
 
 COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert, compare, doctor)
 _EXAMPLE = """example:

@@ -15,9 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.jit import jit
+from nbmlm_fairseq.jit import in_threads, jit
 from nbmlm_fairseq.vectors.simd import LANES, load, store
-from nbmlm_fairseq.vectors.threads import in_threads
 
 # Given a slice of the columns, this returns the features' factors: a column for each of those, or one for all.
 Scaling = Callable[[slice], np.ndarray]

@@ -8,7 +8,7 @@ import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
 
-from nbmlm_fairseq.compat.exits import plain_errors
+from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.tables import Tables

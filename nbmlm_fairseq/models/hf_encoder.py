@@ -8,7 +8,7 @@ import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
 
-from nbmlm_fairseq.compat.exits import plain_errors
+from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss

@@ -20,11 +20,9 @@ from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.parts.base import Choice, Features, FitContext, Part, PartPlan
 from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.parts.stages import HydraSettings, Stages
-from nbmlm_fairseq.pipeline.budget import LEAST_UPDATES, Workload
 from nbmlm_fairseq.pipeline.commands import NEVER, best_checkpoint_setting
 from nbmlm_fairseq.pipeline.isolation import run_isolated
-from nbmlm_fairseq.pipeline.schedule import Schedule
-from nbmlm_fairseq.pipeline.temperature import default_temperature
+from nbmlm_fairseq.pipeline.schedule import LEAST_UPDATES, Schedule, Workload, default_temperature
 from nbmlm_fairseq.progress import duration
 from nbmlm_fairseq.tokens.passages import Passages
 

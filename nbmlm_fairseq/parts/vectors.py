@@ -21,9 +21,15 @@ from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
 from nbmlm_fairseq.tokens.privacy import without_private_ngrams
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.vectors.model import SETTINGS_FILE, VectorModel
-from nbmlm_fairseq.vectors.preparation import LabelledWords, keep_probabilities, naive_bayes_scores, prepare_from_words
 from nbmlm_fairseq.vectors.settings import VectorSettings
-from nbmlm_fairseq.vectors.training import SMALL_RUN
+from nbmlm_fairseq.vectors.training import (
+    SMALL_RUN,
+    LabelledWords,
+    keep_probabilities,
+    naive_bayes_scores,
+    prepare_from_words,
+    train_model,
+)
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +143,7 @@ class VectorPart(DensePart):
                 folds,
             )
         seconds = self._take_time(shares=folds if is_main else 1)
-        return VectorModel.train(vocabulary, trainer, threads, seconds, quiet=not is_main)
+        return train_model(vocabulary, trainer, threads, seconds, quiet=not is_main)
 
     def _for_subsampling(self, fold: Fold) -> LabelledWords:
         """Return the texts of ``fold.fit`` that have true labels, and those that a teacher labelled for the weights."""

@@ -7,11 +7,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 from nbmlm_fairseq.evaluation.predictions import as_cells
 from nbmlm_fairseq.fit.finish import Fitted
+from nbmlm_fairseq.reports.held_out import ROWS_SHOWN, HeldOutReport
 from nbmlm_fairseq.reports.one_label import OneLabelReport
 from nbmlm_fairseq.reports.pages import render_page
-from nbmlm_fairseq.reports.several_labels import SeveralLabelsReport
 
 
 def write_report(fitted: Fitted, folder: Path) -> None:
@@ -31,3 +34,40 @@ def _write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, An
         for row in rows:
             spelled = {**row, "confidence": f"{row['confidence']:.8g}"}
             writer.writerow(as_cells([spelled[column] for column in columns]))
+
+
+class SeveralLabelsReport(HeldOutReport):
+    template = "fit_several_labels.html"
+
+    def page_values(self) -> dict[str, Any]:
+        return {
+            **super().page_values(),
+            "thresholds": self._kind.thresholds,
+            "commonest": self._examples.classes[self._examples.class_sizes.argmax()],
+            "confusions": self._commonest_confusions(),
+            "added": self._surest(self._predicted & ~self._labels, self._probabilities),
+            "missed": self._surest(self._labels & ~self._predicted, 1 - self._probabilities),
+        }
+
+    def _commonest_confusions(self) -> list[tuple[str, str, int]]:
+        """Count the documents in which one label was missed while another was wrongly given."""
+        missed = sparse.csr_matrix(self._labels & ~self._predicted, dtype=int)
+        added = sparse.csr_matrix(self._predicted & ~self._labels, dtype=int)
+        pairs = (missed.T @ added).tocoo()
+        classes = self._examples.classes
+        commonest = np.argsort(-pairs.data, kind="stable")[:ROWS_SHOWN]
+        return [(classes[pairs.row[pair]], classes[pairs.col[pair]], int(pairs.data[pair])) for pair in commonest]
+
+    def _surest(self, is_mistake: np.ndarray, sureness: np.ndarray) -> list[dict[str, Any]]:
+        """Return the surest of some mistakes. Both matrices are documents x labels."""
+        places, labels = np.nonzero(is_mistake)
+        surest = np.argsort(-sureness[places, labels], kind="stable")[:ROWS_SHOWN]
+        return [
+            {
+                **self._document(place),
+                "text": self._text(place),
+                "mistaken": self._examples.classes[label],
+                "probability": float(self._probabilities[place, label]),
+            }
+            for place, label in zip(places[surest], labels[surest], strict=True)
+        ]

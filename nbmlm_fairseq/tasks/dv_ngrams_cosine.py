@@ -15,7 +15,6 @@ from omegaconf import II, MISSING
 
 from nbmlm_fairseq.checkpoints.notes import Notes, files_of
 from nbmlm_fairseq.checkpoints.vectors import check_same_tables
-from nbmlm_fairseq.classifiers.probe import probe
 from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.compat.configs import registered_name, whole_config_of
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
@@ -23,6 +22,7 @@ from nbmlm_fairseq.criterions.losses import DvNgramsCriterion
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.linear.dense import probe
 from nbmlm_fairseq.models.dv_ngrams import DV_NGRAMS, DvNgrams, DvNgramsConfig, DvNgramsInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
 from nbmlm_fairseq.tasks.run.starting import Inputs, digest_of_data, find_start

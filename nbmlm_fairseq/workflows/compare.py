@@ -14,15 +14,12 @@ from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.datadir.selection import Selection
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare import results
-from nbmlm_fairseq.experiments.compare.jobs import Job
-from nbmlm_fairseq.experiments.compare.own_schemes import own_files
+from nbmlm_fairseq.experiments.compare.jobs import Job, Runner, may_have_jobs
 from nbmlm_fairseq.experiments.compare.plan import Plan
 from nbmlm_fairseq.experiments.compare.preparation import Earlier, build_scheme, identity, make_plan, read_earlier
-from nbmlm_fairseq.experiments.compare.runner import Runner
-from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant
-from nbmlm_fairseq.experiments.compare.slurm import may_have_jobs
+from nbmlm_fairseq.experiments.compare.settings import NO_ADAPTATION, CompareSettings, Grid, Variant, own_files
 from nbmlm_fairseq.files import check_outside, new_file, work_folder
-from nbmlm_fairseq.pipeline.overrides import check_overrides
+from nbmlm_fairseq.pipeline.configs import check_overrides
 from nbmlm_fairseq.pipeline.running import require_fairseq
 from nbmlm_fairseq.reports import comparison
 

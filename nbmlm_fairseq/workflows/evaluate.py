@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
-from nbmlm_fairseq.corpus.ids import align
+from nbmlm_fairseq.corpus.documents import Document, ReadOptions, align, check_classes, quoted
 from nbmlm_fairseq.corpus.label_sets import split_cell
 from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key, warn_of_lists
-from nbmlm_fairseq.corpus.limits import check_classes
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import Figures, MultiLabelScores, Scores, mcnemar, mean_and_deviation, median_run

@@ -9,11 +9,9 @@ from typing import Any
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
-from nbmlm_fairseq.masking.logits import UNIFORM_LOGITS, PositionLogits
-from nbmlm_fairseq.masking.masker import MaskRates
+from nbmlm_fairseq.masking.masker import UNIFORM_LOGITS, MaskRates, PositionLogits
 from nbmlm_fairseq.masking.schemes import UNIFORM, find_scheme
-from nbmlm_fairseq.masking.simulation import SchemeReport, Simulation
-from nbmlm_fairseq.masking.verdict import verdict
+from nbmlm_fairseq.masking.simulation import SchemeReport, Simulation, verdict
 
 _HIGH_REPEAT = 0.6
 

@@ -14,11 +14,11 @@ from nbmlm_fairseq.corpus.formats.lines import read_lines
 from nbmlm_fairseq.corpus.labels import Classes, clean_label
 from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS
 from nbmlm_fairseq.datadir.directory import WEIGHTS, DataDirectory
-from nbmlm_fairseq.datadir.weights import write_weights
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.weights.scores import NaiveBayes
+from nbmlm_fairseq.weights.table import write_weights
 
 
 def make_weights(

@@ -62,7 +62,6 @@ _METHODS = {
 }
 _CURVES = ("BON", "DV", "DV + BON")
 _FULL_EPOCHS = 50  # dev scores level off by then; `fit` stops sooner, to save time
-_PROTOCOL = "as the authors"  # begins the key of a kept figure, as the first release drew and tuned in another way
 
 
 class Study:
@@ -163,7 +162,7 @@ class Study:
 
     def _kept_accuracy(self, place: str, name: str, rows: np.ndarray, refit: bool = False) -> float:
         """Return a method's test accuracy from the folder, after working it out if it is not there."""
-        key = f"{_PROTOCOL}: {place} {name}"
+        key = f"{place} {name}"
         if _METHODS[name].encoder:
             key += f" {self._encoder_identity}"
         if key not in self._accuracies:
