@@ -1,5 +1,7 @@
 """Vectors through torch, in one process and in two, against the kernel."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -49,12 +51,14 @@ def assert_as_good_as_the_kernel(output, command, folder):
 @pytest.mark.long
 def test_two_processes_reach_the_kernels_accuracy_and_resume_exactly(command, tmp_path):
     command = [*command, "--max-epoch", 4]  # on a CPU, two processes take long to agree on each step
-    launch = [*torchrun(2), *command, "--distributed-backend", "gloo"]
+    launch = [*torchrun(2), *command, "--distributed-backend", "gloo", "--save-interval", 2]
     output = run(*launch, "--save-dir", tmp_path / "a")
     assert "processes: 2" in output
     assert_as_good_as_the_kernel(output, command, tmp_path)
-    run(*launch, "--save-dir", tmp_path / "b", "--max-update", 2)
-    run(*launch, "--save-dir", tmp_path / "b")
+    (tmp_path / "b").mkdir()
+    shutil.copy(tmp_path / "a/checkpoint2.pt", tmp_path / "b/checkpoint_last.pt")
+    resumed = run(*launch, "--save-dir", tmp_path / "b")
+    assert logged(resumed, "train", "num_updates") == [3, 4]
     assert_same_weights(tmp_path / "a", tmp_path / "b")
 
 
