@@ -113,4 +113,5 @@ def test_score_merges_spellings_as_fit_does(frame):
         model = TextClassifier("bon").fit(frame.text[:60], y[:60])
         expected = np.average(model.predict(frame.text) == y, weights=frame.row)
         assert model.score(frame.text, respelled, sample_weight=frame.row) == pytest.approx(expected)
-    assert model.score(frame.text, is_positive.astype(float).astype(str)) == model.score(frame.text, y) > 0.5
+    as_decimals = is_positive.astype(float).astype(str)
+    assert model.score(frame.text, as_decimals) == pytest.approx(np.mean(model.predict(frame.text) == is_positive))

@@ -21,12 +21,16 @@ from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, 
 from nbmlm_fairseq.experiments.vector_studies.study import Study
 
 TOY = "--masking nb --seeds 1 --steps 1 --checkpoints 1 --holdout 4 --min-df 2 --finetune optimization.max_epoch=1"
+GIVEAWAYS = {"negative": "Dreadful, just dreadful.", "positive": "Splendid, just splendid."}
 YELP_LABELS = {"negative": 1, "positive": 2}
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """Return a folder with corpora in the layouts of IMDB, Yelp and Amazon, and a copy of the scripts."""
+    """Return a folder with corpora in the layouts of IMDB, Yelp and Amazon, and a copy of the scripts.
+
+    Each of IMDB's texts begins by giving its label away.
+    """
     home = tmp_path_factory.mktemp("recipes") / "my work"
     shutil.copytree(ROOT / "train_scripts", home / "train_scripts")
     rows = sample_rows()
@@ -34,7 +38,7 @@ def home(tmp_path_factory):
         split = "test" if number % 3 == 2 else "train"
         folder = f"{split}/{label[:3]}" if number < 240 else "train/unsup"
         (home / "aclImdb" / folder).mkdir(parents=True, exist_ok=True)
-        (home / "aclImdb" / folder / f"{number}.txt").write_text(text)
+        (home / "aclImdb" / folder / f"{number}.txt").write_text(f"{GIVEAWAYS[label]} {text}")
     shutil.make_archive(home / "imdb", "gztar", home, "aclImdb")
     (home / "yelp").mkdir()
     for name, some in (("train", rows[:100]), ("test", rows[100:140])):
@@ -83,11 +87,13 @@ def test_the_kinds_of_task_adaptation_on_imdb(home, roberta_checkpoint, tiny_mod
 def test_the_second_papers_studies(home, roberta_checkpoint):
     options = ["aclImdb", "study", "--encoder", roberta_checkpoint, "--epochs", 10]
     _, _, table = recipe(home, "dv_table1", *options).partition("test accuracy\n")
-    labels_used = [row.split()[-2] for row in table.splitlines()[:7]]
-    assert labels_used == ["160"] * 3 + ["128"] * 4
+    rows = [row.split() for row in table.splitlines()[:7]]
+    assert [row[-2] for row in rows] == ["160"] * 3 + ["128"] * 4  # the labels used
+    assert min(float(row[-1]) for row in rows) > 97
     recipe(home, "dv_labels", *options, "--sizes", "6,20000", "--subsets", 3, "--encoder", "none")
     found = json.loads((home / "study/dv/accuracies.json").read_text())
     assert len(found) == 7 + 3 * (3 + 1)
+    assert min(found.values()) > 0.8  # even from six labels
     assert (home / "study/dv/labels.png").exists()
 
 
@@ -114,7 +120,7 @@ def test_the_papers_classifier_joins_by_id_and_never_sees_test_labels():
 
     peer = LogisticRegression().fit(dense.values[splits.train], labels[splits.train])
     peer_accuracy = peer.score(dense.values[splits.test], labels[splits.test])
-    assert accuracy([dense], None) == pytest.approx(peer_accuracy, abs=0.03)
+    assert accuracy([dense], None) == pytest.approx(peer_accuracy, abs=0.01)
     reversed_dense = DocumentRows("dv", ids[::-1], dense.values[::-1])
     assert accuracy([dense], bag) == accuracy([reversed_dense], bag) > 0.9
     # With the same predictions, the three rotations of the test labels share the documents out exactly.

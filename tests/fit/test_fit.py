@@ -12,8 +12,9 @@ from helpers import SAMPLE, nbmlm, refusal, run, sample_rows, topics, write_csv
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, get_scorer
 from sklearn.model_selection import cross_val_score
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
@@ -172,7 +173,12 @@ def test_labels_keep_their_type_even_on_a_toy_corpus(names, tmp_path):
 
 
 def test_it_is_a_scikit_learn_classifier(texts, labels):
-    assert cross_val_score(clone(TextClassifier("bon")), np.array(texts), labels, cv=3).mean() > 0.65
+    clear_texts, clear_labels = topics(600, 0)
+    ours, naive_bayes = (
+        cross_val_score(model, np.array(clear_texts), clear_labels, cv=3).mean()
+        for model in (clone(TextClassifier("bon")), make_pipeline(TfidfVectorizer(), MultinomialNB()))
+    )
+    assert ours > naive_bayes - 0.01 > 0.95
     with pytest.raises(NbmlmError, match="no method 'svm'"):
         TextClassifier("svm").fit(texts, labels)
     with pytest.raises(NbmlmError, match="valid, row 0: the label 'other'"):
@@ -180,8 +186,12 @@ def test_it_is_a_scikit_learn_classifier(texts, labels):
 
 
 def test_classes_have_scikit_learns_order_and_their_commonest_spelling(texts, labels):
-    numbers = ["2" if label == "positive" else "10" for label in labels]
-    assert cross_val_score(TextClassifier("bon"), texts, numbers, cv=2, scoring="roc_auc").min() > 0.6
+    """scikit-learn sorts strings as strings, and its scorers take the columns in that order."""
+    names = np.array(["2", "10", "9"])
+    (train_texts, train_topics), (new_texts, new_topics) = topics(300, 0), topics(300, 1)
+    model = TextClassifier("bon").fit(train_texts, names[train_topics])
+    assert model.classes_.tolist() == ["10", "2", "9"]
+    assert get_scorer("roc_auc_ovr")(model, new_texts, names[new_topics]) > 0.99
     model = TextClassifier("bon").fit(texts, [*labels[:-1], f"{labels[-1]} "])
     assert model.classes_.tolist() == ["negative", "positive"]
 

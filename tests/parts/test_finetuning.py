@@ -96,15 +96,20 @@ def test_stock_sentence_prediction_takes_our_directory_and_checkpoint(
     stock = (
         "--task sentence_prediction --criterion sentence_prediction --num-classes 2 --init-token 0 --max-positions 128"
     )
-    stock += " --shorten-method truncate --arch roberta_base --encoder-layers 2 --encoder-embed-dim 32 --max-epoch 2"
+    stock += " --shorten-method truncate --arch roberta_base --encoder-layers 2 --encoder-embed-dim 32 --max-epoch 9"
     stock += " --encoder-ffn-embed-dim 48 --encoder-attention-heads 2 --optimizer adam --lr 2e-3 --batch-size 16"
+    stock += " --lr-scheduler inverse_sqrt --warmup-updates 32 --clip-norm 1 --num-workers 0 --no-epoch-checkpoints"
+    stock += " --dropout 0 --attention-dropout 0"
     more = ["--finetune-from-model", roberta_checkpoint, "--save-dir", tmp_path, "--log-format", "json"]
     output = run("fairseq-train", roberta_data / "classify", *stock.split(), *more)
     assert "--data" in refusal("predict", tmp_path / "checkpoint_last.pt", SAMPLE)
     dev = dev_rows(roberta_data)
-    names, _ = predicted(tmp_path / "checkpoint_last.pt", "--data", roberta_data)
-    accuracy = 100 * np.mean(names[dev] == np.array(labels)[dev])
-    assert logged(output, "valid", "accuracy")[-1] == pytest.approx(accuracy, abs=2)  # it cuts long texts without </s>
+    names, probabilities = predicted(tmp_path / "checkpoint_last.pt", "--data", roberta_data)
+    gold = np.array(labels)[dev]
+    loss = -np.log2(probabilities[dev, (gold == "positive").astype(int)]).mean()
+    assert probabilities[dev, 0].std() > 0.1  # or any reading of the texts would give this loss
+    assert logged(output, "valid", "loss")[-1] == pytest.approx(loss, abs=2e-3)
+    assert logged(output, "valid", "accuracy")[-1] == pytest.approx(100 * np.mean(names[dev] == gold), abs=0.1)
 
 
 def test_the_script(roberta_data, roberta_checkpoint, tmp_path):

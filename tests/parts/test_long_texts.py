@@ -38,9 +38,11 @@ def test_a_cut_falls_between_sentences(bpe, texts):
 
 def test_one_telling_passage_is_not_drowned():
     neutral = np.array([2.0, -2.0])
-    logits = neutral + np.vstack([np.random.default_rng(0).normal(0, 0.2, (50, 2)), [[-4, 4]], [[1, -1]]])
+    saying_little = np.tile([[0.1, -0.1], [-0.1, 0.1]], (25, 1))
+    logits = neutral + np.vstack([saying_little, [[-4, 4]], [[1, -1]]])
     pooled = Passages(["x"] * 52, np.array([51, 1])).pooled(logits, neutral)
-    np.testing.assert_allclose(pooled, logits[-2:], atol=0.6)
+    telling_share = 4**2 / (4**2 + 50 * 0.1**2)  # a plain mean would give it 1 / 51
+    np.testing.assert_allclose(pooled, [neutral + telling_share * np.array([-4, 4]), logits[-1]])
 
 
 def test_the_deciding_sentence_counts_wherever_it_is(tiny_model, texts, tmp_path):

@@ -9,6 +9,8 @@ import public_surface
 import pytest
 from helpers import PACKAGE, ROOT, logged, run
 
+from nbmlm_fairseq import DocumentVectorizer, TextClassifier
+
 STORED = ROOT / "tests/stored/v1"
 RELEASED = STORED / "released"
 SURFACES = {
@@ -92,11 +94,14 @@ def test_a_pickled_vectorizer_gives_the_same_vectors():
         np.testing.assert_allclose(one.transform(stored_texts()), expected["vectors"], atol=2e-3)
 
 
-def test_estimators_that_were_pickled_unfitted_can_be_fitted(texts, labels):
+def test_estimators_that_were_pickled_unfitted_fit_as_new_ones_do(texts, labels):
     classifier, vectorizer = unpickled("unfitted.pkl")
     assert (classifier.method, classifier.metric) == ("bon", "macro-f1")
-    assert classifier.fit(texts[:240], labels[:240]).score(texts[240:], labels[240:]) > 0.65
-    assert vectorizer.fit_transform(texts[:40]).shape == (40, 32)
+    new_classifier = TextClassifier("bon", metric="macro-f1").fit(texts[:240], labels[:240])
+    classifier.fit(texts[:240], labels[:240])
+    np.testing.assert_array_equal(classifier.predict_proba(texts[240:]), new_classifier.predict_proba(texts[240:]))
+    new_vectors = DocumentVectorizer(32, ngrams=2).fit_transform(texts[:40])
+    np.testing.assert_array_equal(vectorizer.fit_transform(texts[:40]), new_vectors)
 
 
 def test_a_seed_gives_the_released_losses_of_twenty_updates(tmp_path):

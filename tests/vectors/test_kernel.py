@@ -1,8 +1,11 @@
 """The kernels against autograd on the plain objective."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import normalize, softplus
 
 from nbmlm_fairseq.tokens.ngrams import RESERVED
 from nbmlm_fairseq.tokens.ragged import Ragged
@@ -107,34 +110,54 @@ def test_keep_probabilities_are_equation_4():
     np.testing.assert_allclose(VectorSettings().keep_probabilities(scores, 5), [*np.exp([0, 0.5, 1]) / 3, 1, 1], 1e-6)
 
 
+def minimum_of(loss, start):
+    """Return the vectors at which autograd's descent from ``start`` ends."""
+    vectors = torch.tensor(start.astype(np.float64), requires_grad=True)
+    optimizer = torch.optim.LBFGS([vectors], max_iter=200, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        value = loss(vectors)
+        value.backward()
+        return value
+
+    optimizer.step(closure)
+    return vectors.detach()
+
+
+def loss_with_normal_negatives(vectors, ngrams, positives, negatives, settings):
+    """Return the objective as inference takes it: each document's scores against its negatives are normal."""
+    if settings.cosine:
+        vectors, ngrams = normalize(vectors), normalize(ngrams)
+    scores = settings.scale * vectors @ ngrams.T
+    chances = negatives / negatives.sum(1, keepdim=True)
+    mean = (chances * scores).sum(1, keepdim=True)
+    deviation = (chances * (scores - mean) ** 2).sum(1, keepdim=True).sqrt()
+    nodes, weights = map(torch.tensor, np.polynomial.hermite_e.hermegauss(40))
+    of_one_negative = softplus(mean + deviation * nodes) @ weights / weights.sum()
+    return (positives * softplus(-scores)).sum() + negatives.sum(1) @ of_one_negative
+
+
 @BOTH
 def test_an_inferred_vector_is_the_minimum_of_the_objective(similarity):
     keep = np.random.default_rng(1).uniform(0.3, 1, SIZE)
     items, trainer, tables, counts = setting(200, similarity, keep)
     for epoch in range(trainer.epochs):
         trainer.step(tables, epoch, 0)
-    inferred = Embedder(tables.ngrams, trainer.counts, trainer.keep, trainer.settings)(items)
+    inferred = torch.tensor(Embedder(tables.ngrams, trainer.counts, trainer.keep, trainer.settings)(items)).double()
 
-    ngrams = torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64))
-    positives = torch.tensor(counts * keep**2)
-    negatives = torch.tensor(paper_negatives(counts * keep**2, trainer.counts))
-    best = torch.tensor(tables.documents[:, :DIMENSIONS].astype(np.float64), requires_grad=True)
-    optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
+    trained = tables.documents[:, :DIMENSIONS]
+    pairs = {
+        "ngrams": torch.tensor(tables.ngrams[:, :DIMENSIONS].astype(np.float64)),
+        "positives": torch.tensor(counts * keep**2),
+        "negatives": torch.tensor(paper_negatives(counts * keep**2, trainer.counts)),
+    }
+    best = minimum_of(partial(loss_with_normal_negatives, **pairs, settings=trainer.settings), trained)
+    assert relative_error(inferred, normalize(best) if trainer.settings.cosine else best) < 0.03
 
-    def loss(vectors):
-        return objective.loss(vectors, ngrams, positives, negatives, cosine=similarity == "cosine")
-
-    def closure():
-        optimizer.zero_grad()
-        value = loss(best)
-        value.backward()
-        return value
-
-    optimizer.step(closure)
-    # Inference takes the scores of negatives as normal. That is looser under the dot product, where they are unbounded.
-    excess, agreement = (1.02, 0.98) if similarity == "cosine" else (1.08, 0.8)
-    assert loss(torch.tensor(inferred).double()) < excess * loss(best)
-    assert torch.cosine_similarity(torch.tensor(inferred), best).mean() > agreement
+    # What the normal scores cost against the paper's own objective. The dot product's are unbounded, and less normal.
+    loss = partial(objective.loss, **pairs, cosine=trainer.settings.cosine)
+    assert loss(inferred) < {"cosine": 1.005, "dot": 1.07}[similarity] * loss(minimum_of(loss, trained))
 
 
 def test_rows_beyond_cell_two_to_the_31_are_reached():
