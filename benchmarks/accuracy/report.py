@@ -26,16 +26,16 @@ from kept_features import features_kept
 from scipy.special import softmax
 from suite_sets import SETS
 
-from nbmlm_fairseq.classifiers.examples import Examples, Texts
-from nbmlm_fairseq.classifiers.explaining import explain
-from nbmlm_fairseq.classifiers.fitting import fit_classifier
-from nbmlm_fairseq.classifiers.review.next_labels import texts_to_label
-from nbmlm_fairseq.classifiers.review.wording import Wording
-from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.classifier.explaining import explain
+from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.corpus.documents import ReadOptions
 from nbmlm_fairseq.corpus.reader import read
-from nbmlm_fairseq.evaluation.confidence import coverage_curve, likeliest_wrong_first, threshold_for
-from nbmlm_fairseq.pipeline.stages import FairseqStages
+from nbmlm_fairseq.fit.run import fit_classifier
+from nbmlm_fairseq.parts.examples import Examples
+from nbmlm_fairseq.parts.settings import FitSettings
+from nbmlm_fairseq.reports.advice import texts_to_label
+from nbmlm_fairseq.reports.one_label import coverage_curve, threshold_for
+from nbmlm_fairseq.reports.wording import Wording
 from nbmlm_fairseq.tokens.words import split_words
 from nbmlm_fairseq.vectors.model import VectorModel
 
@@ -75,7 +75,7 @@ def fit(rows, unlabeled=(), method="auto"):
     examples = Examples(labelled, labels, classes.tolist(), unlabeled=list(unlabeled))
     settings = FitSettings(method)
     with TemporaryDirectory() as folder:
-        return fit_classifier(examples, settings, FairseqStages(Path(folder), examples, settings), time.monotonic())
+        return fit_classifier(examples, settings, Path(folder), time.monotonic())
 
 
 def on_test(fitted, name):
@@ -102,15 +102,15 @@ def wrong_labels():
                 rows[row, 1] = generator.choice(np.setdiff1d(rows[:, 1], rows[row, 1]))
             fitted = fit(rows)
             labels, probabilities = (
-                fitted.context.examples.labels[fitted.held_rows],
+                fitted.context.examples.labels[fitted.held.rows],
                 softmax(fitted.held_logits, axis=1),
             )
             orders = {
-                "ours": likeliest_wrong_first(probabilities, labels),
+                "ours": np.argsort(fitted.classifier.kind.likelihoods(labels, probabilities), kind="stable"),
                 "cleanlab": np.argsort(get_label_quality_scores(labels, probabilities)),
             }
             for who, order in orders.items():
-                found[who].append(100 * np.isin(fitted.held_rows[order[:30]], changed).mean())
+                found[who].append(100 * np.isin(fitted.held.rows[order[:30]], changed).mean())
         print(
             f"{name}, % of the changed labels in the top 30:",
             {who: listed(own) for who, own in found.items()},
@@ -162,7 +162,7 @@ def threshold():
         rows = []
         for seed in SEEDS:
             fitted = fit(drawn(name, seed)[:600])
-            labels = fitted.context.examples.labels[fitted.held_rows]
+            labels = fitted.context.examples.labels[fitted.held.rows]
             chosen = threshold_for(coverage_curve(softmax(fitted.held_logits, axis=1), labels), 0.95)
             probabilities, gold = on_test(fitted, name)
             answered = probabilities.max(axis=1) >= chosen.threshold

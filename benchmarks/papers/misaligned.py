@@ -11,7 +11,7 @@ import numpy as np
 from common import CACHE, ROOT, imdb
 from matplotlib.figure import Figure
 
-from nbmlm_fairseq.classifiers.join import DocumentRows
+from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated

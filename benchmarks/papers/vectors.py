@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.checkpoints.vectors import read_vector_model
-from nbmlm_fairseq.classifiers.linear import fit_head, heads
 from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.linear.dense import fit_head, heads
 
 NO_SUBSAMPLING = "task.subsampling=none"
 RUNS = {  # each one's overrides
@@ -41,7 +41,7 @@ class LabelledVectors(NamedTuple):
 
 
 def accuracy(head, split):
-    return round(100 * np.mean(head.predict(split.vectors) == split.labels), 2)
+    return round(100 * np.mean(head.logits(split.vectors).argmax(axis=1) == split.labels), 2)
 
 
 def accuracies_of_inferred(checkpoint, data):

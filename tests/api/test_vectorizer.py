@@ -19,8 +19,9 @@ def fitted(texts, labels):
     return DocumentVectorizer(50).fit(texts, labels)
 
 
-def test_in_a_pipeline_with_defaults(texts, labels):
-    assert cross_val_score(make_pipeline(DocumentVectorizer(), LogisticRegression(C=10)), texts, labels).mean() > 0.6
+def test_in_a_pipeline_with_defaults():
+    pipeline = make_pipeline(DocumentVectorizer(), LogisticRegression(C=10))
+    assert cross_val_score(pipeline, *topics(600, 0), cv=2).min() > 0.97
 
 
 @pytest.mark.parametrize("options", [{}, {"similarity": "dot"}, {"subsampling": "none", "threads": 2}])

@@ -19,10 +19,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.classifiers.examples import Texts
-from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifier.rows import Texts
+from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.tokens.words import split_words, word_spans
-from nbmlm_fairseq.vectors import compact
+from nbmlm_fairseq.vectors import model as vector_model
 
 STORED = ROOT / "tests/stored/v1"
 
@@ -191,7 +191,7 @@ def test_a_large_table_is_made_small_and_every_copy_agrees(texts, labels, tmp_pa
         return TextClassifier("dv", epochs=5, threads=1).fit(texts, labels, valid=(texts[:60], labels[:60]))
 
     whole = fit()
-    monkeypatch.setattr(compact, "MOST_BYTES", 800_000)  # of about 2,000,000
+    monkeypatch.setattr(vector_model, "MOST_BYTES", 800_000)  # of about 2,000,000
     small = fit()
     small.save(tmp_path / "model")
     assert (tmp_path / "model/dv/compact_table.npz").stat().st_size < 830_000
@@ -204,7 +204,7 @@ def test_a_large_table_is_made_small_and_every_copy_agrees(texts, labels, tmp_pa
 def test_an_export_gives_the_models_probabilities_and_an_ensemble_is_refused(texts, tmp_path):
     from transformers import pipeline
 
-    ensemble = Classifier.load(STORED / "nb-mlm+bon")
+    ensemble = TextClassifier.load(STORED / "nb-mlm+bon")._classifier
     part = type(ensemble.parts["nb-mlm"])(ensemble.parts["nb-mlm"].encoder, scale=7.0)
     bias = np.arange(len(ensemble.classes), dtype=float)
     Classifier(ensemble.classes, {"nb-mlm": part}, bias, about=ensemble.about).save(tmp_path / "model", False)

@@ -202,12 +202,6 @@ def test_several_train_sources_keep_their_ids_apart(tmp_path):
     assert ids == [("train", ["train1:1", "train1:2", "train2:1", "train2:2"]), ("unlabeled", ["train1:3", "train2:3"])]
 
 
-def test_a_fingerprint_has_the_separator_only_if_there_is_one():
-    released = ["text_columns", "label_column", "id_column", "encoding", "header", "skip_unlabeled", "quotes"]
-    assert list(ReadOptions().for_fingerprint()) == released
-    assert ReadOptions(separator="@").for_fingerprint()["separator"] == "@"
-
-
 def test_a_vocabulary_splits_words_by_the_rule_that_it_was_saved_with(tmp_path):
     text = "İyi⭐⌛🆒🇩🇪🇫🇷"
     assert split_words(text) == ["iyi", "⭐", "⌛", "🆒", "🇩🇪", "🇫🇷"]

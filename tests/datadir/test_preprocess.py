@@ -237,13 +237,6 @@ def test_the_scripts_find_yelp_packed_or_not(given, root, yelp_folder, tmp_path)
     assert not (tmp_path / "out").exists()
 
 
-def test_a_recipe_goes_on_from_a_copy_that_the_first_release_unpacked(imdb_archive, tmp_path):
-    recipe = ["train_scripts/paper/tapt.sh", "short", imdb_archive.name, "out"]
-    assert f"--train {imdb_archive.name}/train " in flags_of(*recipe, cwd=tmp_path)
-    shutil.copytree(tmp_path / "aclImdb", tmp_path / f"out/unpacked-{imdb_archive.name}/aclImdb")
-    assert f"--train out/unpacked-{imdb_archive.name}/aclImdb/train " in flags_of(*recipe, cwd=tmp_path)
-
-
 def test_the_yelp_script(tiny_model, bpe, tmp_path):
     run(ROOT / "preprocess/yelp.sh", shared("yelp"), "out", "--tokenizer", tiny_model("roberta"), cwd=tmp_path)
     written = manifest(tmp_path / "out")

@@ -8,7 +8,7 @@ import pytest
 from helpers import PACKAGE, SAMPLE, nbmlm, run
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers.sentence.head import Sentences
+from nbmlm_fairseq.classifier.sentence import Sentences
 from nbmlm_fairseq.encoders import sentences
 from nbmlm_fairseq.encoders.head_file import StoredHead
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder

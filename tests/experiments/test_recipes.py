@@ -13,12 +13,12 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
-from nbmlm_fairseq.classifiers.examples import Examples, Texts
-from nbmlm_fairseq.classifiers.examples import TestSplit as HeldBack  # pytest would collect it by its own name
-from nbmlm_fairseq.classifiers.join import DocumentRows
-from nbmlm_fairseq.classifiers.settings import FitSettings
+from nbmlm_fairseq.classifier.rows import DocumentRows, Texts
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
 from nbmlm_fairseq.experiments.vector_studies.study import Study
+from nbmlm_fairseq.parts.examples import Examples
+from nbmlm_fairseq.parts.examples import TestSplit as HeldBack  # pytest would collect it by its own name
+from nbmlm_fairseq.parts.settings import FitSettings
 
 TOY = "--masking nb --seeds 1 --steps 1 --checkpoints 1 --holdout 4 --min-df 2 --finetune optimization.max_epoch=1"
 GIVEAWAYS = {"negative": "Dreadful, just dreadful.", "positive": "Splendid, just splendid."}

@@ -18,7 +18,6 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.classifiers.tuning import Tuner
 from nbmlm_fairseq.vectors.training import Trainer
 
 
@@ -137,7 +136,7 @@ def test_after_an_interruption_the_vectors_are_not_trained_again(fitted, tmp_pat
     ]
     assert nbmlm(*command, tmp_path / "unbroken").status == 0
     with monkeypatch.context() as patch:
-        patch.setattr(Tuner, "tune", interrupt)
+        patch.setattr("nbmlm_fairseq.fit.run.tune", interrupt)
         assert nbmlm(*command, tmp_path / "model").status == 130
     assert not (tmp_path / "model").exists()
     monkeypatch.setattr(Trainer, "step", interrupt)

@@ -7,11 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nbmlm_fairseq.masking.logits import PositionLogits
-from nbmlm_fairseq.masking.masker import Masker, MaskRates, sample_generator
+from nbmlm_fairseq.masking.masker import Masker, MaskRates, PositionLogits, sample_generator
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.tokens.spelling import Spelling
-from nbmlm_fairseq.tokens.subwords import load_subwords
+from nbmlm_fairseq.tokens.subwords import Spelling, load_subwords
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
 from nbmlm_fairseq.tokens.windows import Windows, document_spans
 

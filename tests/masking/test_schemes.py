@@ -10,7 +10,7 @@ from helpers import SAMPLE, masked_lm_options, nbmlm, refusal, task_from, train_
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.masking.logits import PositionLogits
+from nbmlm_fairseq.masking.masker import PositionLogits
 from nbmlm_fairseq.masking.schemes import SCHEMES, pmi
 from nbmlm_fairseq.tokens.ragged import Ragged
 

@@ -28,7 +28,7 @@ from sklearn.metrics import f1_score
 
 from nbmlm_fairseq import TextClassifier
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.pipeline import budget, stages
+from nbmlm_fairseq.parts import stages
 
 # Less than the stages are expected to need for starting. So each gets its fewest updates, however fast the machine is.
 LEAST_MINUTES = 0.5
@@ -161,7 +161,7 @@ def test_fit_runs_what_it_prints_and_goes_on_after_an_interruption(
             raise KeyboardInterrupt
         run_stage(name, *args)
 
-    monkeypatch.setattr(budget, "LEAST_UPDATES", 0)  # so that it adapts, however briefly
+    monkeypatch.setattr("nbmlm_fairseq.pipeline.schedule.LEAST_UPDATES", 0)  # so that it adapts, however briefly
     model = tmp_path / "my model"
     rows = list(zip(texts, labels, strict=True))
     train = write_csv(tmp_path / "train.csv", rows[40:])

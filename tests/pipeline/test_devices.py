@@ -10,16 +10,15 @@ import pytest
 import torch
 from helpers import ROOT, simulated_gpu
 
-from nbmlm_fairseq.classifiers.opening import open_transformer
+from nbmlm_fairseq.classifier.opening import open_transformer
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.encoders import devices
 from nbmlm_fairseq.encoders.classifier import EncoderClassifier
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.experiments.compare.jobs import Job, Point
-from nbmlm_fairseq.experiments.compare.runner import Runner
+from nbmlm_fairseq.experiments.compare.jobs import Job, Point, Runner
+from nbmlm_fairseq.parts.transformer import _measure_workload
 from nbmlm_fairseq.pipeline.isolation import run_isolated
 from nbmlm_fairseq.pipeline.running import Allotment
-from nbmlm_fairseq.pipeline.stages import _measure_workload
 
 STORED = ROOT / "tests/stored/v1"
 

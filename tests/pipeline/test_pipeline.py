@@ -9,10 +9,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from nbmlm_fairseq.encoders.speed import Speed
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.pipeline.budget import Workload
 from nbmlm_fairseq.pipeline.commands import as_overrides, training_command
 from nbmlm_fairseq.pipeline.running import run_stage
-from nbmlm_fairseq.pipeline.temperature import default_temperature
+from nbmlm_fairseq.pipeline.schedule import Workload, default_temperature
 
 IMDB_ON_A_GPU = Workload(Speed("", 16, 768, 512, 0.004, 0.003, 0.001), texts=100_000, train=20_000, dev=5000)
 

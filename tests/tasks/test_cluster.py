@@ -28,7 +28,7 @@ from helpers import (
 )
 from omegaconf import OmegaConf
 
-from nbmlm_fairseq.tasks.transformer.update_size import share_batch
+from nbmlm_fairseq.tasks.transformer.setup import share_batch
 
 HAS_SLURM = shutil.which("sinfo") and os.path.exists(os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"))
 slurm = pytest.mark.skipif(
@@ -242,7 +242,7 @@ def test_a_run_saves_when_a_signal_kills_its_launcher(launcher, recipe, tmp_path
     ],
 )
 def test_compare_asks_for_cpus_and_memory_unless_the_user_does(gpus, options, resources):
-    from nbmlm_fairseq.experiments.compare.slurm import _default_resources
+    from nbmlm_fairseq.experiments.compare.jobs import _default_resources
 
     assert _default_resources(gpus, options) == resources
 

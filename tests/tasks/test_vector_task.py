@@ -6,8 +6,8 @@ import torch
 from helpers import PACKAGE, ROOT, SAMPLE, logged, nbmlm, refusal, run, train_refusal, weights_of, write_csv
 
 from nbmlm_fairseq import DocumentVectorizer
-from nbmlm_fairseq.classifiers.linear import fit_head
 from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.linear.dense import fit_head
 
 
 def options(data, folder, *more):
@@ -32,7 +32,7 @@ def dev_accuracy(vectors, labels, data):
     _, classes = np.unique(labels, return_inverse=True)
     train, dev = rows_of(data, "train"), rows_of(data, "valid")
     head = fit_head(vectors[train], classes[train], vectors[dev], classes[dev])
-    return 100 * (head.predict(vectors[dev]) == classes[dev]).mean()
+    return 100 * (head.logits(vectors[dev]).argmax(axis=1) == classes[dev]).mean()
 
 
 @pytest.fixture(scope="module")
