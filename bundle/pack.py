@@ -1,6 +1,6 @@
 """Packs one archive with all that the GPU tests and benchmarks need on a node that has no network.
 
-Run it in the project's environment, with a network. docs/gpu-bundle.md says what the node must have.
+Run it in the project's environment, with a network. CONTRIBUTING.md says what the node must have.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The bundle's guards and its environment. Packing one needs the network, so docs/gpu-bundle.md rehearses that."""
+"""The bundle's guards and its environment. Packing one needs the network, so CONTRIBUTING.md rehearses that."""
 
 import ast
 import json
