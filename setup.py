@@ -37,7 +37,7 @@ setup(
         'backports.tarfile; python_full_version < "3.11.4"',  # for the data filter
         "chardet>=7.8,<8",
         "filelock>=3.30",  # the first with lock_descriptor
-        "huggingface_hub",
+        "huggingface_hub>=1.3",
         "jinja2>=3",
         "joblib",
         "matplotlib>=3.7",
@@ -47,11 +47,12 @@ setup(
         "py3langid>=0.3",
         "scikit-learn>=1.3",
         "scipy>=1.10",
+        "sentence-transformers>=6.3,<7",
         "sentencepiece>=0.2",
         "tokenizers>=0.21",
         "torch>=2.6",  # the first to load with weights_only unless told otherwise
         "tqdm",
-        "transformers>=4.48",
+        "transformers>=5",
         # fairseq needs the rest. They are listed here because pip 24.1 and later cannot resolve its own pins.
         "bitarray",
         "hydra-core>=1.0.7,<1.4",
@@ -73,10 +74,9 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
-            "sentence-transformers",
             "tensorboardX",
         ],
-        "benchmarks": ["accelerate", "cleanlab", "fasttext", "gensim", "sentence-transformers", "setfit"],
+        "benchmarks": ["accelerate", "cleanlab", "fasttext", "gensim", "setfit"],
     },
     entry_points={"console_scripts": ["nbmlm = nbmlm_fairseq.cli.main:main"]},
     cmdclass={"build_py": BuildWithHook},

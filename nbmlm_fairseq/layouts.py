@@ -32,11 +32,15 @@ def _output(folder: str, *files: str) -> str:
 
 
 _SPLIT = "(train|valid|test|unlabeled|taught)"
-_TOKENIZER = r"(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab)\.json|(merges|vocab)\.txt"
+_TOKENIZER = _any_of(
+    r"(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab)\.json|(merges|vocab)\.txt",
+    r"(chat_template|additional_chat_templates/\w+)\.jinja",
+)
 _ENCODER = _any_of(
     _TOKENIZER,
     r"config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|head\.npz|joint\.npy",
-    r"(modules|sentence_bert_config|config_sentence_transformers|1_Pooling/config)\.json",
+    r"(modules|sentence_bert_config|config_sentence_transformers)\.json",
+    r"\d+_[A-Z][A-Za-z]+/(config\.json|model\.safetensors)",  # a sentence encoder's later modules, such as 2_Dense
 )
 _VECTORS = r"(ngrams|inference|compact_table|head)\.npz|table\.npy|settings\.json"
 _BAG = r"(ngrams|weights|centroids)\.npz|idf\.npy"

@@ -9,7 +9,7 @@ from helpers import DEVICES, logged, masked_lm_options, run, task_from
 from torch.nn.functional import cross_entropy, linear
 
 from nbmlm_fairseq.encoders import attention, loss
-from nbmlm_fairseq.encoders.dropout import mask_like
+from nbmlm_fairseq.encoders.attention import mask_like
 from nbmlm_fairseq.encoders.families import Encoder
 
 KINDS = ["bert", "distilbert", "roberta", "xlm-roberta", "modernbert"]

@@ -18,8 +18,8 @@ from tokenizers import normalizers
 from transformers import AutoTokenizer, pipeline
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.checkpoints.notes import Notes
-from nbmlm_fairseq.checkpoints.tokenizer_cleaning import add_cleaning, cleaning_steps
+from nbmlm_fairseq.checkpoints.checkpoint import Notes
+from nbmlm_fairseq.checkpoints.exported import add_cleaning, cleaning_steps
 from nbmlm_fairseq.classifiers.saved import Classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder

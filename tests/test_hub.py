@@ -1,6 +1,7 @@
-"""The hub is asked only for what its cache lacks, as a cluster's nodes often have no network."""
+"""Models come from the hub at a recorded revision, and it is asked only for what its cache lacks."""
 
 import hashlib
+import json
 import os
 import shutil
 import sys
@@ -12,8 +13,12 @@ import pytest
 from helpers import ENVIRONMENT, SAMPLE, nbmlm, refusal, run
 from huggingface_hub import constants
 
+from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+
 NAME = "someone/tiny"
+GATED = "someone/gated"
 COMMIT = "0" * 40
+COMMITS = {"main": COMMIT, "v1": "1" * 40}
 
 
 class HubRequest(BaseHTTPRequestHandler):
@@ -27,13 +32,26 @@ class HubRequest(BaseHTTPRequestHandler):
 
     def answer(self):
         """Send the status and the headers, and return the body."""
-        file = self.server.model / self.path.rpartition("/")[2]
-        headers = {"X-Repo-Commit": COMMIT}
+        _, _, request = self.path.partition(f"/{NAME}/resolve/")
+        revision, _, file_name = request.partition("/")
+        commit = COMMITS.get(revision, revision)
+        file = self.server.model / file_name
+        headers = {"X-Repo-Commit": commit}
         body = b""
         if self.server.submitted.exists():
             self.server.late_requests.append(self.path)
             status = HTTPStatus.FORBIDDEN
-        elif self.path.startswith(f"/{NAME}/resolve/") and file.is_file():
+        elif self.path.startswith(f"/{GATED}/"):
+            status = HTTPStatus.UNAUTHORIZED
+            headers = {"X-Error-Code": "GatedRepo"}
+        elif request and commit not in COMMITS.values():
+            status = HTTPStatus.NOT_FOUND
+            headers = {"X-Error-Code": "RevisionNotFound"}
+        elif self.path.startswith(f"/api/models/{NAME}/revision/"):
+            status = HTTPStatus.OK
+            revision = self.path.partition("?")[0].rpartition("/")[2]
+            body = json.dumps({"id": NAME, "sha": COMMITS.get(revision, revision)}).encode()
+        elif request and file.is_file():
             status = HTTPStatus.OK
             body = file.read_bytes()
             headers["ETag"] = hashlib.sha256(body).hexdigest()
@@ -53,6 +71,13 @@ def hub(tiny_model, tmp_path):
         server.model = tiny_model("bert")
         server.submitted = tmp_path / "submitted"
         server.late_requests = []
+        server.variables = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": "0",
+            "no_proxy": "*",
+        }
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -63,18 +88,41 @@ def test_compare_fetches_the_model_before_it_submits_and_its_jobs_ask_nothing(hu
     sbatch = tmp_path / "sbatch"  # it runs the array's only job
     sbatch.write_text(f'#!/bin/sh\ntouch "{hub.submitted}"\nexec "{sys.executable}" -m nbmlm_fairseq.cli.job 0.json\n')
     sbatch.chmod(0o755)
-    variables = {
-        "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-        "HF_HOME": str(tmp_path / "home"),
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": "0",
-        "no_proxy": "*",
-        "PATH": f"{tmp_path}{os.pathsep}{ENVIRONMENT['PATH']}",
-    }
+    variables = {**hub.variables, "PATH": f"{tmp_path}{os.pathsep}{ENVIRONMENT['PATH']}"}
     options = ["--masking", "none", "--seeds", 1, "--finetune", "optimization.max_epoch=1", "--slurm"]
     run("nbmlm", "compare", "--train", SAMPLE, "--encoder", NAME, *options, "--out", tmp_path / "out", **variables)
     assert hub.submitted.exists() and (tmp_path / "out/report.json").exists()
     assert hub.late_requests == []
+
+
+def test_a_sentence_encoder_is_fetched_whole_at_its_revision_and_then_asks_nothing(hub, tmp_path):
+    """Its tokenizer and transformer are cached first, which must not be taken for all of it."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Dense
+
+    model = SentenceTransformer(str(hub.model), device="cpu", local_files_only=True).append(Dense(32, 12))
+    hub.model = tmp_path / "model"
+    model.save(str(hub.model), create_model_card=False)
+    script = f"""
+from pathlib import Path
+from nbmlm_fairseq.encoders import pretrained, sentences
+pretrained.fetch("{NAME}@v1")
+for attempt in range(2):
+    encoder = sentences.SentenceEncoder("{NAME}@v1")
+    print(encoder.revision, encoder.embed(["good"]).shape)
+    Path({str(hub.submitted)!r}).touch()
+"""
+    assert run(sys.executable, "-c", script, **hub.variables).count(f"{COMMITS['v1']} (1, 12)") == 2
+    assert hub.late_requests == []
+    assert SentenceEncoder(str(hub.model)).revision is None
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [(GATED, "log in with `hf auth login`"), (f"{NAME}@v9", "no such revision")]
+)
+def test_the_hubs_refusal_is_explained(name, advice, hub, tmp_path):
+    output = run("nbmlm", "convert", name, tmp_path / "model.pt", ok=False, **hub.variables)
+    assert advice in output and "Traceback" not in output
 
 
 @pytest.fixture
@@ -92,6 +140,17 @@ def test_a_cache_without_the_weights_serves_preprocess_and_says_how_to_get_them(
     (cached_files / "model.safetensors").unlink()
     assert nbmlm("preprocess", "--train", SAMPLE, "--tokenizer", NAME, "--destdir", tmp_path / "data").status == 0
     assert f"Run `hf download {NAME}`" in refusal("convert", NAME, tmp_path / "model.pt")
+
+
+@pytest.mark.parametrize("name", [NAME, f"{NAME}@main", f"{NAME}@{COMMIT}"])
+def test_the_model_card_names_the_revision(name, cached_files, tmp_path):
+    assert nbmlm("convert", name, tmp_path / "model.pt").status == 0
+    assert nbmlm("convert", tmp_path / "model.pt", tmp_path / "folder").status == 0
+    assert f"| base model | {NAME}@{COMMIT} |" in (tmp_path / "folder/README.md").read_text()
+
+
+def test_another_cached_revision_does_not_stand_in(cached_files, tmp_path):
+    assert f"Run `hf download {NAME} --revision v1`" in refusal("convert", f"{NAME}@v1", tmp_path / "model.pt")
 
 
 def test_a_cached_config_alone_is_not_taken_for_a_tokenizer(cached_files, tmp_path):

@@ -10,15 +10,13 @@ from typing import Any
 
 import torch
 
-from nbmlm_fairseq.checkpoints.card import public_name, write_card
-from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
-from nbmlm_fairseq.checkpoints.notes import Notes, files_of
-from nbmlm_fairseq.checkpoints.roberta_export import LAYER_NORM_EPSILON, export_roberta
-from nbmlm_fairseq.checkpoints.tokenizer_cleaning import add_cleaning
+from nbmlm_fairseq.checkpoints import roberta
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint, Notes, files_of
+from nbmlm_fairseq.checkpoints.exported import add_cleaning, public_name, write_card
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
-from nbmlm_fairseq.encoders import pretrained, roberta
+from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.families import ROBERTA_TYPES
 from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled
 from nbmlm_fairseq.errors import NbmlmError
@@ -39,7 +37,7 @@ def to_fairseq(source: str, dest: Path, overwrite: bool = False) -> None:
                 f"{source} is not a RoBERTa-family model, so fairseq's RoBERTa cannot hold it. It needs no "
                 f"converting: train it with --arch hf_encoder --hf-model {source}."
             )
-        if config.layer_norm_eps != LAYER_NORM_EPSILON:
+        if config.layer_norm_eps != roberta.LAYER_NORM_EPSILON:
             log.warning(
                 "%s has a layer-norm epsilon of %g and fairseq's is 1e-5, so their outputs will differ a little",
                 source,
@@ -117,8 +115,14 @@ def to_transformers(
                 stored.check(f"The tokenizer {tokenizer}", wanted.hash, len(wanted))
             model = _export_hf_encoder(checkpoint, notes.encoder_config, is_classifier)
         else:
-            model = export_roberta(checkpoint, stored, wanted, notes.classes)
+            model = roberta.export_roberta(
+                source, checkpoint.weights, checkpoint.model_options, stored, wanted, notes.classes
+            )
         exported_tokenizer.model_max_length = notes.classifier_window or pretrained.max_positions(model.config)
+        if isinstance(model, PooledClassifier) and model.window:
+            exported_tokenizer.model_max_length = model.window
+        if is_classifier:
+            exported_tokenizer.truncation_side = "right"  # it was trained on the first window of each text
         if notes.thresholds:
             pretrained.set_thresholds(model.config, notes.thresholds)
         model.config.nbmlm_cleaning = notes.cleaning

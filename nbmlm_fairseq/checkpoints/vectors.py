@@ -6,8 +6,7 @@ import io
 
 import numpy as np
 
-from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
-from nbmlm_fairseq.checkpoints.notes import Notes
+from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint, Notes
 from nbmlm_fairseq.datadir.manifest import NGRAMS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary

@@ -1,1 +1,1 @@
-"""The transformers, without fairseq: loading them, our fast forward pass and loss, and the names of their weights."""
+"""The transformers, without fairseq: loading them, our fast forward pass and loss, and predicting."""

@@ -1,4 +1,9 @@
-"""Attention within each document, with a dropout that is fast on a CPU.
+"""Attention and dropout that are fast on a CPU.
+
+There torch's generator is serial, and drawing dropout's masks takes longer than a small model's matrix products.
+So a mask is a slice of one long random mask, from a random start. Its elements are independent, each is dropped at
+the given rate, and the backward pass needs nothing stored. The start comes from torch's generator, which fairseq
+seeds at every update, so resuming stays exact.
 
 The letters after a name give its shape: B documents, Q queries and K keys a document, and H heads of width E.
 """
@@ -6,16 +11,18 @@ The letters after a name give its shape: B documents, Q queries and K keys a doc
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from nbmlm_fairseq.encoders.dropout import mask_like
-from nbmlm_fairseq.encoders.private_torch import torch_has
+from nbmlm_fairseq.encoders.devices import torch_has
 
 _SCORES_AT_ONCE = 1 << 20  # so few stay in the cache between the two matrix products
+_SPAN = 1 << 22  # both the length of the longest slice, and the number of possible starts
 
 
 def attend(
@@ -83,3 +90,39 @@ class _AttentionWithDropout(torch.autograd.Function):
 def _empty_like(x_BHQE: torch.Tensor) -> torch.Tensor:
     """Return an empty tensor that is stored token by token, so that the surrounding layers take it without a copy."""
     return torch.empty_like(x_BHQE.transpose(1, 2), memory_format=torch.contiguous_format).transpose(1, 2)
+
+
+@cache
+def _long_mask(rate: float, dtype: torch.dtype) -> torch.Tensor:
+    kept = np.random.default_rng(0).random(2 * _SPAN, np.float32) >= rate
+    share_kept = 1 - rate if rate < 1 else 1  # at a rate of 1 the mask is all zeros, and must not become NaN
+    return torch.from_numpy(kept).to(dtype).div_(share_kept)
+
+
+def mask_like(x: torch.Tensor, rate: float) -> torch.Tensor:
+    """Return a mask in the shape of ``x``, which is zero with probability ``rate`` and ``1 / (1 - rate)`` elsewhere.
+
+    It may be a view of the long mask, so it must not be written to.
+    """
+    # A tensor that is longer than the span takes several slices, and an empty one takes one empty slice.
+    sizes = [min(_SPAN, x.numel() - done) for done in range(0, max(1, x.numel()), _SPAN)]
+    starts = torch.randint(_SPAN, (len(sizes),)).tolist()
+    long_mask = _long_mask(rate, x.dtype)
+    slices = [long_mask[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+    flat_mask = slices[0] if len(slices) == 1 else torch.cat(slices)
+    return flat_mask.view(x.shape)
+
+
+def dropout(x: torch.Tensor, rate: float) -> torch.Tensor:
+    if not rate:
+        return x
+    if x.is_cpu:
+        return x * mask_like(x, rate)
+    return torch.dropout(x, rate, train=True)
+
+
+def add_dropped(residual: torch.Tensor, x: torch.Tensor, rate: float) -> torch.Tensor:
+    """Return ``residual + dropout(x, rate)``, in one pass over the tensors on a CPU."""
+    if rate and x.is_cpu:
+        return torch.addcmul(residual, x, mask_like(x, rate))
+    return residual + dropout(x, rate)

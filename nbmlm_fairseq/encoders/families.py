@@ -10,8 +10,7 @@ from typing import Any
 import torch
 
 from nbmlm_fairseq.encoders.attention import kernels_for_any_shape
-from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer
-from nbmlm_fairseq.encoders.packing import Places, first_positions
+from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer, Places, first_positions
 
 # The names of a layer's modules, in the order of the fields of body.Layer.
 BERT_LAYER_MODULES = (

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import logging
-from dataclasses import asdict
+import tempfile
+from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,18 @@ import numpy as np
 import torch
 from torch import nn
 
+from nbmlm_fairseq.encoders.body import Places
 from nbmlm_fairseq.encoders.devices import cpu_has_bf16
-from nbmlm_fairseq.encoders.head_file import HEAD_FILE, StoredHead
-from nbmlm_fairseq.encoders.packing import Places
-from nbmlm_fairseq.encoders.sentence_model import SentenceModel, drop_pooler
-from nbmlm_fairseq.encoders.sentences import SentenceEncoder
-from nbmlm_fairseq.encoders.usage import Usage
+from nbmlm_fairseq.encoders.folder import HEAD_FILE, StoredHead
+from nbmlm_fairseq.encoders.sentences import PooledLayers, SentenceEncoder, drop_pooler
+from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
-_KEY = "nbmlm_sentence"  # in Transformers' config, so that a checkpoint carries the usage and the prompt's ids
+# Under this key of Transformers' config, a checkpoint carries what a sentence encoder has beyond its transformer.
+_KEY = "nbmlm_sentence"
+_LIBRARY_FILES = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "[0-9]*_*/*")
+_MEAN_POOLING = {"pooling": "mean", "pools_prompt": True, "window": None, "prompt": "", "lowercase": False}
 
 
 def is_pooled(config: Any) -> bool:
@@ -28,47 +32,58 @@ def is_pooled(config: Any) -> bool:
     return hasattr(config, _KEY)
 
 
-def mark_as_pooled(config: Any, usage: Usage, prompt_ids: list[int]) -> None:
-    setattr(config, _KEY, {"usage": asdict(usage), "prompt_ids": prompt_ids})
-
-
 class PooledClassifier(nn.Module):
-    """It starts with random weights. The encoder's have the names that they have in Transformers' other models."""
+    """It starts with random weights. The encoder's have the names that they have in Transformers' other models.
+
+    The head reads the states before any Dense layer, so such a layer is not trained. It is exported as it came.
+    """
 
     def __init__(self, config: Any) -> None:
         import transformers
+        from sentence_transformers.sentence_transformer.modules import Pooling
 
         super().__init__()
-        marks = getattr(config, _KEY)
+        if not is_pooled(config):  # a masked model has no pooling of its own
+            setattr(config, _KEY, {"usage": _MEAN_POOLING, "prompt_ids": []})
         self.config = config
-        self.usage = Usage(**{**marks["usage"], "pooling": tuple(marks["usage"]["pooling"])})
-        self.prompt_ids: list[int] = marks["prompt_ids"]
+        self._marks = getattr(config, _KEY)
+        usage = self._marks["usage"]
+        self.window: int | None = usage["window"]
+        self.prompt_ids: list[int] = self._marks["prompt_ids"]
         encoder = transformers.AutoModel.from_config(config).float()
         drop_pooler(encoder)
         # A small set has too few of the tokens to improve their vectors, which are up to 80% of the weights.
         encoder.get_input_embeddings().requires_grad_(False)
         self.base_model_prefix: str = encoder.base_model_prefix
         self.add_module(self.base_model_prefix, encoder)
-        prompt_tokens = 1 + len(self.prompt_ids) if self.prompt_ids else 0  # with the <s> before them
-        self._network = SentenceModel(encoder, self.usage, prompt_tokens)
-        self.head = nn.Linear(self._network.feature_count, config.num_labels)
+        pooling = Pooling(config.hidden_size, usage["pooling"], usage["pools_prompt"])
+        prompt_length = 1 + len(self.prompt_ids) if self.prompt_ids else 0  # with the <s> before them
+        self._layers = PooledLayers(encoder, pooling, prompt_length)
+        self.head = nn.Linear(self._layers.width, config.num_labels)
         self.train()
 
     @classmethod
-    def pretrained(cls, name: str, config: Any) -> PooledClassifier:
+    def starting_from(cls, source: SentenceEncoder, config: Any) -> PooledClassifier:
         """Start from a sentence encoder, and from its head if it is a folder that has one for the same classes."""
-        source = SentenceEncoder(name)
-        mark_as_pooled(config, source.usage, source.prompt_ids)
+        if source.drop_chat_template():
+            log.warning("The texts are not put into the chat template of %s, in training or after it", source.name)
+        usage = {"pooling": source.pooling.pooling_mode, "pools_prompt": source.pooling.include_prompt}
+        usage["window"] = source.window
+        setattr(config, _KEY, {"usage": usage, "prompt_ids": source.prompt_ids, "files": _library_files(source)})
         classifier = cls(config)
-        classifier._network.model.load_state_dict(source.model.state_dict())
-        if Path(name, HEAD_FILE).exists():
-            head = StoredHead.load(Path(name))
+        classifier.encoder.load_state_dict(source.model.state_dict())
+        if Path(source.name, HEAD_FILE).exists():
+            head = StoredHead.load(Path(source.name))
             if head.classes == classifier.classes:
                 weights = {"weight": torch.from_numpy(head.weights.T), "bias": torch.from_numpy(head.bias)}
                 classifier.head.load_state_dict(weights)
             else:
-                log.warning("The head in %s is for other classes, so a new one is trained", name)
+                log.warning("The head in %s is for other classes, so a new one is trained", source.name)
         return classifier
+
+    @property
+    def encoder(self) -> Any:
+        return getattr(self, self.base_model_prefix)
 
     @property
     def classes(self) -> list[str]:
@@ -77,13 +92,52 @@ class PooledClassifier(nn.Module):
     def classify(self, ids_BT: torch.Tensor, real_BT: torch.Tensor, places: Places | None) -> torch.Tensor:
         """Return the logits. The head computes in float32, as its features differ little from text to text."""
         with torch.autocast("cpu", torch.bfloat16, enabled=ids_BT.is_cpu and cpu_has_bf16()):
-            features = self._network.features(ids_BT, real_BT, places)
+            features = self._layers(ids_BT, real_BT, places)
         with torch.autocast(ids_BT.device.type, enabled=False):
             return nn.functional.linear(features, self.head.weight.float(), self.head.bias.float())
 
     def save_pretrained(self, folder: Path) -> None:
         """Write a sentence encoder's folder with its head, but without the tokenizer."""
-        self._network.model.save_pretrained(folder)
-        self.usage.save(folder, self.config.hidden_size)
+        delattr(self.config, _KEY)  # the folder says it in the library's files
+        self.encoder.save_pretrained(folder)
+        setattr(self.config, _KEY, self._marks)
+        if "files" in self._marks:
+            files = {name: b64decode(content) for name, content in self._marks["files"].items()}
+        else:
+            files = _files_from_usage(self._marks["usage"], self.config.hidden_size)
+        for name, content in files.items():
+            path = (folder / name).resolve()
+            if not path.is_relative_to(folder.resolve()):
+                raise NbmlmError(f"The checkpoint would write {name}, outside the folder. Do not use it.")
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content)
         weights, bias = (parameter.detach().numpy().astype(np.float64) for parameter in self.head.parameters())
         StoredHead(self.classes, weights.T, bias).save(folder)
+
+
+def _library_files(encoder: SentenceEncoder) -> dict[str, str]:
+    """Return the files that make a sentence encoder of a Transformers folder, by name and in Base64."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        encoder.save(folder)
+        paths = sorted(path for pattern in _LIBRARY_FILES for path in folder.glob(pattern) if path.is_file())
+        return {path.relative_to(folder).as_posix(): b64encode(path.read_bytes()).decode() for path in paths}
+
+
+def _files_from_usage(usage: dict[str, Any], width: int) -> dict[str, bytes]:
+    """Return those files for a checkpoint that lacks them: an older one, or one that began as a masked model."""
+    paths = {"Transformer": "", "Pooling": "1_Pooling"}
+    if usage.get("unit_length"):
+        paths["Normalize"] = "2_Normalize"
+    modules = [
+        {"name": kind, "path": path, "type": f"sentence_transformers.models.{kind}"} for kind, path in paths.items()
+    ]
+    pooling = {"embedding_dimension": width, "pooling_mode": usage["pooling"], "include_prompt": usage["pools_prompt"]}
+    prompts = {"prompts": {"classification": usage["prompt"]}, "default_prompt_name": "classification"}
+    files = {
+        "modules.json": modules,
+        "1_Pooling/config.json": pooling,
+        "sentence_bert_config.json": {"do_lower_case": usage["lowercase"]},
+        "config_sentence_transformers.json": prompts,
+    }
+    return {name: json.dumps(content, indent=2).encode() for name, content in files.items()}

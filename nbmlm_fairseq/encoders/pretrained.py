@@ -18,9 +18,13 @@ _MISSING_WEIGHTS_SHOWN = 8
 def load_config(name: str) -> Any:
     """Return the config of a model on the hub or in a folder. A type that we cannot train is refused."""
     config = from_pretrained("AutoConfig", name, "model")
+    check_family(config, name)
+    return config
+
+
+def check_family(config: Any, name: str) -> None:
     if config.model_type not in FAMILIES:
         raise NbmlmError(f"{name} is a {config.model_type} model. Choose one of the types {', '.join(FAMILIES)}.")
-    return config
 
 
 def config_from_dict(fields: dict[str, Any]) -> Any:

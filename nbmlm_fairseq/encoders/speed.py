@@ -1,4 +1,4 @@
-"""Measures, on a few passes, how fast this machine trains a model."""
+"""How fast this machine trains a model, and how many tokens one pass of it should take."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch import nn
 
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.body import first_positions
 from nbmlm_fairseq.encoders.devices import best_device, describe_device, mixed_precision
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss
-from nbmlm_fairseq.encoders.packing import first_positions
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.tokens.windows import WINDOW
 
-_LONGEST_WINDOW = 512
 _LOOP_OVERHEAD = 1.05  # training takes this much longer in fairseq's loop, which also loads data and keeps its logs
 _MASKED_SHARE = 0.15
 _FIRST_PLAIN_ID = 10  # random tokens start here, past the special ones
@@ -27,6 +28,12 @@ _GPU_PASS_TOKENS = 16_384  # enough to keep a large card busy
 _SMALL_MODEL_WIDTH = 256
 _CPU_BATCH_OF_SMALL_MODEL = 16
 _CPU_BATCH_OF_LARGE_MODEL = 4
+
+_STATES_ON_A_CPU = 1 << 20  # tokens times the model's width; so few stay in the cache
+_BYTES_A_PARAMETER = 24  # the weights and the gradients in both precisions, Adam's two moments, and DDP's buffer
+_BYTES_FOR_THE_LOSS = 3 << 29  # one chunk of logits, with its probabilities and its gradient
+_MARGIN = 1.5  # for the estimate's error, the backward pass's own tensors, and fragmentation
+_LEAST_TOKENS = 512
 
 _Work = Literal["adapt", "finetune", "predict"]
 
@@ -47,7 +54,7 @@ class Speed:
 def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     """Time a model from the hub or a folder, on made-up documents. ``sizes`` are the real ones' lengths in tokens."""
     config = pretrained.load_config(name)
-    window = min(_LONGEST_WINDOW, pretrained.max_positions(config))
+    window = min(WINDOW, pretrained.max_positions(config))
     lengths = _typical_lengths(sizes, window)
     model, missing = pretrained.load_what_there_is(name, config)
     has_masked_head = not any(pretrained.is_head(model, weight) for weight in missing)
@@ -151,3 +158,30 @@ class _GpuTimer(_Timer):
                     raise
                 self.optimizer.zero_grad()
                 self._pass_tokens = documents * length // 2
+
+
+def tokens_that_fit(model: Any) -> int:
+    """Return the number of tokens for one pass. On a GPU it is an estimate, from the memory that this process can have.
+
+    There it is rounded down to a power of two, so that runs on the same card group their samples in the same way.
+    """
+    embedding = _token_embedding(model)
+    if embedding.weight.is_cpu:
+        return _STATES_ON_A_CPU // embedding.embedding_dim
+    free, _ = torch.cuda.mem_get_info()
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    room = free + torch.cuda.memory_reserved() - _BYTES_A_PARAMETER * parameters - _BYTES_FOR_THE_LOSS
+    tokens = max(_LEAST_TOKENS, int(room / (_MARGIN * bytes_a_token(model))))
+    return 2 ** (tokens.bit_length() - 1)
+
+
+def bytes_a_token(model: Any) -> int:
+    """Estimate what the backward pass keeps of each token: about the input and the output of every linear layer."""
+    embedding = _token_embedding(model)
+    layers = [module for module in model.modules() if isinstance(module, nn.Linear)]
+    inner_layers = [layer for layer in layers if layer.out_features != embedding.num_embeddings]
+    return embedding.weight.element_size() * sum(layer.in_features + layer.out_features for layer in inner_layers)
+
+
+def _token_embedding(model: Any) -> nn.Embedding:
+    return next(module for module in model.modules() if isinstance(module, nn.Embedding))

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from fairseq.models.roberta import RobertaModel
 
-from nbmlm_fairseq.encoders import roberta
-from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer
+from nbmlm_fairseq.checkpoints import roberta
+from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer, Places, first_positions
 from nbmlm_fairseq.encoders.loss import token_loss
-from nbmlm_fairseq.encoders.packing import Places, first_positions
 
 # With any of these options, the stock pass does something that ours does not.
 _STOCK_ONLY_OPTIONS = (

@@ -1,6 +1,7 @@
 """``--arch hf_encoder``: a masked language model or a classifier from Transformers."""
 
 import json
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Optional
 
@@ -10,11 +11,11 @@ from fairseq.models import BaseFairseqModel, register_model
 
 from nbmlm_fairseq.compat.exits import plain_errors
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.body import Places
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.loss import token_loss
-from nbmlm_fairseq.encoders.packing import Places
-from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled, mark_as_pooled
-from nbmlm_fairseq.encoders.usage import Usage
+from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled
+from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.subwords import load_subwords
 from nbmlm_fairseq.tokens.vocabulary import Vocabulary
@@ -26,7 +27,8 @@ _POOLINGS = ("first", "own")
 @dataclass
 class HfEncoderConfig(FairseqDataclass):
     hf_model: Optional[str] = field(
-        default=None, metadata={"help": "the model to start from: a name on the hub, or a Transformers folder"}
+        default=None,
+        metadata={"help": "the model to start from: NAME or NAME@REVISION on the hub, or a Transformers folder"},
     )
     dropout: Optional[float] = field(
         default=None, metadata={"help": "the dropout rate of the hidden states (default: the model's own)"}
@@ -65,7 +67,7 @@ class HfEncoder(BaseFairseqModel):
         own_limit = pretrained.max_positions(model.config)
         if isinstance(model, PooledClassifier):
             self.prompt_ids = model.prompt_ids
-            own_limit = model.usage.window or own_limit
+            own_limit = model.window or own_limit
         else:
             self._encoder = Encoder(model, pad)
         self._max_positions = min(max_positions, own_limit) if max_positions else own_limit
@@ -75,18 +77,16 @@ class HfEncoder(BaseFairseqModel):
     def build_model(cls, cfg: HfEncoderConfig, inputs: Any) -> "HfEncoder":
         if not isinstance(inputs, HfEncoderInputs):
             raise NbmlmError("--arch hf_encoder needs --task nb_masked_lm or nb_classify.")
-        config = _transformers_config(cfg, inputs)
-        classifier = bool(inputs.classes)
         if cfg.pooling not in _POOLINGS:
             raise NbmlmError(f"--pooling must be {' or '.join(_POOLINGS)}, not {cfg.pooling!r}.")
-        if cfg.pooling == "own" and not classifier:
+        if cfg.pooling == "own" and not inputs.classes:
             raise NbmlmError("--pooling own is for --task nb_classify. Leave it out.")
-        if cfg.pooling == "own" or (inputs.saved_config and is_pooled(config)):
-            model: Any = _pooled_classifier(cfg, config, inputs)
-        elif inputs.saved_config:  # nothing need be downloaded
-            model = pretrained.new_model(config, classifier)
+        if inputs.saved_config:  # nothing need be downloaded
+            model = _model_for_checkpoint(inputs.saved_config, cfg, inputs)
+        elif cfg.hf_model:
+            model = _pretrained_model(cfg.hf_model, cfg, inputs)
         else:
-            model = pretrained.load_model(str(cfg.hf_model), config, classifier)
+            raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
         return cls(model, inputs.vocabulary.specials.pad, cfg.max_positions)
 
     def forward(
@@ -137,26 +137,29 @@ class HfEncoder(BaseFairseqModel):
         return json.loads(self.model.config.to_json_string(use_diff=False))
 
 
-def _pooled_classifier(cfg: HfEncoderConfig, config: Any, inputs: HfEncoderInputs) -> PooledClassifier:
-    if not inputs.saved_config:
-        return PooledClassifier.pretrained(str(cfg.hf_model), config)
-    if not is_pooled(config):  # the checkpoint is a masked model, which has no pooling of its own
-        mark_as_pooled(config, Usage(), prompt_ids=[])
-    return PooledClassifier(config)
+def _model_for_checkpoint(saved_config: dict[str, Any], cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:
+    config = pretrained.config_from_dict(saved_config)
+    _apply_options(config, cfg, inputs)
+    if cfg.pooling == "own" or is_pooled(config):
+        return PooledClassifier(config)
+    return pretrained.new_model(config, classifier=bool(inputs.classes))
 
 
-def _transformers_config(cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:
-    if inputs.saved_config:
-        config = pretrained.config_from_dict(inputs.saved_config)
-    elif cfg.hf_model:
-        config = pretrained.load_config(cfg.hf_model)
-        _check_dictionary(cfg.hf_model, config.vocab_size, inputs.vocabulary)
-    else:
-        raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
+def _pretrained_model(name: str, cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:
+    source = SentenceEncoder(name) if cfg.pooling == "own" else None
+    config = deepcopy(source.model.config) if source else pretrained.load_config(name)
+    pretrained.check_family(config, name)
+    _check_dictionary(name, config.vocab_size, inputs.vocabulary)
+    _apply_options(config, cfg, inputs)
+    if source:
+        return PooledClassifier.starting_from(source, config)
+    return pretrained.load_model(name, config, classifier=bool(inputs.classes))
+
+
+def _apply_options(config: Any, cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> None:
     pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
     if inputs.classes:
         pretrained.set_classes(config, inputs.classes)
-    return config
 
 
 def _check_dictionary(name: str, embeddings: int, vocabulary: Vocabulary) -> None:

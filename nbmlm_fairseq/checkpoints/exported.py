@@ -1,14 +1,16 @@
-"""Puts a model's cleaning into its exported tokenizer, so that Transformers can be given raw texts.
+"""What we add to an exported Transformers folder: a model card, and a tokenizer that can be given raw texts.
 
-The cleaning becomes normalizers in front of the tokenizer's own. ``tokens/hub.py`` takes them off on loading, as our
-commands clean a text themselves.
+A model's cleaning becomes normalizers in front of the tokenizer's own. ``tokens/hub.py`` takes them off on loading, as
+our commands clean a text themselves.
 """
 
 from __future__ import annotations
 
 import html
 import json
+import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from html.entities import html5
 from itertools import chain
 from pathlib import Path
@@ -18,8 +20,12 @@ from tokenizers import Regex, Tokenizer, normalizers
 from tokenizers.normalizers import Normalizer, Replace
 
 from nbmlm_fairseq.corpus.cleaning import ESCAPES, RUN_OF_TAGS, Cleaning
+from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.tokens.hub import CLEANING_STEPS, from_pretrained
+from nbmlm_fairseq.tokens.hub import CLEANING_STEPS, from_pretrained, pinned
+
+_UNKNOWN = "not recorded"
+_MARKUP = re.compile(r"([\\`*\[\]<>|&])")
 
 # Python's \s and \w, for the regular expressions of the tokenizers library, in which those mean slightly other things.
 _SPACE = r"[\s\x1c-\x1f]"
@@ -31,6 +37,44 @@ _TAGS = "(?x:" + RUN_OF_TAGS.pattern.replace(r"\s", _SPACE).replace(r"\w", _WORD
 _NUMBERED = (range(0x250), range(0x2000, 0x20C1), range(0x2600, 0x27C0), range(0xFE0E, 0xFE10), range(0x1F300, 0x1F650))
 _GUARD = "\ufdd0"  # no character at all. It stands around a decoded one, so that "&amp;lt;" is not decoded twice
 _PROBE = 'A <b>cafe\u0301</b>  &amp; a \\"bar\\"'  # each kind of cleaning changes it
+
+
+def public_name(model: str) -> str:
+    """Return a hub name with its revision, and of a path only its last part, as the rest may tell of the machine."""
+    return Path(model).resolve().name if Path(model).exists() else pinned(model)
+
+
+def write_card(folder: Path, history: Mapping[str, Any], classes: Sequence[str], scores: Mapping[str, float]) -> None:
+    """Write README.md. ``classes`` is empty for a masked language model, and ``scores`` are by what they measure."""
+    facts = {"base model": history.get("base_model") or _UNKNOWN}
+    if adaptation := history.get("adaptation"):
+        facts["masking scheme"] = adaptation["scheme"]
+        facts["temperature"] = f"{adaptation['temperature']:g}"
+        facts["texts adapted on"] = f"{adaptation['texts']:,}" if adaptation["texts"] else _UNKNOWN
+    else:
+        facts["adaptation"] = "none" if "base_model" in history else _UNKNOWN
+    if finetuning := history.get("finetuning"):
+        facts["labelled documents"] = f"{finetuning['train']:,} to train on, and {finetuning['dev']:,} in the dev split"
+        if taught := finetuning.get("taught"):
+            facts["model-labelled documents"] = f"{taught:,} more to train on"
+    if classes:
+        facts["classes"] = ", ".join(classes)
+    if exposure := Exposure.recorded_in(history):
+        facts["test texts"] = str(exposure)
+    facts |= {name: f"{score:.2f}" for name, score in scores.items()}
+
+    metadata = {"tags": ["nbmlm-fairseq"], "pipeline_tag": "text-classification" if classes else "fill-mask"}
+    lines = ["---", *(f"{key}: {json.dumps(value)}" for key, value in metadata.items()), "---", ""]
+    lines += [f"# A {'text classifier' if classes else 'masked language model'} from nbmlm-fairseq", ""]
+    lines += ["| | |", "|---|---|", *(f"| {name} | {_as_text(value)} |" for name, value in facts.items()), ""]
+    lines.append("The dev split was tuned on, so its scores are slightly higher than those on new texts would be.")
+    lines.append("The licence of the base model applies to this one too.")
+    (folder / "README.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _as_text(value: str) -> str:
+    """Keep a user's words from being read as Markdown or HTML."""
+    return _MARKUP.sub(r"\\\1", " ".join(value.split()))
 
 
 def add_cleaning(folder: Path, cleaning: Cleaning, fills_masks: bool = False) -> None:

@@ -1,14 +1,20 @@
-"""RoBERTa's weights under fairseq's names and under Transformers'."""
+"""RoBERTa's weights under fairseq's names and under Transformers', and the export from the one to the other."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.families import BERT_LAYER_MODULES
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.tokens.subwords import renumbering
+from nbmlm_fairseq.tokens.vocabulary import Vocabulary
 
 Weights = Mapping[str, torch.Tensor]
 
@@ -44,6 +50,8 @@ UNUSED_COPIES = (
 
 _TOKEN_TYPES = "roberta.embeddings.token_type_embeddings.weight"  # only Transformers has this table
 _USUAL_HEAD_WIDTH = 64
+LAYER_NORM_EPSILON = 1e-5  # fairseq has no option for it
+_NEVER_PREDICTED = -1e4  # the bias of a token that the checkpoint's dictionary lacks
 
 
 def _name_pairs(layers: int) -> Iterator[tuple[str, str]]:
@@ -120,7 +128,7 @@ def to_fairseq(weights: Weights, layers: int) -> dict[str, torch.Tensor]:
     return converted
 
 
-def to_transformers(weights: Weights, layers: int, head: str | None = None) -> dict[str, torch.Tensor]:
+def _to_transformers(weights: Weights, layers: int, head: str | None = None) -> dict[str, torch.Tensor]:
     """Return fairseq's weights under Transformers' names: for the masked model, or for the classifier with ``head``."""
     converted = {in_transformers: weights[in_fairseq] for in_fairseq, in_transformers in _name_pairs(layers)}
     if head:
@@ -131,3 +139,73 @@ def to_transformers(weights: Weights, layers: int, head: str | None = None) -> d
                 converted[name.replace(prefix, "classifier.")] = tensor
     converted[_TOKEN_TYPES] = torch.zeros(1, weights[TOKENS].shape[1])
     return converted
+
+
+def export_roberta(
+    path: Path, weights: Weights, options: Mapping[str, Any], stored: Vocabulary, wanted: Vocabulary, classes: list[str]
+) -> Any:
+    """Return a classifier if the checkpoint at ``path`` has a classification head, and else a masked language model.
+
+    ``stored`` has the checkpoint's token ids, and ``wanted`` has those of the tokenizer that is exported with it.
+    """
+    from transformers import RobertaConfig
+
+    weights = current_names(weights)
+    if not is_standard(weights, options):
+        raise NbmlmError(
+            f"{path} is not a standard RoBERTa (post-norm, GELU, learned positions), so Transformers "
+            "has no model for it. Use it through fairseq."
+        )
+    head = _only_head(path, weights, options)
+    shape = shape_options(weights, options, stored.specials.pad)
+    is_tied = torch.equal(weights[TOKENS], weights[OUTPUT])
+    if wanted.hash != stored.hash:
+        _renumber(weights, stored, wanted)
+    config = RobertaConfig(
+        vocab_size=len(wanted),
+        hidden_size=shape["encoder_embed_dim"],
+        num_hidden_layers=shape["encoder_layers"],
+        num_attention_heads=shape["encoder_attention_heads"],
+        intermediate_size=shape["encoder_ffn_embed_dim"],
+        max_position_embeddings=len(weights[POSITIONS]),
+        type_vocab_size=1,
+        layer_norm_eps=LAYER_NORM_EPSILON,
+        tie_word_embeddings=is_tied,
+        bos_token_id=wanted.specials.bos,
+        pad_token_id=wanted.specials.pad,
+        eos_token_id=wanted.specials.eos,
+    )
+    if head is not None:
+        class_count = len(weights[f"classification_heads.{head}.out_proj.bias"])
+        if classes and len(classes) != class_count:
+            raise NbmlmError(f"{path} has {class_count} classes, and the data has {len(classes)}. Check --data.")
+        pretrained.set_classes(config, classes or [str(index) for index in range(class_count)])
+    model = pretrained.new_model(config, classifier=head is not None)
+    model.load_state_dict(_to_transformers(weights, shape["encoder_layers"], head))
+    return model
+
+
+def _only_head(path: Path, weights: Weights, options: Mapping[str, Any]) -> str | None:
+    """Return the name of the classification head, if there is one. Refuse heads that Transformers cannot hold."""
+    heads = classification_heads(weights)
+    if not heads:
+        return None
+    uses_tanh = options.get("pooler_activation_fn", "tanh") == "tanh"
+    if len(heads) > 1 or not uses_tanh:
+        raise NbmlmError(
+            f"{path} has several classification heads, or one that does not use tanh, so Transformers has "
+            "no model for it. Use it through fairseq."
+        )
+    return heads[0]
+
+
+def _renumber(weights: dict[str, torch.Tensor], stored: Vocabulary, wanted: Vocabulary) -> None:
+    """Reorder the tables in ``weights`` from the stored ids to the wanted ones."""
+    stored_ids = renumbering(wanted, stored)  # a token that the checkpoint lacks gets the id of <unk>
+    for name in WITH_A_ROW_PER_TOKEN:
+        weights[name] = weights[name][stored_ids]
+    is_lacking = (stored_ids == stored.specials.unk) & ~wanted.is_special
+    weights[OUTPUT_BIAS][np.flatnonzero(is_lacking)] = _NEVER_PREDICTED
+    # Both libraries number positions from the padding id, so this table shifts if that id changes.
+    from_padding_on = weights[POSITIONS][stored.specials.pad :]
+    weights[POSITIONS] = torch.nn.functional.pad(from_padding_on, (0, 0, wanted.specials.pad, 0))

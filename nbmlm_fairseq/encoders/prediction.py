@@ -1,9 +1,12 @@
-"""A fine-tuned classifier in a Transformers folder, for prediction."""
+"""Predicting with a transformer: the one way to batch its texts, and the fine-tuned classifier."""
 
 from __future__ import annotations
 
+import math
+import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,16 +16,64 @@ import torch
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.devices import best_device, mixed_precision
 from nbmlm_fairseq.encoders.families import Encoder
-from nbmlm_fairseq.encoders.serving import made_ready_to_serve
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.passages import Cutter
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords
-from nbmlm_fairseq.tokens.windows import END_TOKENS, MOST_CHARACTERS_A_TOKEN, WINDOW, first_window, padded
+from nbmlm_fairseq.tokens.windows import END_TOKENS, MOST_CHARACTERS_A_TOKEN, WINDOW, first_window
 
 # On a CPU, a batch is so small that malloc keeps its tensors' memory for the next one.
-_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}
+_TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}
+
+
+@torch.no_grad()  # under inference_mode, autocast would convert the weights again for every batch
+def run_in_batches(
+    network: Callable[[torch.Tensor], torch.Tensor],
+    samples: Sequence[np.ndarray],
+    width: int,
+    device: torch.device,
+    activity: str,
+) -> np.ndarray:
+    """Return the network's row for each sample of token ids, in float32. An empty sample gets zeros."""
+    lengths = np.array([len(sample) for sample in samples], np.int64)
+    result = np.zeros((len(samples), width), np.float32)
+    with progress(activity, "texts", len(samples)) as bar:
+        for rows in _batches_of_equal_length(lengths, _TOKENS_AT_ONCE[device.type]):
+            ids = torch.from_numpy(np.stack([samples[row] for row in rows], dtype=np.int64)).to(device)
+            output = network(ids)
+            if not output.isfinite().all():  # some models' activations come near the limit of fp16
+                with torch.autocast(device.type, enabled=False):
+                    output = network(ids)
+            result[rows] = output.float().cpu().numpy()
+            bar.update(len(rows))
+    return result
+
+
+def _batches_of_equal_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
+    """Yield the rows of each batch. Nothing is padded, so a text's answer does not depend on the texts beside it."""
+    for length in np.unique(lengths[lengths > 0]):
+        rows = np.flatnonzero(lengths == length)
+        count = max(1, most_tokens // length)
+        yield from np.array_split(rows, math.ceil(len(rows) / count))
+
+
+def made_ready_to_serve(model: Any) -> Any:
+    """Cut a freshly loaded model loose from its files, let it survive a fork, and return it.
+
+    Transformers maps the weights from their file, so copying a new file over it would change them or end the process.
+    """
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.clone()
+    _use_one_thread_after_a_fork()
+    return model.eval()
+
+
+@cache
+def _use_one_thread_after_a_fork() -> None:
+    """A forked process has none of its parent's OpenMP threads, and torch would wait for them for ever."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Output(NamedTuple):
@@ -59,30 +110,19 @@ class EncoderClassifier:
         most_characters = self._window * MOST_CHARACTERS_A_TOKEN
         return self.run(self._subwords.encode([text[:most_characters] for text in texts]))
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def run(self, items: Ragged) -> Output:
         """Classify documents that are already tokenized. A long one is cut to its first window."""
         vocabulary = self._subwords.vocabulary
-        device = self._model.device
         samples = [first_window(item, vocabulary.specials, self._window) for item in items]
-        sizes = np.array([len(sample) for sample in samples])
-
-        logits = np.empty((len(samples), self._last_linear.out_features), np.float32)
-        features = np.empty((len(samples), self._last_linear.in_features), np.float32)
-        with progress("Running the transformer", "documents", len(samples)) as bar:
-            for rows in _batches(sizes, _TOKENS_AT_ONCE[device.type]):
-                tokens = torch.from_numpy(padded([samples[row] for row in rows], vocabulary.specials.pad)).to(device)
-                with mixed_precision():
-                    hidden = self._hidden_layer(tokens)
-                if not hidden.isfinite().all():  # some models' activations come near the limit of fp16
-                    hidden = self._hidden_layer(tokens)
-                features[rows] = hidden.cpu().numpy()
-                logits[rows] = self._last_linear(hidden).cpu().numpy()  # in float32, as bf16 has only three digits
-                bar.update(len(rows))
-
+        device = self._model.device
+        width = self._last_linear.in_features
+        with mixed_precision():
+            features = run_in_batches(self._hidden_layer, samples, width, device, "Running the transformer")
+        logits = self._last_linear(torch.from_numpy(features).to(device))  # in float32, as bf16 has only three digits
         is_special = vocabulary.is_special
         blank = np.array([is_special[item].all() for item in items], bool)
-        return Output(logits, features, blank)
+        return Output(logits.cpu().numpy(), features, blank)
 
     def save(self, folder: Path) -> None:
         self._model.save_pretrained(folder)
@@ -103,9 +143,9 @@ class EncoderClassifier:
         return self._model.config
 
     def _hidden_layer(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Return the input of the last linear layer, in float32. No model returns it, so a hook catches it."""
+        """Return the input of the last linear layer. No model returns it, so a hook catches it."""
         self._encoder.classify(tokens)
-        return self._caught.features.float()
+        return self._caught.features
 
     def _catch_features(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
         (self._caught.features,) = inputs
@@ -115,13 +155,3 @@ def cutter_for_training(encoder: str) -> Cutter:
     """Return what the ``cutter`` of a classifier will be, once it has been fine-tuned from that encoder."""
     window = min(WINDOW, pretrained.max_positions(pretrained.load_config(encoder)))
     return Cutter(load_subwords(encoder).for_transformers().backend_tokenizer, window - END_TOKENS)
-
-
-def _batches(sizes: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
-    """Yield the rows of each batch. A batch holds documents of similar length, and the longest come first."""
-    remaining = np.argsort(-sizes, kind="stable")
-    while len(remaining):
-        longest = sizes[remaining[0]]
-        count = max(1, most_tokens // longest)
-        yield remaining[:count]
-        remaining = remaining[count:]
