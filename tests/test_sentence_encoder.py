@@ -147,7 +147,9 @@ def test_a_texts_features_do_not_depend_on_the_texts_beside_it(tiny_model, texts
 def test_loading_leaves_out_the_librarys_statistics_which_still_work(tiny_model):
     script = f"""
 import sys
+from tqdm import tqdm
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+tqdm(disable=True)  # this starts a thread, as any progress bar does
 SentenceEncoder({str(tiny_model("bert"))!r}).features(["good"])
 assert not {{"sklearn.metrics", "scipy.stats"}} & set(sys.modules)
 from sentence_transformers.util.similarity import pairwise_distances

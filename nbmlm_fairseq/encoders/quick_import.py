@@ -1,6 +1,6 @@
 """Imports the sentence-transformers library without the statistics that only its evaluators and searches call.
 
-Those bring in scikit-learn, pandas and much of SciPy, which would make ``predict`` start a quarter slower.
+Those bring in scikit-learn, pandas and scipy.stats, which would add two seconds to ``fit`` and ``predict``.
 """
 
 from __future__ import annotations
@@ -8,10 +8,16 @@ from __future__ import annotations
 import gc
 import sys
 import threading
+from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from tqdm import TMonitor
+
+from nbmlm_fairseq.errors import NbmlmError, first_line
+
+_LIBRARY = "sentence_transformers"
 # By module, the functions that the library imports by name.
 _DEFERRED = {
     "sklearn.metrics": (
@@ -27,15 +33,27 @@ _DEFERRED = {
 
 
 def import_sentence_transformers() -> None:
-    """Import the library. The deferred functions still work in it, and import their modules at the first call."""
-    if "sentence_transformers" in sys.modules or threading.active_count() > 1:  # no other thread may see a stand-in
-        return
+    """Import the library, or say why that fails. Each deferred function imports its module at its first call."""
+    threads = [thread for thread in threading.enumerate() if not isinstance(thread, TMonitor)]  # tqdm's only sleeps
+    if _LIBRARY not in sys.modules and len(threads) == 1:  # no other thread may see a stand-in
+        with suppress(ImportError):  # if a stand-in is the cause, the plain import will succeed
+            _import_with_stand_ins()
+    try:
+        import_module(_LIBRARY)
+    except ImportError as error:
+        raise NbmlmError(
+            "A sentence encoder needs the package sentence-transformers, which cannot be imported "
+            f"({first_line(error)}). Install it again."
+        ) from None
+
+
+def _import_with_stand_ins() -> None:
     stand_ins = {name: _StandIn(name) for name in _DEFERRED if name not in sys.modules}
     was_collecting = gc.isenabled()
     sys.modules.update(stand_ins)
     gc.disable()  # an import makes many objects and little garbage
     try:
-        import_module("sentence_transformers")
+        import_module(_LIBRARY)
     finally:
         for stand_in in stand_ins.values():
             stand_in.withdraw()
@@ -46,7 +64,11 @@ def import_sentence_transformers() -> None:
 class _StandIn(ModuleType):
     """Stands for a module until something other than a deferred function is asked of it."""
 
-    __file__ = ""  # inspect looks for this in every module
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        # Python itself asks for these, which must not bring in the real module.
+        self.__file__ = __file__
+        self.__path__ = []
 
     def __getattr__(self, name: str) -> Any:
         if name in _DEFERRED[self.__name__]:
