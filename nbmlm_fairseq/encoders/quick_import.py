@@ -8,7 +8,8 @@ from __future__ import annotations
 import gc
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -32,6 +33,18 @@ _DEFERRED = {
 }
 
 
+@contextmanager
+def without_collecting_garbage() -> Iterator[None]:
+    """Pause the collector while libraries are imported, which makes many objects and little garbage."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def import_sentence_transformers() -> None:
     """Import the library, or say why that fails. Each deferred function imports its module at its first call."""
     threads = [thread for thread in threading.enumerate() if not isinstance(thread, TMonitor)]  # tqdm's only sleeps
@@ -49,16 +62,12 @@ def import_sentence_transformers() -> None:
 
 def _import_with_stand_ins() -> None:
     stand_ins = {name: _StandIn(name) for name in _DEFERRED if name not in sys.modules}
-    was_collecting = gc.isenabled()
     sys.modules.update(stand_ins)
-    gc.disable()  # an import makes many objects and little garbage
     try:
         import_module(_LIBRARY)
     finally:
         for stand_in in stand_ins.values():
             stand_in.withdraw()
-        if was_collecting:
-            gc.enable()
 
 
 class _StandIn(ModuleType):
