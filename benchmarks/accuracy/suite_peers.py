@@ -70,7 +70,7 @@ def _sentence_transformer(name):
 
 def _in_our_precision():
     """The suite compares accuracies alone, so the peers' encoders may save time as ours does, by products in bf16."""
-    from nbmlm_fairseq.encoders.sentences import fast_precision
+    from nbmlm_fairseq.encoders.devices import fast_precision
 
     return fast_precision()
 

@@ -10,7 +10,7 @@ import torch
 from common import chosen_names, hardware, imdb_ngrams
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.encoders.memory import reuse_memory
+from nbmlm_fairseq.encoders.devices import reuse_memory
 from nbmlm_fairseq.linear.dense import probe
 from nbmlm_fairseq.vectors import batched
 from nbmlm_fairseq.vectors.inference import Embedder

@@ -7,8 +7,8 @@ import torch
 from common import DISTILROBERTA, SMALL_MODEL, TABLE_MARK, WINDOW, imdb, markdown
 
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.devices import reuse_memory
 from nbmlm_fairseq.encoders.families import Encoder
-from nbmlm_fairseq.encoders.memory import reuse_memory
 from nbmlm_fairseq.tokens.subwords import load_subwords
 
 REVIEWS = 4000

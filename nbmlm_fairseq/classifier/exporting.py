@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from pathlib import Path
 
-from nbmlm_fairseq.checkpoints.card import write_card
-from nbmlm_fairseq.checkpoints.tokenizer_cleaning import add_cleaning
+from nbmlm_fairseq.checkpoints.exported import add_cleaning, write_card
 from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.classifier.transformer import Transformer
 from nbmlm_fairseq.corpus.exposure import Exposure

@@ -16,7 +16,7 @@ from nbmlm_fairseq.classifier.rows import FittedPart
 from nbmlm_fairseq.classifier.saved import Classifier, LoadPart
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.reader import locate
-from nbmlm_fairseq.encoders.head_file import HEAD_FILE
+from nbmlm_fairseq.encoders.folder import HEAD_FILE
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.thresholds import USUAL
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbmlm_fairseq.classifier.rows import DocumentRows, Texts
-from nbmlm_fairseq.encoders.head_file import StoredHead
+from nbmlm_fairseq.encoders.folder import StoredHead
 from nbmlm_fairseq.tokens.passages import Passages
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from nbmlm_fairseq.classifier.rows import DocumentRows, Texts
 from nbmlm_fairseq.tokens.passages import Passages
 
 if TYPE_CHECKING:
-    from nbmlm_fairseq.encoders.classifier import EncoderClassifier
+    from nbmlm_fairseq.encoders.prediction import EncoderClassifier
 
 
 def load(folder: Path, saved: dict[str, Any]) -> Transformer:
-    from nbmlm_fairseq.encoders.classifier import EncoderClassifier  # imports torch
+    from nbmlm_fairseq.encoders.prediction import EncoderClassifier  # imports torch
 
     weights = np.load(folder / "joint.npy") if saved.get("joint") else None
     return Transformer(EncoderClassifier(folder), saved.get("scale", 1.0), weights)

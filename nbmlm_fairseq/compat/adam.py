@@ -9,7 +9,7 @@ from fairseq import optim
 from fairseq.optim import adam
 
 from nbmlm_fairseq.compat import require
-from nbmlm_fairseq.encoders.private_torch import torch_has
+from nbmlm_fairseq.encoders.devices import torch_has
 
 _TORCH_FUNCTIONS = ("_fused_adamw_", "_foreach_norm")
 _CLIP_EPSILON = 1e-6  # as in fairseq's own clipping

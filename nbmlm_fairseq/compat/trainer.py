@@ -25,8 +25,8 @@ from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from fairseq.optim import FP16Optimizer
 from fairseq.trainer import Trainer
 
+from nbmlm_fairseq.checkpoints.roberta import UNUSED_COPIES
 from nbmlm_fairseq.compat import plain_errors, require
-from nbmlm_fairseq.encoders.roberta import UNUSED_COPIES
 from nbmlm_fairseq.errors import NbmlmError
 
 UPDATE = "update"  # a task with ``takes_whole_updates`` gets one sample, which holds an ``Update`` under this key

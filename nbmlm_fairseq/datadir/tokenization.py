@@ -23,6 +23,7 @@ from nbmlm_fairseq.corpus.splits import Catalog, Split, load_splits
 from nbmlm_fairseq.datadir import manifest
 from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items, read_stock_vocabulary
 from nbmlm_fairseq.tokens.copies import originals
+from nbmlm_fairseq.tokens.hub import pinned
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords, renumbering
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
@@ -56,12 +57,12 @@ class SubwordTokenization:
     window: int | None = WINDOW
 
     def __init__(self, tokenizer: str, srcdict: Path | None = None, workers: int | None = None) -> None:
+        self._subwords = load_subwords(tokenizer, workers)
         self.settings: dict[str, Any] = {
-            "tokenizer": tokenizer,
+            "tokenizer": pinned(tokenizer),
             "srcdict": str(srcdict) if srcdict else None,
             "window": WINDOW,
         }
-        self._subwords = load_subwords(tokenizer, workers)
         self._decomposed_texts = 0
         if srcdict:
             self._vocabulary = read_stock_vocabulary(srcdict)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from nbmlm_fairseq.classifier import saved
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.encoders.identity import encoder_identity
+from nbmlm_fairseq.encoders.folder import encoder_identity
 from nbmlm_fairseq.files import delete_work_folder, make_way, work_folder
 from nbmlm_fairseq.fit.finish import Fitted, finish, settle_answers
 from nbmlm_fairseq.fit.mix import after_any_challenge, mix

@@ -83,7 +83,7 @@ def train_classifier(
     The second paper's baseline is not adapted, and learns from a text's first window alone.
     """
     from nbmlm_fairseq.checkpoints.convert import as_transformers, to_transformers  # these import torch
-    from nbmlm_fairseq.encoders.classifier import cutter_for_training
+    from nbmlm_fairseq.encoders.prediction import cutter_for_training
 
     encoder = as_transformers(encoder, stages.folder / "encoder")
     data = stages.preprocess("data", fold, encoder, Passages.whole if as_baseline else cutter_for_training(encoder))

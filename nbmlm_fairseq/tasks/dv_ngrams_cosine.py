@@ -13,7 +13,7 @@ from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II, MISSING
 
-from nbmlm_fairseq.checkpoints.notes import Notes, files_of
+from nbmlm_fairseq.checkpoints.checkpoint import Notes, files_of
 from nbmlm_fairseq.checkpoints.vectors import check_same_tables
 from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.compat.configs import registered_name, whole_config_of

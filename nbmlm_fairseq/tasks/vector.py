@@ -13,7 +13,7 @@ import torch
 from fairseq.data import FairseqDataset, iterators
 from omegaconf import open_dict
 
-from nbmlm_fairseq.encoders.required_gpu import require_allotted_gpu
+from nbmlm_fairseq.encoders.devices import require_allotted_gpu
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tasks.run.guard import in_any_process
 from nbmlm_fairseq.vectors.tables import in_gigabytes

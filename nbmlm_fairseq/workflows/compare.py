@@ -48,7 +48,7 @@ def compare(
     check_overrides(settings.config or "tapt", settings.adapt, "--adapt")
     check_overrides("finetune", settings.finetune, "--finetune")
     if runner.gpus and not runner.slurm:
-        from nbmlm_fairseq.encoders.required_gpu import require_gpu  # imports torch
+        from nbmlm_fairseq.encoders.devices import require_gpu  # imports torch
 
         require_gpu("--gpus asks for a GPU", "leave --gpus out")
     out = out.resolve()

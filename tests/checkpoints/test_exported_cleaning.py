@@ -20,7 +20,7 @@ from transformers import AutoTokenizer, pipeline
 from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.checkpoints.checkpoint import Notes
 from nbmlm_fairseq.checkpoints.exported import add_cleaning, cleaning_steps
-from nbmlm_fairseq.classifiers.saved import Classifier
+from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 from nbmlm_fairseq.tokens.subwords import load_subwords
@@ -82,7 +82,7 @@ def test_every_named_entity_and_the_numbers_of_latin_letters_are_decoded():
 @pytest.mark.parametrize("source", ["model", "tuned.pt"])
 def test_transformers_gives_our_probabilities_on_raw_texts(source, tmp_path):
     if source == "model":
-        stored = Classifier.load(STORED / "nb-mlm+bon")
+        stored = TextClassifier.load(STORED / "nb-mlm+bon")._classifier
         part = replace(stored.parts["nb-mlm"], scale=50.0, weights=None)
         Classifier(stored.classes, {"nb-mlm": part}, stored.bias, ALL, about=stored.about).save(
             tmp_path / source, False

@@ -16,7 +16,7 @@ STORED = ROOT / "tests/stored/v1"
 def our_user_directory():
     """Load it, and let the warnings that a process gives only once be given again."""
     import nbmlm_fairseq.tasks  # noqa: F401
-    from nbmlm_fairseq.encoders.private_torch import _warn_once
+    from nbmlm_fairseq.encoders.devices import _warn_once
 
     _warn_once.cache_clear()
 

@@ -13,7 +13,7 @@ from helpers import ROOT, simulated_gpu
 from nbmlm_fairseq.classifier.opening import open_transformer
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.encoders import devices
-from nbmlm_fairseq.encoders.classifier import EncoderClassifier
+from nbmlm_fairseq.encoders.prediction import EncoderClassifier
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare.jobs import Job, Point, Runner
 from nbmlm_fairseq.parts.transformer import _measure_workload

@@ -32,7 +32,7 @@ def stored_name(path):
     "model", [STORED / name for name in V1_MODELS] + [V2 / name for name in V2_MODELS], ids=stored_name
 )
 def test_models_predict_the_same(model, monkeypatch):
-    monkeypatch.setattr("nbmlm_fairseq.encoders.sentences.cpu_has_bf16", lambda: False)  # as when they were stored
+    monkeypatch.setattr("nbmlm_fairseq.encoders.devices.cpu_has_bf16", lambda: False)  # as when they were stored
     found = cells(nbmlm("predict", model, model.parent / "texts.csv").out)
     expected = cells((model.parent / f"expected/{model.name}.csv").read_text())
     assert (found[0] == expected[0]).all()  # the header

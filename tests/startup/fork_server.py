@@ -33,6 +33,7 @@ _LIBRARIES = [
     "transformers.models.bert.modeling_bert",
     "transformers.models.roberta.modeling_roberta",
     "sklearn.linear_model",
+    "sentence_transformers",
     "scipy.stats",
     "matplotlib.figure",
     "numba",

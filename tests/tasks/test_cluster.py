@@ -109,7 +109,7 @@ def test_a_run_that_began_with_restore_file_goes_on_from_its_own_checkpoint(robe
 def test_a_run_does_not_resume_with_another_option_of_its_scheme(roberta_data, roberta_checkpoint, tmp_path):
     import torch
 
-    from nbmlm_fairseq.checkpoints.notes import Notes
+    from nbmlm_fairseq.checkpoints.checkpoint import Notes
 
     options = masked_lm_options(roberta_data, "--arch", "roberta_base", "--finetune-from-model", roberta_checkpoint)
     options += ["--masking", "pmi", "--disable-validation", "--save-dir", tmp_path]

@@ -9,9 +9,9 @@ import torch
 from helpers import masked_lm_options, task_from
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nbmlm_fairseq.encoders import capacity
+from nbmlm_fairseq.encoders import speed
+from nbmlm_fairseq.encoders.body import Places
 from nbmlm_fairseq.encoders.families import Encoder
-from nbmlm_fairseq.encoders.packing import Places
 
 MASKED, CLASSIFY = "nb_masked_lm", "nb_classify"
 
@@ -148,6 +148,7 @@ def test_the_host_never_waits_in_a_pass(kind, task_name, set_up, request):
 def test_attention_may_not_choose_cudnn(kind, tiny_model):
     from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
 
+    torch.backends.cuda.enable_cudnn_sdp(True)  # threads of another test may have left it off
     allowed = []
 
     class Watch(TorchDispatchMode):
@@ -193,7 +194,7 @@ def test_the_estimate_of_memory_is_near_what_autograd_keeps(kind):
         return sum(storage.nbytes() for storage in storages.values())
 
     measured = (bytes_kept(12) - bytes_kept(4)) / (8 * 32)  # the difference leaves the weights out
-    assert capacity.bytes_a_token(model) == pytest.approx(measured, rel=0.25)
+    assert speed.bytes_a_token(model) == pytest.approx(measured, rel=0.25)
 
 
 @pytest.mark.usefixtures("off_the_cpu")
@@ -204,4 +205,4 @@ def test_a_larger_card_takes_larger_passes_of_roberta_base(gigabytes, tokens, mo
     with torch.device("meta"):
         model = RobertaForMaskedLM(RobertaConfig()).half()
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (gigabytes * 10**9, gigabytes * 10**9))
-    assert capacity.tokens_that_fit(model) == tokens
+    assert speed.tokens_that_fit(model) == tokens

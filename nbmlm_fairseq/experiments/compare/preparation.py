@@ -18,7 +18,7 @@ from nbmlm_fairseq.datadir.build import build_directory
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.selection import Selection
 from nbmlm_fairseq.datadir.tokenization import SubwordTokenization
-from nbmlm_fairseq.encoders.identity import encoder_identity
+from nbmlm_fairseq.encoders.folder import encoder_identity
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
 from nbmlm_fairseq.experiments.compare.plan import Plan
 from nbmlm_fairseq.experiments.compare.results import FORMAT_VERSION

@@ -15,7 +15,7 @@ import numpy as np
 from nbmlm_fairseq.classifier import transformer
 from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
-from nbmlm_fairseq.encoders.identity import encoder_identity
+from nbmlm_fairseq.encoders.folder import encoder_identity
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import mean_and_deviation
 from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from nbmlm_fairseq.classifier.sentence import Sentences
-from nbmlm_fairseq.encoders.head_file import StoredHead
+from nbmlm_fairseq.encoders.folder import StoredHead
 from nbmlm_fairseq.errors import NbmlmError, worded
 from nbmlm_fairseq.linear.dense import DenseRegression, LinearHead
 from nbmlm_fairseq.parts.base import Choice, FitContext, Part, PartPlan
@@ -96,7 +96,12 @@ class SentencePart(Part):
         self.blocks = {"sentence": self._held_out_logits}
         self.folds = selection.folds
         self.reading = self.frozen_reading = reading
-        self.facts = {"encoder": reading.encoder.name, "finetuned": False, "labels": len(read)}
+        self.facts = {
+            "encoder": reading.encoder.name,
+            "revision": reading.encoder.revision,
+            "finetuned": False,
+            "labels": len(read),
+        }
         has_read_all = len(read) == len(examples.labels)
         self.is_worth_sparing = not has_read_all or reading.mean_length(examples.labelled.texts) > _LONG_TEXTS
         self._read = read

@@ -8,7 +8,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
-from nbmlm_fairseq.encoders.head_file import StoredHead
+from nbmlm_fairseq.encoders.folder import StoredHead
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.parts.base import FitContext
 from nbmlm_fairseq.parts.examples import Fold

@@ -13,8 +13,8 @@ from fairseq import models, utils
 from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 
-from nbmlm_fairseq.checkpoints.card import public_name
-from nbmlm_fairseq.checkpoints.notes import Notes, files_of
+from nbmlm_fairseq.checkpoints.checkpoint import Notes, files_of
+from nbmlm_fairseq.checkpoints.exported import public_name
 from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.compat.adam import use_fused_adam
 from nbmlm_fairseq.compat.configs import close_config, registered_name, whole_config_of
@@ -22,8 +22,7 @@ from nbmlm_fairseq.compat.data import EpochIterator
 from nbmlm_fairseq.compat.trainer import UPDATE, MasterWeights, drop_unused_copies
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
-from nbmlm_fairseq.encoders.memory import reuse_memory
-from nbmlm_fairseq.encoders.required_gpu import require_allotted_gpu
+from nbmlm_fairseq.encoders.devices import require_allotted_gpu, reuse_memory
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.thresholds import STEPS, USUAL, best_thresholds, macro_f1_at
 from nbmlm_fairseq.models.fast_roberta import speed_up

@@ -18,8 +18,8 @@ from fairseq.optim.amp_optimizer import AMPOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 from nbmlm_fairseq.compat.trainer import is_out_of_memory
-from nbmlm_fairseq.encoders.capacity import tokens_that_fit
-from nbmlm_fairseq.encoders.packing import Places, first_positions
+from nbmlm_fairseq.encoders.body import Places, first_positions
+from nbmlm_fairseq.encoders.speed import tokens_that_fit
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tasks.transformer.datasets import Batch, batch_of, tensors_of
 

@@ -16,10 +16,10 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models.roberta.model import base_architecture
 from omegaconf import OmegaConf
 
+from nbmlm_fairseq.checkpoints import roberta
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.compat.configs import registered_name, set_registered_name
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
-from nbmlm_fairseq.encoders import roberta
 from nbmlm_fairseq.encoders.devices import has_bf16
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.hf_encoder import HF_ENCODER
