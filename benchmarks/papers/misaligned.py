@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES
-from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated
-from nbmlm_fairseq.experiments.vector_studies.study import Study
+from nbmlm_fairseq.experiments.concatenated import Concatenated
+from nbmlm_fairseq.experiments.vector_study import Study
 
 
 def falsified_ids(splits):

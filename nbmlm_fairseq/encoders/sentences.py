@@ -21,7 +21,6 @@ from nbmlm_fairseq.encoders.body import Places, first_positions
 from nbmlm_fairseq.encoders.devices import best_device, fast_precision, with_threads
 from nbmlm_fairseq.encoders.families import body_of
 from nbmlm_fairseq.encoders.prediction import made_ready_to_serve, run_in_batches
-from nbmlm_fairseq.encoders.quick_import import import_sentence_transformers, without_collecting_garbage
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens import hub
 from nbmlm_fairseq.tokens.passages import Cutter
@@ -46,9 +45,7 @@ class SentenceEncoder:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        with without_collecting_garbage():
-            import_sentence_transformers()
-            self._library_model = hub.load(name, "sentence encoder", _read, optional_file=_MODULES)
+        self._library_model = hub.load(name, "sentence encoder", _read, optional_file=_MODULES)
         self.revision = hub.revision_of(name)
         self.pooling = _pooling_of(self._library_model, name)
         self.model = self._library_model[0].model
@@ -178,7 +175,7 @@ def drop_pooler(model: Any) -> None:
 
 
 def _read(location: str, revision: str | None) -> Any:
-    from sentence_transformers import SentenceTransformer
+    from sentence_transformers import SentenceTransformer  # a slow import, which fairseq's other runs are spared
     from sentence_transformers.sentence_transformer.modules import Transformer
 
     model = SentenceTransformer(

@@ -3,7 +3,6 @@
 import json
 import pickle
 import re
-import sys
 from fractions import Fraction
 
 import numpy as np
@@ -142,22 +141,6 @@ def test_a_texts_features_do_not_depend_on_the_texts_beside_it(tiny_model, texts
     alone = np.concatenate([encoder.features([text]) for text in texts[:20]])
     np.testing.assert_allclose(encoder.features(texts)[:20], alone, atol=1e-5)
     assert encoder.features([]).shape == (0, 64) and encoder.features([""]).shape == (1, 64)
-
-
-def test_loading_leaves_out_the_librarys_statistics_which_still_work(tiny_model):
-    script = f"""
-import sys
-from tqdm import tqdm
-from nbmlm_fairseq.encoders.sentences import SentenceEncoder
-tqdm(disable=True)  # this starts a thread, as any progress bar does
-SentenceEncoder({str(tiny_model("bert"))!r}).features(["good"])
-assert not {{"sklearn.metrics", "scipy.stats"}} & set(sys.modules)
-from sentence_transformers.util.similarity import pairwise_distances
-assert pairwise_distances([[0], [3]])[0, 1] == 3
-from scipy.stats import norm
-assert norm.cdf(0) == 0.5
-"""
-    run(sys.executable, "-c", script)
 
 
 def test_a_model_of_another_family_gets_a_window_that_it_can_take(wordpiece, tmp_path):

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq.checkpoints.checkpoint import Checkpoint
 from nbmlm_fairseq.classifier.rows import DocumentRows, Texts
-from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
-from nbmlm_fairseq.experiments.vector_studies.study import Study
+from nbmlm_fairseq.experiments.concatenated import Concatenated, StudySplits
+from nbmlm_fairseq.experiments.vector_study import Study
 from nbmlm_fairseq.parts.examples import Examples
 from nbmlm_fairseq.parts.examples import TestSplit as HeldBack  # pytest would collect it by its own name
 from nbmlm_fairseq.parts.settings import FitSettings

@@ -14,7 +14,7 @@ SIZES = "10,20,50,100,200,500,1000,2000,5000,10000,20000"
 
 
 def run(args):
-    from nbmlm_fairseq.experiments.vector_studies.study import Study
+    from nbmlm_fairseq.experiments.vector_study import Study
 
     encoder = None if args.encoder == "none" else args.encoder
     with Study.open(options.sources(args), args.out, encoder, args.epochs, args.overwrite) as study:

@@ -18,7 +18,7 @@ from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.encoders.folder import encoder_identity
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import mean_and_deviation
-from nbmlm_fairseq.experiments.vector_studies.concatenated import Concatenated, StudySplits
+from nbmlm_fairseq.experiments.concatenated import Concatenated, StudySplits
 from nbmlm_fairseq.files import delete_work_folder, new_file, work_folder
 from nbmlm_fairseq.fit.run import fingerprint
 from nbmlm_fairseq.linear.bags import presence
