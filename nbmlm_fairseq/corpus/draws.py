@@ -1,7 +1,7 @@
 """Seeded draws of a dev split and of folds.
 
-What is drawn is *families*, not documents. A family is a text with its near-copies, and with all documents of the same
-group. Otherwise a model could be scored on what it has all but seen.
+What is drawn is *families*, not documents. A family is one of the user's groups, or else a text with its near-copies.
+Otherwise a model could be scored on what it has all but seen. Labels may be of either form.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import logging
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+
+from nbmlm_fairseq.corpus.labels import is_multi_label
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +25,14 @@ def families_of(originals: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Return each document's family, given the row of its original and the number of its group."""
     if groups is None:
         return originals
-    documents = len(originals)
-    grouped = np.flatnonzero(groups != NO_GROUP)
-    # In this graph the documents come first, and then a node for each group.
-    edges = (np.append(np.arange(documents), grouped), np.append(originals, documents + groups[grouped]))
-    nodes = documents + groups.max() + 1
-    graph = sparse.coo_matrix((np.ones(len(edges[0]), bool), edges), (nodes, nodes))
-    return connected_components(graph, directed=False)[1][:documents]
+    # A copy does not join two groups, or one "Thanks!" would join them all. It is left unscored instead.
+    groups = np.where(groups == NO_GROUP, groups[originals], groups)
+    return np.where(groups == NO_GROUP, originals, len(originals) + groups)
+
+
+def with_a_copy_in_train(is_held: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """Mark the held-out documents that must not be scored, as a near-copy of theirs is not held out."""
+    return is_held & np.isin(originals, originals[~is_held])
 
 
 def tell_what_stays_together(originals: np.ndarray, groups: np.ndarray | None) -> None:
@@ -40,12 +42,15 @@ def tell_what_stays_together(originals: np.ndarray, groups: np.ndarray | None) -
         log.info("Each of the %s groups is held out whole", f"{count:,}")
 
 
-def dev_texts_in_train(originals: np.ndarray, train_size: int) -> np.ndarray:
-    """Mark the texts of a given dev split that must not be scored. ``originals`` covers train, and then that split."""
-    is_in_train = originals[train_size:] < train_size
+def dev_texts_in_train(is_dev: np.ndarray, originals: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Mark the documents of a dev split that have a near-copy or their group in train, and say how many they are."""
+    is_in_train = with_a_copy_in_train(is_dev, originals)
+    what = "are copies or near-copies of train texts"
+    if groups is not None and (is_of_its_group := with_a_copy_in_train(is_dev, groups) & (groups != NO_GROUP)).any():
+        is_in_train |= is_of_its_group
+        what = "have their group or a near-copy in the train split"
     if is_in_train.any():
-        counts = f"{is_in_train.sum():,} of the {len(is_in_train):,}"
-        log.warning("%s dev texts are copies or near-copies of train texts, and are left out", counts)
+        log.warning("%s of the %s dev texts %s, and are left out", f"{is_in_train.sum():,}", f"{is_dev.sum():,}", what)
     return is_in_train
 
 
@@ -55,10 +60,14 @@ class _Families:
     def __init__(self, labels: np.ndarray, families: np.ndarray) -> None:
         _, self._first_document, self.of_document = np.unique(families, return_index=True, return_inverse=True)
         self.sizes = np.bincount(self.of_document)
-        self._members = sparse.csr_matrix((np.ones(len(labels), bool), (labels, self.of_document)))  # by class
+        if is_multi_label(labels):  # having no label counts as one more class
+            documents, labels = np.nonzero(np.column_stack([labels, ~labels.any(axis=1)]))
+        else:
+            documents = np.arange(len(labels))
+        self._members = sparse.csr_matrix((np.ones(len(labels), bool), (labels, self.of_document[documents])))
         rarest_first = np.argsort(np.bincount(labels), kind="stable")
         least_rank = np.full(len(self), len(rarest_first))
-        np.minimum.at(least_rank, self.of_document, np.argsort(rarest_first)[labels])
+        np.minimum.at(least_rank, self.of_document[documents], np.argsort(rarest_first)[labels])
         self.labels = rarest_first[least_rank]  # a family with several classes is drawn as the rarest of them
 
     def __len__(self) -> int:
@@ -79,22 +88,6 @@ class _Families:
         for of_class in np.split(self._members.indices, self._members.indptr[1:-1]):
             if len(of_class) and np.ptp(folds[of_class]) == 0:
                 folds[of_class[self.sizes[of_class].argmin()]] = _NO_FOLD
-
-
-def strata_of(marks: np.ndarray | sparse.csr_matrix) -> np.ndarray:
-    """Group documents that may have several labels, so that a draw can take the groups for classes.
-
-    A document goes with its rarest label. The first document of each label is a group by itself, and so is never held
-    out. That way every label is learned, whatever is drawn.
-    """
-    by_label = sparse.csc_matrix(marks)
-    documents, labels = by_label.shape
-    strata = np.full(documents, labels)  # for a document with no label
-    for label in np.argsort(-np.diff(by_label.indptr), kind="stable"):  # a rarer label overwrites a commoner one
-        strata[by_label[:, [label]].indices] = label
-    first_documents = np.asarray(by_label.argmax(axis=0)).ravel()
-    strata[first_documents] = labels + 1 + np.arange(labels)
-    return np.unique(strata, return_inverse=True)[1]
 
 
 def draw_dev(labels: np.ndarray, family_of_document: np.ndarray, seed: int) -> np.ndarray:

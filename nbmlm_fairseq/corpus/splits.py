@@ -17,8 +17,8 @@ from scipy import sparse
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, digest, in_batches
-from nbmlm_fairseq.corpus.draws import NO_GROUP, strata_of
-from nbmlm_fairseq.corpus.labels import Classes
+from nbmlm_fairseq.corpus.draws import NO_GROUP
+from nbmlm_fairseq.corpus.labels import Classes, label_key
 from nbmlm_fairseq.progress import progress
 
 
@@ -66,10 +66,6 @@ class Catalog:
     def marks_of(self, split: Split) -> sparse.csr_matrix:
         return self.marks[self.is_labelled & (self.splits == split)]
 
-    def strata_of(self, split: Split) -> np.ndarray:
-        """Return the groups by which a draw from the split is to be stratified."""
-        return strata_of(self.marks_of(split)) if self.multi_label else self.labels_of(split)
-
     def names_of(self, document: int) -> list[str]:
         """Return the names of a document's labels."""
         start, stop = self.marks.indptr[document : document + 2]
@@ -106,7 +102,9 @@ def load_splits(
                     labels.extend(_provisional_labels(classes, split, document))
                     label_ends.append(len(labels))
                     digests.append(digest(document.text))
-                    groups.append(group_numbers.setdefault(document.group, len(group_numbers) - 1))
+                    groups.append(
+                        group_numbers.setdefault(document.group and label_key(document.group), len(group_numbers) - 1)
+                    )
                     characters.append(len(document.text))
                 receive(split, cleaned)
                 bar.update(len(cleaned))

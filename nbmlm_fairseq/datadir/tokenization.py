@@ -165,20 +165,18 @@ def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_t
 
 
 def _settle_dev_split(catalog: Catalog, originals: np.ndarray, sources: Sources) -> int:
-    """Draw a dev split, or take the labels from those texts of a given one that are in train. Return their number."""
-    train_size = int((catalog.splits == Split.TRAIN).sum())
-    if sources.valid:
-        is_in_train = dev_texts_in_train(originals, train_size)
-        catalog.is_labelled[train_size + np.flatnonzero(is_in_train)] = False
-        if is_in_train.all():
-            log.warning("No dev text is left to score a classifier on. To have some drawn, leave out --valid")
-        return int(is_in_train.sum())
-    groups = catalog.groups[:train_size]
-    tell_what_stays_together(originals, groups)
-    dev = np.flatnonzero(draw_dev(catalog.strata_of(Split.TRAIN), families_of(originals, groups), sources.seed))
-    catalog.splits[dev] = Split.VALID
-    log.info("Drew a stratified dev split of %s documents, with seed %d", f"{len(dev):,}", sources.seed)
-    return 0
+    """Draw a dev split if none was given. Take the labels from its texts that are in train, and return their number."""
+    splits, groups = catalog.splits[: len(originals)], catalog.groups[: len(originals)]  # views of train and dev
+    if not sources.valid:
+        tell_what_stays_together(originals, groups)
+        is_drawn = draw_dev(catalog.labels_of(Split.TRAIN), families_of(originals, groups), sources.seed)
+        splits[is_drawn] = Split.VALID
+        log.info("Drew a stratified dev split of %s documents, with seed %d", f"{is_drawn.sum():,}", sources.seed)
+    left_out = np.flatnonzero(dev_texts_in_train(splits == Split.VALID, originals, groups))
+    catalog.is_labelled[left_out] = False
+    if sources.valid and len(left_out) == (splits == Split.VALID).sum():
+        log.warning("No dev text is left to score a classifier on. To have some drawn, leave out --valid")
+    return len(left_out)
 
 
 class _CopyFinder:

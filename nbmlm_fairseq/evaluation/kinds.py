@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from nbmlm_fairseq.corpus.draws import strata_of
 from nbmlm_fairseq.corpus.labels import is_multi_label, marked_names
 from nbmlm_fairseq.evaluation.metrics import MultiLabelScores, Scores
 from nbmlm_fairseq.evaluation.thresholds import USUAL, best_thresholds, tally_of
@@ -37,7 +36,7 @@ class OneLabel:
         return labels[:, None] == (np.array([1]) if self.count == 2 else np.arange(self.count))
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        """Return the group of each document, for a stratified draw."""
+        """Return the stratum of each document, for drawing a sample in which every class occurs."""
         return labels
 
     def named(self, labels: np.ndarray, names: list[str]) -> list[Any]:
@@ -110,7 +109,9 @@ class SeveralLabels:
         return labels
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        return strata_of(labels)
+        """A document goes with its rarest label, or with those that have none."""
+        sizes = np.where(labels, labels.sum(axis=0), len(labels) + 1)
+        return np.where(labels.any(axis=1), sizes.argmin(axis=1), self.count)
 
     def named(self, labels: np.ndarray, names: list[str]) -> list[Any]:
         return [marked_names(marks, names) for marks in labels]

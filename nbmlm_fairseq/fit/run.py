@@ -43,7 +43,8 @@ def fit_classifier(
     for names in plan.rounds:  # the quick parts together, and then any slow one on top of them
         parts = plan.make_features(names)
         tuned = tune(plan.context, parts, earlier=fitted.logits)
-        mixed = after_any_challenge(mix(tuned))
+        mixed = mix(tuned)
+        mixed = after_any_challenge(mixed)  # this is where auto fine-tunes its encoder
         fitted = finish(fitted, mixed)
     fitted = settle_answers(fitted)
 

@@ -14,11 +14,13 @@ from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.draws import (
+    NO_GROUP,
     dev_texts_in_train,
     draw_dev,
     draw_folds,
     families_of,
     tell_what_stays_together,
+    with_a_copy_in_train,
 )
 from nbmlm_fairseq.corpus.labels import balancing_weights, class_sizes
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, Lessons
@@ -109,37 +111,35 @@ class Examples:
     def class_sizes(self) -> np.ndarray:
         return class_sizes(self.labels, len(self.classes))
 
-    @cached_property
-    def strata(self) -> np.ndarray:
-        return self.kind.strata(self.labels)
-
     def folds(self, seed: int, needs_dev_split: bool) -> list[Fold]:
         """Return one fold, which is a dev split, or several for cross-validation."""
         rows = np.arange(len(self.labels))
         if self.given_dev:
             return [Fold(rows[: -self.given_dev], rows[-self.given_dev :])]
         one_fold = needs_dev_split or len(rows) >= CROSS_VALIDATE_BELOW
-        if folds := self._draw(families_of(self.originals, self.groups), seed, one_fold):
+        if folds := self._draw(self.originals, seed, one_fold):
             tell_what_stays_together(self.originals, self.groups)
             return folds
-        if self._draw(self.originals, seed, one_fold):
-            raise NbmlmError(
-                "No group can be held out, as each has all the documents of some class. Choose groups that are not "
-                f"the classes, or leave out {worded('--group-column', 'groups')}."
-            )
         if folds := self._draw(rows, seed, one_fold):  # a toy set, in which each class repeats one text
             return folds
+        if self.groups is not None and self.groups.max() != NO_GROUP:
+            raise NbmlmError(
+                "No group can be held out, as each has all the documents of some class. Choose smaller groups, or "
+                f"leave out {worded('--group-column', 'groups')}."
+            )
         cause = "No class has two documents" if self.kind.exclusive else "The labels have too few documents"
         raise NbmlmError(f"{cause}, so nothing can be held out. Add documents.")
 
-    def _draw(self, families: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:
+    def _draw(self, originals: np.ndarray, seed: int, one_fold: bool) -> list[Fold]:
+        families = families_of(originals, self.groups)
         count = FEWER_FOLDS if len(self.labels) >= FEWER_FOLDS_FROM and not one_fold else FOLDS
-        fold_of_row = draw_folds(self.strata, families, count, seed)
+        fold_of_row = draw_folds(self.labels, families, count, seed)
         held = [fold_of_row == number for number in range(count)]
         if one_fold:
-            dev = draw_dev(self.strata, families, seed)
+            dev = draw_dev(self.labels, families, seed)
             held = [dev if dev.any() else held[0]]  # a fifth of a tiny class rounds to nothing
-        return [Fold(np.flatnonzero(~marks), np.flatnonzero(marks)) for marks in held if marks.any()]
+        scored = [np.flatnonzero(marks & ~with_a_copy_in_train(marks, originals)) for marks in held]
+        return [Fold(np.flatnonzero(~marks), own) for marks, own in zip(held, scored, strict=True) if len(own)]
 
     def holds_out_copies(self, fold: Fold) -> bool:
         """Tell whether the fold's scores are those of texts that it has learned from, as only a toy set's are."""
@@ -224,12 +224,11 @@ def load_examples(
 
 
 def _without_dev_texts_in_train(examples: Examples) -> Examples:
-    train_size = len(examples.labels) - examples.given_dev
-    is_in_train = dev_texts_in_train(examples.originals, train_size)
-    if not is_in_train.any():
+    is_dev = np.arange(len(examples.labels)) >= len(examples.labels) - examples.given_dev
+    is_left_out = dev_texts_in_train(is_dev, examples.originals, examples.groups)
+    if not is_left_out.any():
         return examples
-    dev = train_size + np.flatnonzero(~is_in_train)
-    return examples.only(np.append(np.arange(train_size), dev), given_dev=len(dev))
+    return examples.only(np.flatnonzero(~is_left_out), examples.given_dev - int(is_left_out.sum()))
 
 
 def _unlabeled_rows_to_keep(catalog: Catalog, adapt_on: Sequence[str]) -> list[int]:

@@ -2,7 +2,8 @@
 
 Texts with the same words are copies, whatever their case, spacing and punctuation. Others are compared by their
 *phrases*, the runs of three words. A phrase that many texts have belongs to a greeting, a signature or a template, and
-does not count. So adding those to a text makes a copy of it, and sharing them makes no copy.
+does not count. So adding those to a text makes a copy of it, and sharing them makes no copy. In a phrase, any number is
+as good as any other, so that a ticket's number and date do not hide a copy.
 """
 
 from __future__ import annotations
@@ -30,9 +31,15 @@ def originals(texts: Ragged, words: Sequence[str]) -> np.ndarray:
     """
     texts = _without_punctuation(texts, words)
     _, distinct, distinct_of_text = np.unique(_digests(texts), return_index=True, return_inverse=True)
+    is_number = np.array([*map(is_a_number, words)], bool)
+    texts.ids[is_number[texts.ids]] = len(words)
     _, family_of_distinct = connected_components(_copy_graph(texts, distinct), directed=False)
     _, first_texts, family = np.unique(family_of_distinct[distinct_of_text], return_index=True, return_inverse=True)
     return first_texts[family]
+
+
+def is_a_number(word: str) -> bool:
+    return not word.isalpha() and any(map(str.isdigit, word)) and not any(map(str.isalpha, word))
 
 
 def _without_punctuation(texts: Ragged, words: Sequence[str]) -> Ragged:

@@ -182,12 +182,11 @@ class NgramVocabulary:
         with np.load(file) as arrays:
             word_rule = arrays["word_rule"].item() if "word_rule" in arrays else FIRST_RULE
             check_format_version(word_rule, LATEST_RULE, "The splitting of words in this vocabulary")
-            words = arrays["words"].tobytes().decode("utf-8", "surrogatepass")
             return cls(
                 order=arrays["order"].item(),
                 min_count=arrays["min_count"].item(),
                 counts=arrays["counts"],
-                words=words.split(" ") if words else [],
+                words=arrays["words"].tobytes().decode("utf-8", "surrogatepass").split(" "),
                 keys=arrays["keys"],
                 unigrams=np.empty(0, np.int32),
                 word_rule=word_rule,

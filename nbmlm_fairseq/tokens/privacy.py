@@ -2,20 +2,22 @@
 
 Longer n-grams are left out, since their overlaps would spell the text. Even their hashes could be chained by trying
 each next word. A single word is kept as a short hash, which says nothing of its neighbours, and which many other words
-share. Numbers are left out, as there are few enough of them to try all.
+share. Numbers are left out, as there are few enough of them to try all, unless they recur as an error code does.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.tokens.copies import is_a_number
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary, hashed, joined_keys, split_keys
 from nbmlm_fairseq.tokens.ragged import Ragged
 
 _SPARE_BITS = 5  # with these, one in 32 to 64 of all other words has the hash of one that is kept
+_RECURRING = 5  # occurrences
 
 
 def without_private_ngrams(vocabulary: NgramVocabulary, texts: Ragged, originals: np.ndarray) -> NgramVocabulary:
@@ -23,10 +25,14 @@ def without_private_ngrams(vocabulary: NgramVocabulary, texts: Ragged, originals
     is_shared = _in_several_texts(vocabulary.transform(texts), originals, len(vocabulary))
     word_is_shared = is_shared[RESERVED : RESERVED + len(vocabulary.words)]
     key_is_shared = is_shared[RESERVED + len(vocabulary.words) :]
-    spellings, hash_bits = _safe_spellings(vocabulary.words, word_is_shared)
+    spellings, hash_bits = _safe_spellings(vocabulary, word_is_shared)
     readable = [spelling for spelling, shared in zip(vocabulary.words, word_is_shared, strict=True) if shared]
     # The hashes are sorted as hashes. Left in their words' order, they would tell how each word begins.
     words = [*readable, *sorted(set(filter(None, spellings)) - set(readable))]
+    if not words:
+        raise NbmlmError(
+            "The texts are numbers that do not recur, so nothing can be learned. Check that they are the texts."
+        )
 
     id_of_word: dict[str | None, int] = {word: id_ for id_, word in enumerate(words, RESERVED)}
     new_ids = np.zeros(len(vocabulary), np.int64)  # 0 for an n-gram that is left out
@@ -57,12 +63,12 @@ def _in_several_texts(items: Ragged, originals: np.ndarray, size: int) -> np.nda
     return is_shared
 
 
-def _safe_spellings(words: Sequence[str], is_shared: np.ndarray) -> tuple[list[str | None], int]:
+def _safe_spellings(vocabulary: NgramVocabulary, is_shared: np.ndarray) -> tuple[list[str | None], int]:
     """Return each word as it may be saved, or None if it may not, and the number of bits in a hash."""
     hash_bits = int((~is_shared).sum()).bit_length() + _SPARE_BITS
-
-    def safe(word: str) -> str | None:
-        is_number = any(map(str.isdigit, word)) and not any(map(str.isalpha, word))
-        return None if is_number else hashed(word, hash_bits)
-
-    return [word if shared else safe(word) for word, shared in zip(words, is_shared, strict=True)], hash_bits
+    spellings: list[str | None] = list(vocabulary.words)
+    for place in np.flatnonzero(~is_shared):
+        word = vocabulary.words[place]
+        is_left_out = is_a_number(word) and vocabulary.counts[RESERVED + place] < _RECURRING
+        spellings[place] = None if is_left_out else hashed(word, hash_bits)
+    return spellings, hash_bits

@@ -67,6 +67,12 @@ def test_a_word_of_one_text_still_counts_and_is_named_in_an_explanation(tmp_path
     assert classifier.explain(["so tedious"], 1)[0][0][0] == "tedious"
 
 
+def test_a_code_that_recurs_is_learned():
+    codes = np.arange(1000, 1030)
+    texts = [f"Error {code}" for code in codes]
+    assert TextClassifier("bon").fit(texts * 20, np.tile(codes % 3, 20)).score(texts, codes % 3) > 0.9
+
+
 def private_vocabulary(texts):
     indexer = WordIndexer()
     words = indexer.encode(texts)
@@ -88,6 +94,7 @@ def test_a_hash_fits_many_words_and_a_number_leaves_none():
     )
 )
 def test_just_the_shared_ngrams_stay_and_are_found_again(texts):
+    texts = [*texts, "z"]
     vocabulary, words = private_vocabulary(texts)
     assert readable(vocabulary) == in_several(texts)
     spellings = vocabulary.spellings()

@@ -1,6 +1,8 @@
 """No score is flattered: near-copies and groups stay on one side of a split, and seen test texts are called seen."""
 
 import json
+from functools import partial
+from zlib import crc32
 
 import numpy as np
 import pytest
@@ -9,16 +11,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
-from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds, families_of
+from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds, families_of, with_a_copy_in_train
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.tokens import copies
 from nbmlm_fairseq.tokens.words import WordIndexer
 
 SIGNATURE = " ".join(f"legal{number}" for number in range(80))
+
+
+def with_header(name, text):
+    number = crc32(f"{name} {text}".encode())
+    return f"Ticket {number} from {name} on 2024-{number % 12}-{number % 28}: {text}"
+
+
 WAYS_TO_COPY = {
     "spaces and case": ("{}  ", str.upper),
     "greetings": ("Hi, {}", "RE: {} Thanks"),
     "a signature": ("{} -- " + SIGNATURE, "{}!"),
+    "a ticket's header": (partial(with_header, "Ann"), partial(with_header, "Robert")),
     "a changed word": (lambda text: text.replace(text.split()[9], "typo", 1), "{}"),
 }
 
@@ -118,6 +128,35 @@ def test_a_group_stays_in_one_fold(tmp_path):
     assert "nobody" in refusal(*command, "nobody", "--out", tmp_path / "other")
 
 
+def test_a_reply_that_every_group_has_joins_none_and_is_not_scored():
+    thanks = [("Thanks!", 0, customer) for customer in range(60)]
+    texts, labels, customers = zip(*tickets(), *thanks, strict=True)
+    scores = TextClassifier("bon").fit(texts, labels, groups=customers).dev_scores_["bon"]
+    assert scores["n"] == 600 and scores["accuracy"] < 0.65
+
+
+def test_a_few_groups_with_many_labels_are_all_scored():
+    marks = np.random.default_rng(0).random((320, 15)) < 0.2
+    fitted = TextClassifier("bon").fit(topics(320, 0)[0], marks, groups=np.arange(320) % 8)
+    assert fitted.dev_scores_["bon"]["n"] == 320
+
+
+def test_given_dev_texts_of_a_group_in_train_are_left_out_however_it_is_spelled(tmp_path):
+    rows = [(text, label, f"ann{customer}@x.org") for text, label, customer in tickets()]
+    train = [row for row in rows[::2] if row[2] < "ann4"]
+    valid = [(text, label, customer.upper()) for text, label, customer in rows[1::2]]
+    header = ("text", "label", "customer")
+    files = [
+        "--train",
+        write_csv(tmp_path / "a.csv", train, header),
+        "--valid",
+        write_csv(tmp_path / "b.csv", valid, header),
+    ]
+    assert nbmlm("fit", *files, "--group-column", "customer", "--method", "bon", "--out", tmp_path / "m").status == 0
+    known = {customer.upper() for _, _, customer in train}
+    assert about(tmp_path / "m")["dev"]["bon"]["n"] == sum(customer not in known for _, _, customer in valid) < 200
+
+
 def test_preprocess_draws_groups_and_copies_whole(tmp_path):
     rows = tickets()
     rows += [(f"Hi, {text}", label, "") for text, label, _ in rows[:100]]
@@ -149,13 +188,16 @@ def test_preprocess_leaves_out_dev_texts_that_are_in_train(tmp_path):
 def test_no_draw_parts_a_family_or_takes_a_class_from_train(seed, group_count):
     generator = np.random.default_rng(seed)
     labels = np.append(np.arange(6), generator.geometric(0.5, 74).clip(max=6) - 1)
-    first_rows = np.where(generator.random(80) < 0.1, generator.integers(80, size=80), np.arange(80))
+    first_rows = np.where(generator.random(80) < 0.1, generator.integers(10, size=80), np.arange(80))
+    first_rows[:10] = np.arange(10)
     groups = generator.integers(-1, group_count, size=80)
     families = families_of(first_rows, groups)
     folds = draw_folds(labels, families, 5, seed)
     for is_held in [draw_dev(labels, families, seed), *(folds == number for number in range(5))]:
         assert set(labels[~is_held]) == set(range(6))
-        assert (is_held == is_held[first_rows]).all()
+        assert (is_held == is_held[first_rows])[groups == -1].all()
+        is_scored = is_held & ~with_a_copy_in_train(is_held, first_rows)
+        assert not set(first_rows[is_scored]) & set(first_rows[~is_held])
         assert set(groups[is_held]) & set(groups[~is_held]) <= {-1}
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nbmlm_fairseq import NbmlmError
 from nbmlm_fairseq.corpus.documents import ReadOptions
-from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds, strata_of
+from nbmlm_fairseq.corpus.draws import draw_dev, draw_folds
 from nbmlm_fairseq.corpus.label_sets import split_cell
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.datadir.directory import DataDirectory
@@ -197,7 +197,7 @@ def test_no_draw_holds_out_every_document_of_a_label(seed):
     generator = np.random.default_rng(seed)
     marks = generator.random((60, 12)) < np.geomspace(0.5, 0.01, 12)
     marks = marks[:, marks.any(axis=0)]
-    strata, digests = strata_of(marks), generator.integers(50, size=60)
-    folds = draw_folds(strata, digests, 5, seed)
-    for is_held in [draw_dev(strata, digests, seed), *(folds == number for number in range(5))]:
+    digests = generator.integers(50, size=60)
+    folds = draw_folds(marks, digests, 5, seed)
+    for is_held in [draw_dev(marks, digests, seed), *(folds == number for number in range(5))]:
         assert is_held.any() and marks[~is_held].any(axis=0).all()

@@ -61,7 +61,7 @@ def build(context: FitContext, reading: Reading, finetunes: bool) -> SentencePar
     if context.deadline is not None and not has_begun(context):  # a resumed fine-tuning needs all texts again
         seconds = _READING_SHARE * max(context.deadline - time.monotonic(), 0 if settings.minutes else _LEAST_SECONDS)
     seconds_a_text = reading.seconds_a_text(examples.labelled.texts)
-    selection = select(examples.strata, context.folds, seconds / seconds_a_text, settings.seed)
+    selection = select(examples.kind.strata(examples.labels), context.folds, seconds / seconds_a_text, settings.seed)
     if len(selection.read) < len(examples.labels):
         log.info("The sentence encoder has time for %s of the labelled texts", f"{len(selection.read):,}")
         if finetunes:
