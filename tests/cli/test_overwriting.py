@@ -10,7 +10,7 @@ from helpers import ROOT, nbmlm, refusal
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.files import new_file, new_folder, work_folder
-from nbmlm_fairseq.workflows import fit
+from nbmlm_fairseq.fit import run
 
 V1, V2 = ROOT / "tests/stored/v1", ROOT / "tests/stored/v2"
 TRAIN = ["--train", V2 / "train.csv"]
@@ -166,12 +166,12 @@ def test_no_kept_file_replaces_another_and_an_equal_file_is_not_kept():
 
 
 def test_files_that_appear_during_a_fit_are_kept_and_so_is_the_model(monkeypatch):
-    def fit_in_stages(*args, real=fit.fit_in_stages):
+    def fit_classifier(*args, real=run.fit_classifier):
         put("out/notes.txt", "report/notes.txt", "out.stages/notes.txt")
         return real(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(fit, "fit_in_stages", fit_in_stages)
+        patch.setattr(run, "fit_classifier", fit_classifier)
         succeed(*FIT, "--out", "out", "--report", "report")
     succeed("predict", "out", V2 / "texts.csv")
     succeed(*FIT, "--out", "out", "--seed", 2, "--overwrite")

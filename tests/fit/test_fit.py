@@ -121,7 +121,7 @@ def test_a_model_remembers_its_columns_and_cleaning(tmp_path):
 
 
 def test_after_an_interruption_the_vectors_are_not_trained_again(fitted, tmp_path, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     command = [
