@@ -29,20 +29,23 @@ class DocumentRows:
     ids: Sequence[str]
     values: Any  # a numpy array or a sparse matrix
     blank: np.ndarray | None = None  # marks the documents in which no feature was known
+    features: np.ndarray | None = None  # what an encoder made of each document, where the values are its logits
 
     def __post_init__(self) -> None:
         if len(self.ids) != self.values.shape[0]:
             raise NbmlmError(f"{self.name} gave {self.values.shape[0]:,} rows for {len(self.ids):,} ids.")
 
     def in_order_of(self, ids: Sequence[str]) -> DocumentRows:
-        rows = align(self.ids, f"The matrix of {self.name}", ids, "the list of documents")
-        return DocumentRows(self.name, ids, self.values[rows], None if self.blank is None else self.blank[rows])
+        return self._take(ids, align(self.ids, f"The matrix of {self.name}", ids, "the list of documents"))
 
     def only(self, ids: Sequence[str]) -> DocumentRows:
         """Return the rows of some of the documents."""
         row_of = {id_: row for row, id_ in enumerate(self.ids)}
-        rows = [row_of[id_] for id_ in ids]
-        return DocumentRows(self.name, ids, self.values[rows], None if self.blank is None else self.blank[rows])
+        return self._take(ids, [row_of[id_] for id_ in ids])
+
+    def _take(self, ids: Sequence[str], rows: Any) -> DocumentRows:
+        blank, features = (None if own is None else own[rows] for own in (self.blank, self.features))
+        return DocumentRows(self.name, ids, self.values[rows], blank, features)
 
 
 class FittedPart(Protocol):

@@ -35,10 +35,10 @@ class Sentences:
         neutral = self.head.neutral
         passages = Passages.whole(documents.texts) if neutral is None else self.encoder.cutter(documents.texts)
         distinct = {text: row for row, text in enumerate(dict.fromkeys(passages.texts))}  # boilerplate is read once
-        by_passage = self.encoder.features(list(distinct)) @ self.head.weights + self.head.bias
-        logits = passages.pooled(by_passage[[distinct[text] for text in passages.texts]], neutral)
+        features = self.encoder.features(list(distinct))[[distinct[text] for text in passages.texts]]
+        logits = passages.pooled(features @ self.head.weights + self.head.bias, neutral)
         blank = np.array([not text.strip() for text in documents.texts], bool)
-        return DocumentRows("sentence", documents.ids, logits, blank)
+        return DocumentRows("sentence", documents.ids, logits, blank, passages.mean(features))
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.encoder.save(folder)

@@ -48,7 +48,7 @@ class Transformer:
         logits = self.scale * own_logits
         if self.weights is not None:
             logits = logits + features @ self.weights
-        return DocumentRows("nb-mlm", documents.ids, logits, blank)
+        return DocumentRows("nb-mlm", documents.ids, logits, blank, features)
 
     def _read(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each text's logits and features, and whether it is blank."""
