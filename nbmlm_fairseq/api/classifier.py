@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,9 @@ from nbmlm_fairseq.api.inputs import (
     as_labels,
     as_seed,
     as_texts,
+    as_weights,
     holds_label_sets,
+    text_columns_of,
     warn_of_minus_one,
 )
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
@@ -113,23 +115,31 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
 
     @advising_python()
     def fit(
-        self, X: Any, y: Any, unlabeled: Any = (), valid: tuple[Any, Any] | None = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        unlabeled: Any = (),
+        valid: tuple[Any, Any] | None = None,
+        groups: Any = None,
+        sample_weight: Any = None,
     ) -> TextClassifier:
         """Fit the classifier, and return it.
 
         Args:
-            X: The texts, as a list, an array or a pandas column.
+            X: The texts, as a list, an array or a column. Or a table of text columns, which are joined and remembered.
             y: A label for each text, which is a string or a number. Where a text may have several, a list of labels
                 for each, or a matrix of zeros and ones with a column for each label.
             unlabeled: More texts, from which every part but "bon" learns without labels. A teacher labels them.
             valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
             groups: A value for each text, such as its customer. Texts with the same value are held out together.
+            sample_weight: How much each text counts in the loss, beside the others. With 0, it is left out.
         """
         started = time.monotonic()
         settings = self._settings()
         check_installed(settings)
-        texts = as_texts(X, "X")
         y = list(y) if isinstance(y, Iterator) else y
+        columns = text_columns_of(X, y)
+        texts = as_texts(X, "X", columns)
         multi_label = bool(self.multi_label) or holds_label_sets(y)
         if multi_label:
             settings = settings.for_several_labels()
@@ -138,22 +148,30 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             warn_of_minus_one([label for (label,) in labels.rows])
         if not texts:
             raise NbmlmError("X holds no texts.")
+        train: Iterable[tuple[Document, str | None]]
         train = zip(_documents("y", texts, labels, multi_label), as_groups(groups, len(texts)), strict=True)
+        weights = None
+        if sample_weight is not None:
+            _check_can_be_weighted(settings)
+            weights = as_weights(sample_weight, len(texts))
+            train = compress(train, weights)
+            weights = weights[weights > 0]
         inputs = [SplitInput(Split.TRAIN, "y", (document._replace(group=group) for document, group in train))]
         if valid is not None:
             if not (isinstance(valid, tuple | list) and len(valid) == 2):
                 raise NbmlmError("valid must be a pair: (texts, labels).")
-            dev_texts = as_texts(valid[0], "valid")
+            dev_texts = as_texts(valid[0], "valid", columns)
             dev_labels = _checked_labels(valid[1], len(dev_texts), multi_label, "valid")
             inputs.append(SplitInput(Split.VALID, "valid", _documents("valid", dev_texts, dev_labels, multi_label)))
         if unlabeled is not None:
-            documents = _documents("unlabeled", as_texts(unlabeled, "unlabeled"))
+            documents = _documents("unlabeled", as_texts(unlabeled, "unlabeled", columns))
             inputs.append(SplitInput(Split.UNLABELED, "unlabeled", documents))
 
-        examples, _ = load_examples(inputs, Cleaning(), multi_label=multi_label)
+        examples, _ = load_examples(inputs, Cleaning(), multi_label=multi_label, train_weights=weights)
         with temporary_stages() as folder:
             classifier = fit_classifier(examples, settings, folder, started).classifier
         classifier.about["labels"] = _labels_as_given(examples.classes, chain.from_iterable(labels.rows))
+        classifier.about["text_columns"] = columns
         if labels.columns:
             classifier.about["label_columns"] = labels.columns
         self._adopt(classifier)
@@ -198,7 +216,9 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             predicted = [[label] for label in self.predict(X).tolist()]
             gold = _checked_labels(y, len(predicted), multi_label=False)
         is_right = [_are_the_same(*pair) for pair in zip(predicted, gold.rows, strict=True)]
-        return float(np.average(is_right, weights=sample_weight))
+        return float(
+            np.average(is_right, weights=None if sample_weight is None else as_weights(sample_weight, len(is_right)))
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -283,6 +303,14 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
 
     def _read_saved_form(self, folder: Path) -> None:
         self._adopt(Classifier.load(folder, load_part))
+
+
+def _check_can_be_weighted(settings: FitSettings) -> None:
+    if settings.teacher or "nb-mlm" in settings.parts:
+        raise NbmlmError(
+            'Neither a teacher nor the method "nb-mlm" takes sample_weight. Leave it out, and repeat the texts that '
+            "matter more."
+        )
 
 
 def _checked_labels(labels: Any, texts: int, multi_label: bool, name: str = "y") -> LabelSets:

@@ -1,4 +1,4 @@
-"""Checks what the estimators are given, once, and turns lists, arrays and pandas columns into plain lists."""
+"""Checks what the estimators are given, once, and turns lists, arrays, tensors and columns into plain lists."""
 
 from __future__ import annotations
 
@@ -22,29 +22,70 @@ RandomState = int | np.random.RandomState | None
 _COLLECTIONS = (list, tuple, Set, np.ndarray)
 
 
+def plain_column(values: Any) -> Any:
+    """Turn a tensor, or a column of pyarrow or ``datasets``, into an array or a list. Anything else stays as it is."""
+    library = type(values).__module__.partition(".")[0]  # none of them is imported here
+    if library == "torch":
+        return np.array(values.tolist())
+    if column_names(values):
+        return values
+    if library == "pyarrow":
+        return values.to_pylist()
+    if library == "datasets":
+        return [_plain(value) for value in values]
+    return values
+
+
+def column_names(table: Any) -> tuple[str, ...]:
+    """Return the names of the columns of a DataFrame, a pyarrow Table or a Dataset, and otherwise nothing."""
+    names = getattr(table, "column_names" if hasattr(type(table), "column_names") else "columns", ())
+    return tuple(names) if all(isinstance(name, str) for name in names) else ()
+
+
 def as_texts(texts: Any, name: str, columns: Sequence[str] = ()) -> list[str]:
     """Return the texts as a list. ``name`` is what messages call them.
 
-    Of a DataFrame, the ``columns`` are taken, which are those that a model was trained on.
+    Of a table, the ``columns`` are joined, which are those that a model is trained on.
     """
     if sparse.issparse(texts):
         raise NbmlmError(f"{name} is a sparse matrix. Pass the texts themselves, with no vectorizer before this step.")
-    if isinstance(texts, str | bytes) or not hasattr(texts, "__iter__"):
+    if isinstance(texts, str | bytes) or not (hasattr(texts, "__iter__") or column_names(texts)):
         raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. For one text, pass [text].")
     if isinstance(texts, Mapping | Set) and not isinstance(texts, KeysView):
         raise NbmlmError(f"{name} must be a list of texts, not a {type(texts).__name__}. Pass the texts, in order.")
-    if columns and all(column in getattr(texts, "columns", ()) for column in columns):
-        texts = [_joined(cells) for cells in zip(*(texts[column] for column in columns), strict=True)]
-    if getattr(texts, "ndim", 1) != 1:
+    names = column_names(texts)
+    if columns and set(columns) <= set(names):
+        rows = zip(*(plain_column(texts[column]) for column in columns), strict=True)
+        texts = [_joined(cells) for cells in rows]
+    elif len(names) == 1:
+        texts = texts[names[0]]
+    elif names or getattr(texts, "ndim", 1) != 1:
         if texts.shape[1:] != (1,):
             wanted = f"the columns {list(columns)}, or " if columns else ""
             raise NbmlmError(f"{name} has the shape {texts.shape}. Pass {wanted}the one column that holds the texts.")
         texts = np.asarray(texts)[:, 0]
-    listed = list(texts)
+    listed = list(plain_column(texts))
     for row, text in enumerate(listed):
         if not isinstance(text, str):
             raise NbmlmError(f"{name}, row {row}: {text!r:.40} is not a text. {_advice_on(text)}.")
     return [whole_characters(text) for text in listed]
+
+
+def text_columns_of(table: Any, labels: Any) -> tuple[str, ...]:
+    """Return the columns of a table to train on. Refuse one that holds no texts, or that gives the labels away."""
+    names = column_names(table)
+    if len(set(names)) < len(names):
+        raise NbmlmError(f"X has two columns of one name, among {list(names)}. Pass each text column once.")
+    labels = plain_column(labels)
+    spelled_labels = [str(label) for label in labels] if hasattr(labels, "__len__") else None
+    for name in names:
+        cells = list(plain_column(table[name]))
+        other = next((cell for cell in cells if not isinstance(cell, str) and str(cell) not in _NO_VALUE), None)
+        if other is not None:
+            raise NbmlmError(f"X has the column {name!r}, which holds {other!r:.40}. Pass only the columns of text.")
+        if cells == spelled_labels:
+            raise NbmlmError(f"X has the column {name!r}, which holds the labels. Pass only the columns of text.")
+    return names
 
 
 def _joined(cells: Sequence[Any]) -> str:
@@ -68,10 +109,10 @@ def as_labels(labels: Any, rows: int, name: str = "y") -> list[Any]:
         raise NbmlmError(f"{name} should be a 1d array or a list of labels, and is None. Give one for each text.")
     if isinstance(labels, Iterator | KeysView | ValuesView):
         labels = list(labels)
-    values = np.asarray(labels, dtype=object)
+    values = np.asarray(plain_column(labels), dtype=object)
     if values.shape not in ((rows,), (rows, 1)):
         raise NbmlmError(f"There are {rows:,} texts, but {name} has the shape {values.shape}. Give one label for each.")
-    plain = [value.item() if isinstance(value, np.generic) else value for value in values.ravel()]
+    plain = [_plain(value) for value in values.ravel()]
     for row, value in enumerate(plain):
         if not is_filled(value):
             raise NbmlmError(f"{name}, row {row}: no label, but {value!r:.40}. Keep texts without labels apart.")
@@ -82,11 +123,22 @@ def as_groups(groups: Any, rows: int) -> list[str | None]:
     """Return the group of each of ``rows`` texts, or None for a text that is in no group."""
     if groups is None:
         return [None] * rows
-    values = np.asarray(list(groups) if isinstance(groups, Iterator) else groups, dtype=object)
+    values = np.asarray(list(groups) if isinstance(groups, Iterator) else plain_column(groups), dtype=object)
     if values.shape not in ((rows,), (rows, 1)):
         raise NbmlmError(f"There are {rows:,} texts, but groups has the shape {values.shape}. Give one for each.")
     spellings = [str(value).strip() for value in values.ravel()]
     return [None if spelling in _NO_VALUE else spelling for spelling in spellings]
+
+
+def as_weights(weights: Any, rows: int) -> np.ndarray:
+    """Return a weight for each of ``rows`` texts. One number stands for all."""
+    try:
+        values = np.broadcast_to(np.asarray(plain_column(weights), float), rows)
+    except (TypeError, ValueError):
+        raise NbmlmError(f"There are {rows:,} texts, so sample_weight must be one number for each.") from None
+    if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
+        raise NbmlmError("sample_weight must hold finite numbers of zero or more, and not all weights may be zero.")
+    return values
 
 
 def warn_of_minus_one(labels: list[Any]) -> None:
@@ -129,11 +181,12 @@ class LabelSets(NamedTuple):
 
 def holds_label_sets(labels: Any) -> bool:
     """Tell whether some row is a set, or holds no label or several. A single column is one label a text."""
+    labels = plain_column(labels)
     if getattr(labels, "ndim", 1) != 1:
         return labels.ndim == 2 and labels.shape[1] > 1
     if not hasattr(labels, "__len__"):
         return False
-    return any(isinstance(row, Set) or (isinstance(row, _COLLECTIONS) and len(row) != 1) for row in labels)
+    return any(isinstance(row, Set) or (isinstance(row, _COLLECTIONS) and len(row) != 1) for row in map(_plain, labels))
 
 
 def as_label_sets(labels: Any, texts: int, name: str = "y", unnamed_columns: list[Any] | None = None) -> LabelSets:
@@ -141,6 +194,7 @@ def as_label_sets(labels: Any, texts: int, name: str = "y", unnamed_columns: lis
 
     The columns of a matrix without names stand for ``unnamed_columns``, or else for the labels 0, 1, 2 and so on.
     """
+    labels = plain_column(labels)
     if isinstance(labels, str) or not hasattr(labels, "__iter__"):
         raise NbmlmError(f"{name} must have the labels of each text, and is a {type(labels).__name__}.")
     columns = getattr(labels, "columns", None)  # of a DataFrame
@@ -149,7 +203,7 @@ def as_label_sets(labels: Any, texts: int, name: str = "y", unnamed_columns: lis
         labels = labels.toarray()
     elif is_a_table or columns is not None:
         labels = np.asarray(labels)
-    rows = [_as_list(row, f"{name}, row {number}") for number, row in enumerate(labels)]
+    rows = [_as_list(_plain(row), f"{name}, row {number}") for number, row in enumerate(labels)]
     if len(rows) != texts:
         raise NbmlmError(f"There are {texts:,} texts, but {name} has {len(rows):,} rows. Give one row for each.")
     if not _is_a_matrix(rows):
@@ -182,4 +236,5 @@ def _is_a_matrix(rows: list[list[Any]]) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+    """Return Python's own value for one of NumPy or torch."""
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,15 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlm_fairseq.api.inputs import RandomState, as_class_indices, as_labels, as_seed, as_texts, warn_of_minus_one
+from nbmlm_fairseq.api.inputs import (
+    RandomState,
+    as_class_indices,
+    as_labels,
+    as_seed,
+    as_texts,
+    text_columns_of,
+    warn_of_minus_one,
+)
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.errors import check_whole_number
 from nbmlm_fairseq.tokens.copies import originals
@@ -45,6 +54,7 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
     """
 
     _fitted_attributes = ("_model", "_n_features_out")
+    _text_columns: tuple[str, ...] = ()  # where it was fitted on a table
 
     def __init__(
         self,
@@ -79,13 +89,14 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
         """Train the n-grams' vectors, and return the vectorizer.
 
         Args:
-            X: The texts, as a list, an array, a pandas column or a generator.
+            X: The texts, as a list, an array, a column or a generator. Or a table of text columns, which are joined.
             y: A label for each text of ``X``. Only sub-sampling uses them.
             unlabeled: More texts to train on.
         """
         settings = self._checked_settings()
-        texts = as_texts(X, "X")
-        more_texts = [] if unlabeled is None else as_texts(unlabeled, "unlabeled")
+        self._text_columns = text_columns_of(X, y)
+        texts = as_texts(X, "X", self._text_columns)
+        more_texts = [] if unlabeled is None else as_texts(unlabeled, "unlabeled", self._text_columns)
         labels = None
         if y is not None and settings.subsampling == "nb":
             given = as_labels(y, len(texts))
@@ -103,9 +114,9 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """Fit, and return the vectors of the texts ``X``. It takes the arguments of ``fit``."""
-        texts = as_texts(X, "X")  # a generator gives its texts only once
+        X = list(X) if isinstance(X, Iterator) else X  # a generator gives its texts only once
         # Not through transform: under set_output it would number these rows afresh, and X's own index would be lost.
-        return self.fit(texts, y, **fit_params)._model.embed(texts)
+        return self.fit(X, y, **fit_params)._model.embed(as_texts(X, "X", self._text_columns))
 
     def transform(self, X: Any) -> np.ndarray:
         """Return a float32 row for each of the texts ``X``.
@@ -113,7 +124,7 @@ class DocumentVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Save
         A vector is inferred from its own text alone. A text with no known n-gram gets zeros.
         """
         check_is_fitted(self)
-        return self._model.embed(as_texts(X, "X"))
+        return self._model.embed(as_texts(X, "X", self._text_columns))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -66,6 +66,11 @@ class Classifier:
         """The columns that held the training texts, where they came from a table."""
         return self.about.get("text_columns", ())
 
+    @property
+    def id_column(self) -> str | None:
+        """The name of the column that ``--id-column`` chose in training."""
+        return self.about.get("id_column")
+
     def probabilities(self, texts: Sequence[str]) -> tuple[np.ndarray, int]:
         """Return one row of probabilities a text, and the number of texts in which no part knew a feature."""
         probabilities = np.empty((len(texts), len(self.classes)))

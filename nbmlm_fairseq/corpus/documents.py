@@ -46,6 +46,7 @@ class ColumnNames(NamedTuple):
     text: tuple[str, ...] = ()
     label: str | None = None
     marks: tuple[str, ...] = ()  # the columns of zeros and ones, by the labels that they stand for
+    id: str | None = None
 
 
 class Opened(NamedTuple):
@@ -92,7 +93,9 @@ class ReadRequest:
         """The columns that the flags name, and those of the train split."""
         options, train = self.options, self.train_columns
         flagged = (*options.text_columns, options.label_column, *options.mark_columns, options.id_column)
-        return [name for name in dict.fromkeys((*flagged, *train.text, train.label, options.group_column)) if name]
+        return [
+            name for name in dict.fromkeys((*flagged, *train.text, train.label, train.id, options.group_column)) if name
+        ]
 
 
 def digest(text: str) -> int:

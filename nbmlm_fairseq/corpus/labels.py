@@ -75,9 +75,9 @@ def spelled_labels(labels: np.ndarray, names: Sequence[str]) -> list[str]:
     return [names[index] for index in labels.tolist()]
 
 
-def balancing_weights(indices: np.ndarray) -> np.ndarray:
+def balancing_weights(indices: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return, for each class, the weight of one of its documents that makes all classes weigh the same."""
-    sizes = np.bincount(indices)
+    sizes = np.bincount(indices, weights)
     return sizes.mean() / sizes
 
 

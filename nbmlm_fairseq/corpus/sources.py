@@ -138,10 +138,15 @@ def _with_id_prefix(documents: Iterator[Document], prefix: str) -> Iterator[Docu
 
 
 def document_batches(
-    source: str, options: ReadOptions, train_text_columns: Sequence[str], activity: str, keep_cells: bool = False
+    source: str,
+    options: ReadOptions,
+    train_text_columns: Sequence[str],
+    activity: str,
+    keep_cells: bool = False,
+    train_id_column: str | None = None,
 ) -> Iterator[list[Document]]:
     """Yield the documents of a source in batches, under a progress bar that names the ``activity``."""
-    columns = ColumnNames(tuple(train_text_columns))
+    columns = ColumnNames(tuple(train_text_columns), id=train_id_column)
     if source == STANDARD_INPUT and slow_pipe.is_live():
         request = ReadRequest(
             options=options,

@@ -7,8 +7,6 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from nbmlm_fairseq.corpus.documents import quoted
 from nbmlm_fairseq.corpus.labels import class_sizes
 from nbmlm_fairseq.parts import PARTS
@@ -50,7 +48,7 @@ class Plan:
 def make_plan(examples: Examples, settings: FitSettings, folder: Path, started: float) -> Plan:
     """Return the plan, and tell the user what it is. A budget counts from ``started``."""
     folds = examples.folds(settings.seed, any(entry.needs_dev_split for entry in settings.entries))
-    weights = examples.balanced_weights() if settings.balanced else np.ones(len(examples.labels))
+    weights = examples.balanced_weights() if settings.balanced else examples.given_weights()
     context = FitContext(examples, folds, weights, settings, Stages(folder, examples, settings))
     parts = {name: entry.plan(context) for name, entry in PARTS.items() if name in settings.parts}
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from nbmlm_fairseq.classifier import saved
 from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.documents import ColumnNames
 from nbmlm_fairseq.encoders.folder import encoder_identity
 from nbmlm_fairseq.files import delete_work_folder, make_way, work_folder
 from nbmlm_fairseq.fit.finish import Fitted, finish, settle_answers
@@ -60,7 +61,7 @@ def fit_and_save(
     out: Path,
     *,
     cleaning: Cleaning,
-    text_columns: Sequence[str],
+    columns: ColumnNames,
     started: float,
     overwrite: bool,
     keep_stages: bool,
@@ -71,7 +72,7 @@ def fit_and_save(
     with work_folder(stages, identity, overwrite), _kept_after_a_failure(stages):
         fitted = fit_classifier(examples, settings, stages, started, test.texts)
         record_test(fitted.classifier, examples, settings, test)  # the model is final by now
-        fitted.classifier.about["text_columns"] = text_columns
+        fitted.classifier.about.update(text_columns=columns.text, id_column=columns.id)
         make_way(out, overwrite, saved.NAME)
         replace(fitted.classifier, cleaning=cleaning).save(out, overwrite)  # the texts so far were cleaned on loading
         if not keep_stages:

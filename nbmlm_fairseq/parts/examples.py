@@ -67,13 +67,22 @@ class Examples:
     unlabeled_ids: Sequence[str] = ()
     lessons: Lessons | None = None  # a teacher's labels for some of ``unlabeled``
     groups: np.ndarray | None = None  # of the labelled documents, as in ``Catalog``
+    sample_weights: np.ndarray | None = None  # the user's own, for each labelled document, with a mean of 1
 
     def only(self, rows: np.ndarray, given_dev: int) -> Examples:
         """Return the examples with just those labelled rows, in that order. The last of them are the dev split."""
         ids, texts = self.labelled
         labelled = Texts([ids[row] for row in rows], [texts[row] for row in rows])
         groups = None if self.groups is None else self.groups[rows]
-        return replace(self, labelled=labelled, labels=self.labels[rows], groups=groups, given_dev=given_dev)
+        weights = None if self.sample_weights is None else self.sample_weights[rows]
+        return replace(
+            self,
+            labelled=labelled,
+            labels=self.labels[rows],
+            groups=groups,
+            sample_weights=weights,
+            given_dev=given_dev,
+        )
 
     @property
     def taught(self) -> int:
@@ -148,9 +157,14 @@ class Examples:
     def held_ids(self, fold: Fold) -> list[str]:
         return [self.labelled.ids[row] for row in fold.held]
 
+    def given_weights(self) -> np.ndarray:
+        """Return the weight that the user gave each labelled document, which is 1 unless they said otherwise."""
+        return np.ones(len(self.labels)) if self.sample_weights is None else self.sample_weights
+
     def balanced_weights(self) -> np.ndarray:
         """Return a weight for each labelled document, such that every class weighs the same in all."""
-        return balancing_weights(self.labels)[self.labels]
+        weights = self.given_weights()
+        return weights * balancing_weights(self.labels, weights)[self.labels]
 
     @cached_property
     def everything(self) -> Fold:
@@ -194,6 +208,7 @@ def load_examples(
     cleaning: Cleaning,
     adapt_on: Sequence[str] = USUAL_ADAPT_ON,
     multi_label: bool = False,
+    train_weights: np.ndarray | None = None,
 ) -> tuple[Examples, TestSplit]:
     """Load the splits into memory. Dev texts that are in the train split too are left out."""
     texts: dict[Split, list[str]] = {split: [] for split in Split}
@@ -209,6 +224,8 @@ def load_examples(
 
     catalog = load_splits(inputs, cleaning, keep, multi_label)
     new_rows = _unlabeled_rows_to_keep(catalog, adapt_on)
+    if train_weights is not None:
+        train_weights = np.append(train_weights / train_weights.mean(), np.ones(len(texts[Split.VALID])))
     examples = Examples(
         labelled=Texts(ids, texts[Split.TRAIN] + texts[Split.VALID]),
         labels=np.concatenate([catalog.labels_of(Split.TRAIN), catalog.labels_of(Split.VALID)]),
@@ -219,6 +236,7 @@ def load_examples(
         test=texts[Split.TEST] if "test" in adapt_on else [],
         adapt_on=adapt_on,
         groups=catalog.groups[np.isin(catalog.splits, [Split.TRAIN, Split.VALID])],
+        sample_weights=train_weights,
     )
     return _without_dev_texts_in_train(examples), TestSplit(texts[Split.TEST], catalog.labels_of(Split.TEST))
 

@@ -60,7 +60,7 @@ def fit_files(
         settings,
         out,
         cleaning=sources.cleaning,
-        text_columns=reader.train_columns.text,
+        columns=reader.train_columns,
         started=started,
         overwrite=overwrite,
         keep_stages=keep_stages,

@@ -58,7 +58,9 @@ def predict(
             file = stack.enter_context(open(temporary, "w", encoding="utf-8", newline=""))
         classifier = open_classifier(model, load_part, data)
         _check_flags(model, classifier, options, extras)
-        batches = document_batches(source, options, classifier.text_columns, "Predicting", extras.keep_columns)
+        batches = document_batches(
+            source, options, classifier.text_columns, "Predicting", extras.keep_columns, classifier.id_column
+        )
         first_batch = next(batches)  # so that a source that cannot be read leaves no header behind
         answerer = _Answerer(classifier, file, extras, first_batch[0])
         for batch in chain([first_batch], batches):

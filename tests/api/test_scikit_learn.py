@@ -46,6 +46,8 @@ class Vectorizer(TakesNumbers, DocumentVectorizer):
 CANNOT_APPLY = {
     "check_transformer_general": "it wants a row of fewer numbers refused, and a text may have any length. "
     "The rest of it runs as check_transformer_data_not_an_array",
+    "check_sample_weight_equivalence_on_dense_data": "weights are relative, and repeated texts would be drawn into "
+    "other folds, on which the classifier tunes itself. test_inputs.py checks what weights do",
 }
 
 

@@ -121,6 +121,8 @@ def choose_columns(
         for column in _wordy_columns(table, taken=[id_, group, label, *text])[:_MOST_LISTED]:
             notes.append(f"the text in {table.show(column)} is left out (repeat --text-column to join it)")
     names = _names_to_remember(header, text, label, text_flags)._replace(marks=tuple(marks.values()))
+    if header and id_ is not None and header[id_].strip() and not header[id_].isdecimal():
+        names = names._replace(id=header[id_])
     return Columns(tuple(text), label, id_, group, ", ".join(notes), names, marks)
 
 
@@ -198,9 +200,10 @@ class _TableHead:
 
 def _flagged_id(table: _TableHead, request: ReadRequest) -> int | None:
     wanted = request.options.id_column
-    if not wanted or (request.lenient and not table.has(wanted)):
-        return None
-    return table.find(wanted, "--id-column")
+    if wanted and not request.lenient:
+        return table.find(wanted, "--id-column")
+    wanted = wanted or request.train_columns.id
+    return table.find(wanted, "--id-column") if wanted and table.has(wanted) else None
 
 
 def _flagged_group(table: _TableHead, request: ReadRequest) -> int | None:

@@ -100,7 +100,7 @@ def _has_values(head: list[Record], path: str) -> bool:
 
 def _columns_of_export(export: Export, head: list[Record], keys: list[str], request: ReadRequest) -> ColumnNames:
     """Return the columns to read where no flag names any. The train split's come first, and then the usual names."""
-    text, label, _ = request.train_columns
+    text, label, _, id_ = request.train_columns
     folded_keys = {fold(key) for key in keys}
     has_train_text = any(_has_values(head, name) for name in text)
     if export.text_field and not has_train_text and folded_keys.isdisjoint(TEXT_NAMES):
@@ -108,7 +108,7 @@ def _columns_of_export(export: Export, head: list[Record], keys: list[str], requ
     has_train_label = label is not None and _has_values(head, label)
     if export.label_field in keys and not has_train_label and folded_keys.isdisjoint(LABEL_NAMES):
         label = export.label_field
-    return ColumnNames(text, label)
+    return ColumnNames(text, label, id=id_)
 
 
 def _refuse_a_guess_at_the_text(
