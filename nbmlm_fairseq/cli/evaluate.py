@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.tables import FIGURES, percent, table
 
-_MOST_CLASSES_IN_MATRIX = 20
+_MOST_CLASSES_IN_MATRIX = 60  # no terminal has room for more
+_SIZE_WITHOUT_A_TERMINAL = (120, 24)
+_CONFUSIONS_SHOWN = 15
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,16 +27,21 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="PREDICTIONS",
-        help="the predictions of another method, to compare with by McNemar's test",
+        help="the predictions of another method or an earlier model, to compare with by class and by McNemar's test",
+    )
+    add(
+        "--changes", type=Path, metavar="FILE", help="with --against, write a CSV of the documents whose answer changed"
     )
     add("--json", action="store_true", help="print the report as JSON")
+    options.add_overwrite(parser)
     options.add_reading(parser)
 
 
 def run(args: Namespace) -> None:
     from nbmlm_fairseq.workflows.evaluate import evaluate
 
-    report = evaluate(args.predictions, args.gold, options.read_options(args), args.against)
+    read_options = options.read_options(args)
+    report = evaluate(args.predictions, args.gold, read_options, args.against, args.changes, args.overwrite)
     print(json.dumps(report, indent=2) if args.json else _as_text(report))
 
 
@@ -44,7 +52,7 @@ def _as_text(report: dict[str, Any]) -> str:
     else:
         lines.append("For the accuracy, a document is right only if all of its labels are.")
     if "against" in report:
-        lines += ["", f"Against {_runs(report['against'])}", "", _mcnemar(report)]
+        lines += ["", f"Against {_runs(report['against'])}", "", _class_changes(report), "", _mcnemar(report)]
     return "\n".join(lines)
 
 
@@ -69,19 +77,45 @@ def _runs(report: dict[str, Any]) -> str:
 
 
 def _by_class(report: dict[str, Any]) -> str:
-    rows = [("", "precision", "recall", "F1", "documents")]
+    left_open = report.get("left_open")
+    rows = [["", "precision", "recall", "F1", "documents", *(["and left open"] if left_open else [])]]
     for name, figures in report["classes"].items():
         precision, recall, f1 = (percent(figures[key]) for key in ("precision", "recall", "f1"))
-        rows.append((name, precision, recall, f1, figures["support"]))
+        rows.append([name, precision, recall, f1, figures["support"], *([left_open[name]] if left_open else [])])
     return table(rows)
 
 
 def _confusion(report: dict[str, Any]) -> str:
     classes = list(report["classes"])
-    if len(classes) > _MOST_CLASSES_IN_MATRIX:
-        return "The confusion matrix is too wide to show. It is in --json."
-    rows = [(name, *counts) for name, counts in zip(classes, report["confusion"], strict=True)]
-    return "Confusion: gold in rows, predicted in columns\n" + table([("", *classes), *rows])
+    if len(classes) <= _MOST_CLASSES_IN_MATRIX:
+        rows = [(name, *counts) for name, counts in zip(classes, report["confusion"], strict=True)]
+        matrix = table([("", *classes), *rows])
+        if max(map(len, matrix.splitlines())) <= shutil.get_terminal_size(_SIZE_WITHOUT_A_TERMINAL).columns:
+            return f"Confusion: gold in rows, predicted in columns\n{matrix}"
+    return _commonest_confusions(classes, report["confusion"])
+
+
+def _commonest_confusions(classes: list[str], confusion: list[list[int]]) -> str:
+    pairs = [
+        (gold, predicted, count)
+        for gold, counts in zip(classes, confusion, strict=True)
+        for predicted, count in zip(classes, counts, strict=True)
+        if count and predicted != gold
+    ]
+    if not pairs:
+        return "No class was taken for another."
+    pairs.sort(key=lambda pair: -pair[2])
+    rows = table([("gold", "taken for", "documents"), *pairs[:_CONFUSIONS_SHOWN]], names=2)
+    return f"The commonest confusions. The whole matrix is too wide to show, and is in --json\n{rows}"
+
+
+def _class_changes(report: dict[str, Any]) -> str:
+    rows = [["", "F1 before", "after", "change", "fixed", "broken"]]
+    for name, change in sorted(report["class_changes"].items(), key=lambda item: item[1]["f1"]):
+        before, after = (percent(run["classes"][name]["f1"]) for run in (report["against"], report))
+        rows.append([name, before, after, f"{100 * change['f1']:+.2f}", change["fixed"], change["broken"]])
+    title = f"From {report['against']['median_run']} to {report['median_run']}, {report['changed']:,} answers changed"
+    return f"{title}. By class, the worst change first\n{table(rows)}"
 
 
 def _mcnemar(report: dict[str, Any]) -> str:

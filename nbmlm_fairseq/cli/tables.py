@@ -12,13 +12,16 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.2f}"
 
 
-def table(rows: Sequence[Sequence[object]]) -> str:
-    """Return the rows as lines of text. The first column is aligned to the left, and the others to the right."""
+def table(rows: Sequence[Sequence[object]], names: int = 1) -> str:
+    """Return the rows as lines of text. The first ``names`` columns are aligned left, and the others right."""
     cells = [[_printable(str(cell)) for cell in row] for row in rows]
-    first_width, *widths = (max(len(cell) for cell in column) for column in zip(*cells, strict=True))
+    widths = [max(len(cell) for cell in column) for column in zip(*cells, strict=True)]
     lines = []
-    for first, *others in cells:
-        padded = [first.ljust(first_width), *(cell.rjust(width) for cell, width in zip(others, widths, strict=True))]
+    for row in cells:
+        padded = [
+            cell.ljust(width) if column < names else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
         lines.append("  " + "  ".join(padded).rstrip())
     return "\n".join(lines)
 

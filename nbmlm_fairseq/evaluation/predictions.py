@@ -20,6 +20,7 @@ _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER_OR_SIGNS = re.compile(r"[-+]*[\d.]*")
 _LONE_CARRIAGE_RETURN = re.compile(r"\r(?!\n)")
 _CONFIDENCE = "confidence"
+_IN_SCOPE = "in_scope"
 _DELIMITERS = (",", ";", "\t")  # a spreadsheet may have saved the file again
 
 
@@ -33,6 +34,14 @@ def as_text(cell: str) -> str:
 def as_cells(texts: Iterable[str]) -> list[str]:
     """Make users' texts safe to write in a row. A lone carriage return could break it, and becomes a line feed."""
     return [_LONE_CARRIAGE_RETURN.sub("\n", as_text(text)) for text in texts]
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Write a CSV of users' texts, for a spreadsheet."""
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(map(as_cells, rows))
 
 
 def _without_apostrophe(cell: str) -> str:
@@ -113,12 +122,12 @@ def read_predictions(path: Path, multi_label: bool = False) -> tuple[list[str], 
     """Return the ids and the labels. No other column is needed, so another tool's file serves too.
 
     With ``multi_label``, an empty cell means that no label applies. Otherwise it is allowed only in a file that has a
-    column of confidences, where it means that the document was left open.
+    column ``confidence`` or ``in_scope``, where it means that the document was left open.
     """
     if not path.is_file():
         raise NbmlmError(f"{path}: no such file. Give a CSV from `nbmlm predict`.")
     rows = _open_table(TextFile.without_flag(path))
-    may_be_empty = multi_label or _CONFIDENCE in (rows.fieldnames or ())
+    may_be_empty = multi_label or not {_CONFIDENCE, _IN_SCOPE}.isdisjoint(rows.fieldnames or ())
     ids = []
     labels = []
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,15 +12,17 @@ import numpy as np
 
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions, align, check_classes, quoted
 from nbmlm_fairseq.corpus.label_sets import split_cell
-from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key, warn_of_lists
+from nbmlm_fairseq.corpus.labels import JOINER, class_sizes, clean_label, label_key, spelled_labels, warn_of_lists
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.metrics import Figures, MultiLabelScores, Scores, mcnemar, mean_and_deviation, median_run
-from nbmlm_fairseq.evaluation.predictions import read_predictions
+from nbmlm_fairseq.evaluation.predictions import read_predictions, write_table
+from nbmlm_fairseq.files import check_destination, new_file
 
 log = logging.getLogger(__name__)
 
-_OPEN = -1  # the class of a document that `predict --min-confidence` left without a label
+_OPEN = -1  # the class of a document that was left without a label, as unsure or as out of scope
+_CHANGES_COLUMNS = ("id", "gold", "before", "after", "change", "text")
 
 
 class _LabelFile(NamedTuple):
@@ -29,6 +31,7 @@ class _LabelFile(NamedTuple):
     name: str
     ids: list[str]
     labels: list[tuple[str, ...]]  # empty where a document was left open, or where no label applies
+    texts: Sequence[str] = ()  # of the gold documents, where they are wanted
 
     @property
     def all_labels(self) -> list[str]:
@@ -44,6 +47,7 @@ class _Run(NamedTuple):
 
     name: str
     scores: Figures
+    answers: np.ndarray  # for each gold document, a class or _OPEN, or a row that marks its labels
     is_right: np.ndarray  # for each gold document; one that was left open is not right
 
     @property
@@ -104,33 +108,62 @@ class _ClassIndex:
         return {self._index_of_spelling[label] for label in file.all_labels}
 
 
-def evaluate(runs: Sequence[Path], gold: str, options: ReadOptions, against: Sequence[Path] = ()) -> dict[str, Any]:
+def evaluate(
+    runs: Sequence[Path],
+    gold: str,
+    options: ReadOptions,
+    against: Sequence[Path] = (),
+    changes: Path | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
     """Return the report that ``--json`` prints. Its top-level figures are those of the median run.
 
     ``runs`` are the files of one method's predictions. If ``against`` has those of another method, the median runs of
-    the two are compared by McNemar's test.
+    the two are compared by McNemar's test, and the documents on which they differ are listed in the file ``changes``.
     """
-    scored = _score_files([*runs, *against], gold, options)
+    if changes:
+        _check_changes_file(changes, [*runs, *against, Path(gold)], bool(against), overwrite)
+    scored = _score_files([*runs, *against], gold, options, keep_texts=bool(changes))
     these = [scored.runs[path] for path in runs]
-    report = _method_report(these, scored.classes)
+    report = _method_report(these, scored)
     if against:
         others = [scored.runs[path] for path in against]
-        report["against"] = _method_report(others, scored.classes)
-        only_this_right, only_against_right, p_value = mcnemar(_median(these).is_right, _median(others).is_right)
+        report["against"] = _method_report(others, scored)
+        this, other = _median(these), _median(others)
+        only_this_right, only_against_right, p_value = mcnemar(this.is_right, other.is_right)
         report["only_this_right"] = only_this_right
         report["only_against_right"] = only_against_right
         report["mcnemar_p"] = p_value
+        report["changed"] = len(_changed_rows(this, other))
+        report["class_changes"] = _class_changes(this, other, scored)
+        if changes:
+            with new_file(changes, overwrite) as path:
+                write_table(path, _CHANGES_COLUMNS, _changes(this, other, scored))
     return report
+
+
+def _check_changes_file(changes: Path, inputs: Sequence[Path], has_against: bool, overwrite: bool) -> None:
+    if not has_against:
+        raise NbmlmError("--changes lists where two runs differ. Give the earlier one with --against.")
+    if changes.resolve() in [path.resolve() for path in inputs]:
+        raise NbmlmError(f"{changes} is being scored, so --changes cannot replace it. Choose another name.")
+    check_destination(changes, overwrite)
 
 
 class _Scored(NamedTuple):
     runs: dict[Path, _Run]
     classes: list[str]
+    gold: _LabelFile
+    truth: np.ndarray  # the gold labels, in the form of a run's answers
+
+    def count_by_class(self, is_counted: np.ndarray) -> list[int]:
+        """Count some of the gold documents by their gold labels."""
+        return class_sizes(self.truth[is_counted], len(self.classes)).tolist()
 
 
-def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) -> _Scored:
+def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions, keep_texts: bool) -> _Scored:
     cells = {path: read_predictions(path, options.multi_label) for path in paths}
-    gold, skipped_ids, numbers = _read_gold(gold_source, options)
+    gold, skipped_ids, numbers = _read_gold(gold_source, options, keep_texts)
     cells = {path: (numbers.as_gold_ids(ids), labels) for path, (ids, labels) in cells.items()}
     files = {path: _predicted_labels(str(path), *cells[path], gold, options.multi_label) for path in paths}
     if skipped_ids:  # the predictions may cover those rows too
@@ -140,23 +173,29 @@ def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions) 
         warn_of_lists(classes.names, gold.name)
     ids_are_row_numbers = not options.id_column and gold.ids[0] == "1"
 
+    truth = classes.marks(gold) if options.multi_label else classes.indices(gold)
     runs = {}
     for path, file in files.items():
         gold_order = align(file.ids, file.name, gold.ids, gold.name)
         if ids_are_row_numbers and file.ids != gold.ids:
             log.warning("%s is not in row order. If it was made with --id-column, pass that here too", file.name)
         if not any(file.labels) and not options.multi_label:
-            raise NbmlmError(f"{file.name} leaves every document open. Predict with a lower --min-confidence.")
+            raise NbmlmError(
+                f"{file.name} leaves every document open. Predict with a lower --min-confidence, or on texts that are "
+                "in the model's scope."
+            )
         _check_same_classes(file, gold, classes)
         if options.multi_label:
-            truth, predicted = classes.marks(gold), classes.marks(file)[gold_order]
-            runs[path] = _Run(file.name, MultiLabelScores(truth, predicted), (predicted == truth).all(axis=1))
+            predicted = classes.marks(file)[gold_order]
+            runs[path] = _Run(
+                file.name, MultiLabelScores(truth, predicted), predicted, (predicted == truth).all(axis=1)
+            )
         else:
-            truth, predicted = classes.indices(gold), classes.indices(file)[gold_order]
+            predicted = classes.indices(file)[gold_order]
             is_answered = predicted != _OPEN
             scores = Scores.of(truth[is_answered], predicted[is_answered], len(classes.names))
-            runs[path] = _Run(file.name, scores, predicted == truth)
-    return _Scored(runs, classes.names)
+            runs[path] = _Run(file.name, scores, predicted, predicted == truth)
+    return _Scored(runs, classes.names, gold, truth)
 
 
 def _predicted_labels(name: str, ids: list[str], cells: list[str], gold: _LabelFile, multi_label: bool) -> _LabelFile:
@@ -173,9 +212,10 @@ def _predicted_labels(name: str, ids: list[str], cells: list[str], gold: _LabelF
     return _LabelFile(name, ids, rows)
 
 
-def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str], _NumberColumns]:
+def _read_gold(source: str, options: ReadOptions, keep_texts: bool) -> tuple[_LabelFile, set[str], _NumberColumns]:
     """Return the gold labels, the ids of the rows that ``--skip-unlabeled`` left out, and the columns of numbers."""
-    gold = _LabelFile(source, ids=[], labels=[])
+    texts: list[str] = []
+    gold = _LabelFile(source, ids=[], labels=[], texts=texts)
     skipped_ids: set[str] = set()
     numbers = _NumberColumns()
 
@@ -188,6 +228,8 @@ def _read_gold(source: str, options: ReadOptions) -> tuple[_LabelFile, set[str],
         numbers.add(document)
         gold.ids.append(document.id)
         gold.labels.append(document.all_labels)
+        if keep_texts:
+            texts.append(document.text)
     return gold, skipped_ids, numbers
 
 
@@ -218,7 +260,7 @@ def _median(runs: Sequence[_Run]) -> _Run:
     return runs[median_run([run.scores for run in runs], metric)]
 
 
-def _method_report(runs: Sequence[_Run], classes: list[str]) -> dict[str, Any]:
+def _method_report(runs: Sequence[_Run], scored: _Scored) -> dict[str, Any]:
     """Return all figures of a method's median run, and the headline figures of each of its runs."""
     median = _median(runs)
     headline = _headline(median.scores)
@@ -227,12 +269,14 @@ def _method_report(runs: Sequence[_Run], classes: list[str]) -> dict[str, Any]:
         "answered": median.answered,
         **headline,
         "accuracy_interval": median.scores.accuracy_interval(),
-        "classes": _by_class(median.scores, classes),
+        "classes": _by_class(median.scores, scored.classes),
         "median_run": median.name,
         "runs": [{"file": run.name, **_headline(run.scores), "answered": run.answered} for run in runs],
     }
     if isinstance(median.scores, Scores):
         report["confusion"] = median.scores.confusion.tolist()
+    if median.answered < 1:
+        report["left_open"] = dict(zip(scored.classes, scored.count_by_class(median.answers == _OPEN), strict=True))
     if len(runs) > 1:
         report["mean"] = {}
         report["deviation"] = {}
@@ -256,3 +300,34 @@ def _by_class(scores: Figures, classes: list[str]) -> dict[str, dict[str, float]
         name: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "support": int(support)}
         for name, precision, recall, f1, support in rows
     }
+
+
+def _changed_rows(this: _Run, other: _Run) -> np.ndarray:
+    differs = this.answers != other.answers
+    return np.flatnonzero(differs.reshape(len(differs), -1).any(axis=1))
+
+
+def _class_changes(this: _Run, other: _Run, scored: _Scored) -> dict[str, dict[str, float]]:
+    """Return what each class gains over the other run, and how many of its documents only one of the two gets right."""
+    fixed = scored.count_by_class(this.is_right & ~other.is_right)
+    broken = scored.count_by_class(other.is_right & ~this.is_right)
+    gains = {name: getattr(this.scores, name) - getattr(other.scores, name) for name in ("precision", "recall", "f1")}
+    return {
+        name: {figure: float(gain[index]) for figure, gain in gains.items()}
+        | {"fixed": fixed[index], "broken": broken[index]}
+        for index, name in enumerate(scored.classes)
+    }
+
+
+def _changes(this: _Run, other: _Run, scored: _Scored) -> Iterator[list[str]]:
+    """Yield a row of ``_CHANGES_COLUMNS`` for each document whose answer differs, in the order of the gold labels."""
+    rows = _changed_rows(this, other)
+    names = [*scored.classes, ""]  # _OPEN indexes the last
+    labels = [spelled_labels(answers[rows], names) for answers in (scored.truth, other.answers, this.answers)]
+    for row, gold, before, after in zip(rows, *labels, strict=True):
+        change = "still wrong"
+        if this.is_right[row]:
+            change = "fixed"
+        elif other.is_right[row]:
+            change = "broken"
+        yield [scored.gold.ids[row], gold, before, after, change, scored.gold.texts[row]]

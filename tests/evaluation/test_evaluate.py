@@ -1,5 +1,6 @@
 import io
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -131,3 +132,44 @@ def test_ids_from_a_column_of_numbers_are_not_taken_for_row_numbers(tmp_path):
     by_row = write_csv(tmp_path / "b.csv", [(2, "neg"), (1, "pos"), (3, "neg")], ("id", "label"))
     for predictions in (by_ticket, by_row):
         assert json.loads(nbmlm("evaluate", predictions, "--gold", gold, "--json").out)["accuracy"] == 1
+
+
+def test_the_changes_against_an_earlier_run(gold, tmp_path):
+    (new, after), (old, before) = noisy_run(tmp_path, 0.2, 1), noisy_run(tmp_path, 0.4, 2)
+    command = ["evaluate", new, "--gold", gold, "--against", old]
+    report = json.loads(nbmlm(*command, "--json", "--changes", tmp_path / "changes.csv").out)
+    gains = metrics.f1_score(GOLD, after, average=None) - metrics.f1_score(GOLD, before, average=None)
+    assert [change["f1"] for change in report["class_changes"].values()] == pytest.approx(gains)
+    assert report["class_changes"]["b"]["broken"] == np.sum((GOLD == "b") & (before == "b") & (after != "b"))
+    assert f"{100 * gains[0]:+.2f}" in nbmlm(*command).out
+
+    verdicts = np.select([after == GOLD, before == GOLD], ["fixed", "broken"], "still wrong")
+    assert (tmp_path / "changes.csv").read_text().splitlines()[1:] == [
+        f"{row + 1},{GOLD[row]},{before[row]},{after[row]},{verdicts[row]},text number {row}"
+        for row in np.flatnonzero(before != after)
+    ]
+    assert "--overwrite" in refusal(*command, "--changes", tmp_path / "changes.csv")
+    assert "is being scored" in refusal(*command, "--changes", old, "--overwrite")
+    assert "--against" in refusal(*command[:-2], "--changes", tmp_path / "other.csv")
+
+
+def test_documents_that_are_out_of_scope_are_counted_apart(tmp_path):
+    gold = write_csv(tmp_path / "gold.csv", [("one", "a"), ("two", "b"), ("=three", "other")])
+    new = write_csv(tmp_path / "new.csv", [(1, "a", 0.9), (2, "b", 0.5), (3, "", 0.01)], ("id", "label", "in_scope"))
+    old = write_csv(tmp_path / "old.csv", [(1, "a"), (2, "b"), (3, "b")], ("id", "label"))
+    command = ["evaluate", new, "--gold", gold, "--against", old, "--changes", tmp_path / "changes.csv", "--json"]
+    report = json.loads(nbmlm(*command).out)
+    assert (report["n"], report["accuracy"], report["left_open"]) == (2, 1, {"a": 0, "b": 0, "other": 1})
+    assert (tmp_path / "changes.csv").read_text().splitlines()[1:] == ["3,other,b,,still wrong,'=three"]
+    assert "left open" in nbmlm("evaluate", new, "--gold", gold).out
+
+
+def test_a_matrix_that_is_too_wide_gives_way_to_the_commonest_confusions(gold, tmp_path, monkeypatch):
+    path, labels = noisy_run(tmp_path, 0.4, 1)
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "gold in rows" in nbmlm("evaluate", path, "--gold", gold).out
+    monkeypatch.setenv("COLUMNS", "12")
+    rows = nbmlm("evaluate", path, "--gold", gold).out.partition("taken for  documents\n")[2].splitlines()
+    pairs = Counter((truth, label) for truth, label in zip(GOLD, labels, strict=True) if truth != label)
+    assert {(truth, label): int(count) for truth, label, count in map(str.split, rows)} == pairs
+    assert [int(row.split()[2]) for row in rows] == sorted(pairs.values(), reverse=True)
