@@ -14,6 +14,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from nbmlm_fairseq.api.corrections import as_corrections, files_among
 from nbmlm_fairseq.api.inputs import (
     LabelSets,
     RandomState,
@@ -32,6 +33,7 @@ from nbmlm_fairseq.classifier.explaining import explain
 from nbmlm_fairseq.classifier.opening import open_classifier
 from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.corrections import corrected
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.label_sets import distinct_labels
 from nbmlm_fairseq.corpus.labels import clean_label, label_key
@@ -42,6 +44,7 @@ from nbmlm_fairseq.parts import load_part
 from nbmlm_fairseq.parts.examples import load_examples
 from nbmlm_fairseq.parts.settings import FitSettings
 from nbmlm_fairseq.parts.stages import check_installed, temporary_stages
+from nbmlm_fairseq.reports.folder import check_report_folder, save_report
 
 _NEVER_MARKED = -1  # in the order of the columns, for one of ``y`` that held only zeros
 
@@ -65,6 +68,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             say so by themselves.
         teacher: A method that is fitted first, and labels the unlabelled texts for this one to learn from.
         teacher_for: What its labels serve: "weights" for Naive Bayes, "training", or by default both.
+        cache: A folder that keeps what the sentence encoder has read, so that a later fit reads only new texts.
 
     Attributes:
         classes_: The labels, in the order of the columns of ``predict_proba``.
@@ -81,6 +85,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     multi_label = False
     teacher: str | None = None
     teacher_for: str | None = None
+    cache: str | Path | None = None
 
     def __init__(
         self,
@@ -98,6 +103,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         multi_label: bool = False,
         teacher: str | None = None,
         teacher_for: str | None = None,
+        cache: str | Path | None = None,
     ) -> None:
         self.method = method
         self.encoder = encoder
@@ -112,6 +118,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.multi_label = multi_label
         self.teacher = teacher
         self.teacher_for = teacher_for
+        self.cache = cache
 
     @advising_python()
     def fit(
@@ -122,6 +129,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         valid: tuple[Any, Any] | None = None,
         groups: Any = None,
         sample_weight: Any = None,
+        corrections: Any = None,
+        report: str | Path | None = None,
     ) -> TextClassifier:
         """Fit the classifier, and return it.
 
@@ -133,10 +142,16 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
             groups: A value for each text, such as its customer. Texts with the same value are held out together.
             sample_weight: How much each text counts in the loss, beside the others. With 0, it is left out.
+            corrections: Labels that win over ``y``, or label texts of ``unlabeled``: a report's CSV file, a DataFrame
+                of one, a dictionary such as ``{"train:3": "refund", "unlabeled:0": "other"}``, or a list of those.
+            report: A folder for a page on what the model gets wrong, and for the tables to correct. An earlier report
+                there is replaced, though a table that you have changed is kept.
         """
         started = time.monotonic()
         settings = self._settings()
         check_installed(settings)
+        if report:
+            check_report_folder(Path(report), files_among(corrections), [], overwrite=True)
         y = list(y) if isinstance(y, Iterator) else y
         columns = text_columns_of(X, y)
         texts = as_texts(X, "X", columns)
@@ -167,14 +182,20 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             documents = _documents("unlabeled", as_texts(unlabeled, "unlabeled", columns))
             inputs.append(SplitInput(Split.UNLABELED, "unlabeled", documents))
 
-        examples, _ = load_examples(inputs, Cleaning(), multi_label=multi_label, train_weights=weights)
+        corrected_inputs = corrected(inputs, as_corrections(corrections), Cleaning(), multi_label)
+        examples, _ = load_examples(corrected_inputs, Cleaning(), multi_label=multi_label, train_weights=weights)
         with temporary_stages() as folder:
-            classifier = fit_classifier(examples, settings, folder, started).classifier
+            fitted = fit_classifier(examples, settings, folder, started)
+        classifier = fitted.classifier
         classifier.about["labels"] = _labels_as_given(examples.classes, chain.from_iterable(labels.rows))
         classifier.about["text_columns"] = columns
         if labels.columns:
-            classifier.about["label_columns"] = labels.columns
+            known = set(map(_key, labels.columns))
+            added = [label for label in classifier.about["labels"] if _key(label) not in known]  # by corrections
+            classifier.about["label_columns"] = [*labels.columns, *added]
         self._adopt(classifier)
+        if report:
+            save_report(fitted, Path(report), overwrite=True)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -276,6 +297,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             sentence_encoder=str(self.sentence_encoder) if self.sentence_encoder else None,
             teacher=self.teacher,
             teacher_for=self.teacher_for,
+            cache=str(self.cache) if self.cache else None,
         )
 
     def _adopt(self, classifier: Classifier) -> None:
@@ -348,8 +370,14 @@ def _spelled(label: Any) -> str:
 
 
 def _labels_as_given(classes: list[str], labels: Iterable[Any]) -> list[Any]:
-    """Return the user's own value for each class, such as the number 1 for "1". Of several, the commonest wins."""
+    """Return the user's own value for each class, such as the number 1 for "1". Of several, the commonest wins.
+
+    A class that only corrections name is a whole number if all other labels are, and otherwise a string.
+    """
     by_spelling: dict[str, Any] = {}
     for (spelling, label), _ in Counter((_spelled(label), label) for label in labels).most_common():
         by_spelling.setdefault(spelling, label)
-    return [by_spelling[name] for name in classes]
+    by_key = {label_key(spelling): label for spelling, label in by_spelling.items()}
+    if by_spelling and all(type(label) is int for label in by_spelling.values()):
+        by_key |= {label_key(name): int(name) for name in classes if name.removeprefix("-").isdecimal()}
+    return [by_spelling.get(name, by_key.get(label_key(name), name)) for name in classes]

@@ -66,6 +66,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--keep-stages", action="store_true", help="keep MODEL.stages, with the data directory and the checkpoints")
     add("--partly-labeled", action="store_true", help="take the rows of --train that have no label as unlabelled texts")
     add("--report", type=Path, metavar="DIR", help="write a page on what the model gets wrong, and what to label next")
+    add(
+        "--corrections",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="SRC",
+        help="new labels, in tables with id and new_label such as a report's; a later table wins over an earlier",
+    )
+    add("--cache", metavar="DIR", help="keep what the encoder has read here, so that a later fit reads only new texts")
     options.add_overwrite(parser)
     options.add_data(parser)
     options.add_teacher(parser)
@@ -77,7 +86,9 @@ def run(args: Namespace) -> None:
     from nbmlm_fairseq.workflows.fit import fit_files
 
     settings = FitSettings(**{field.name: getattr(args, field.name) for field in fields(FitSettings)})
-    _print_scores(fit_files(sources, settings, args.out, args.overwrite, args.keep_stages, args.report))
+    _print_scores(
+        fit_files(sources, settings, args.out, args.overwrite, args.keep_stages, args.report, args.corrections)
+    )
     print(f"Wrote {args.out}")
     if args.report:
         print(f"Wrote {args.report / 'report.html'}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -18,7 +18,7 @@ from nbmlm_fairseq.fit.held_out import HeldOut
 from nbmlm_fairseq.fit.mix import Mixed
 from nbmlm_fairseq.linear.bags import widened
 from nbmlm_fairseq.parts.base import FitContext, Part
-from nbmlm_fairseq.parts.examples import Fold, held_rows
+from nbmlm_fairseq.parts.examples import Fold, TestSplit, held_rows
 from nbmlm_fairseq.parts.settings import AUTO
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,11 @@ _MOST_SPOILED = 0.02  # the share of the held-out documents whose right answer m
 _STEPS = 100
 
 
+class Tested(NamedTuple):
+    split: TestSplit
+    probabilities: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """A classifier, and what its fit has left that a report can use. It grows round by round."""
@@ -42,6 +47,7 @@ class Fitted:
     logits: DocumentRows | None = None  # of those, from models that had not seen their labels
     scores: dict[str, Figures] = field(default_factory=dict)  # a baseline, each part, and last the whole
     parts: dict[str, Part] = field(default_factory=dict)
+    test: Tested | None = None  # once the classifier is final
 
     @classmethod
     def with_no_part(cls, context: FitContext) -> Fitted:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 
-from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.exposure import Exposure
-from nbmlm_fairseq.fit.finish import Fitted
+from nbmlm_fairseq.fit.finish import Fitted, Tested
 from nbmlm_fairseq.parts.examples import Examples, TestSplit
-from nbmlm_fairseq.parts.settings import FitSettings
 
 log = logging.getLogger(__name__)
 
 
 def record_fit(fitted: Fitted, tuned_on: str) -> None:
     about = fitted.classifier.about
-    about["settings"] = asdict(fitted.context.settings)
+    about["settings"] = fitted.context.settings.as_record()
     about["tuned_on"] = tuned_on
     baseline, *own = ((name, scores.summary()) for name, scores in fitted.scores.items())
     if lessons := fitted.context.examples.lessons:
@@ -28,11 +26,12 @@ def record_fit(fitted: Fitted, tuned_on: str) -> None:
     about["dev"] = dict([baseline, *own])
 
 
-def record_test(classifier: Classifier, examples: Examples, settings: FitSettings, test: TestSplit) -> None:
+def record_test(fitted: Fitted, examples: Examples, test: TestSplit) -> Fitted:
     """Score the test split, and record whether its texts were seen: by this fit, or by the encoder it started from."""
+    classifier, settings = fitted.classifier, fitted.context.settings
     classifier.about["test_texts_seen"] = False
     if not test.texts:
-        return
+        return fitted
     log.info("Scoring the test texts")
     probabilities, _ = classifier.probabilities(test.texts)
     classifier.about["test"] = classifier.kind.scores(test.labels, probabilities).summary()
@@ -46,6 +45,7 @@ def record_test(classifier: Classifier, examples: Examples, settings: FitSetting
     for part in classifier.parts.values():
         exposure = exposure.after(Exposure.recorded_in(getattr(part, "history", {})))
     classifier.about.update(exposure.as_record())
+    return replace(fitted, test=Tested(test, probabilities))
 
 
 def warn_of_poor_result(fitted: Fitted, started: float) -> None:

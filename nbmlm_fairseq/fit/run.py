@@ -9,7 +9,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -71,7 +71,7 @@ def fit_and_save(
     identity = fingerprint(examples, settings, str(stages))  # a checkpoint cannot be resumed from elsewhere
     with work_folder(stages, identity, overwrite), _kept_after_a_failure(stages):
         fitted = fit_classifier(examples, settings, stages, started, test.texts)
-        record_test(fitted.classifier, examples, settings, test)  # the model is final by now
+        fitted = record_test(fitted, examples, test)  # the model is final by now
         fitted.classifier.about.update(text_columns=columns.text, id_column=columns.id)
         make_way(out, overwrite, saved.NAME)
         replace(fitted.classifier, cleaning=cleaning).save(out, overwrite)  # the texts so far were cleaned on loading
@@ -87,7 +87,7 @@ def stages_folder(out: Path) -> Path:
 def fingerprint(examples: Examples, settings: FitSettings, more: object) -> str:
     """Return a digest of all that a fit's unfinished work depends on, so that only the same fit goes on from it."""
     facts = [
-        asdict(replace(settings, threads=0)),
+        replace(settings, threads=0).as_record(),
         more,
         examples.classes,
         examples.given_dev,

@@ -12,6 +12,7 @@ import numpy as np
 
 from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.corpus.cleaning import Cleaning
+from nbmlm_fairseq.corpus.corrections import full_id
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.draws import (
     NO_GROUP,
@@ -45,6 +46,7 @@ class TestSplit(NamedTuple):
 
     texts: list[str]
     labels: np.ndarray
+    ids: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,11 +195,6 @@ class Examples:
         return int((originals(words, self.indexer.words)[trained_on:] < trained_on).sum())
 
 
-def id_in_source(id_: str) -> str:
-    """Return a labelled document's id as its file has it. In ``Examples``, the name of its split comes first."""
-    return id_.partition(":")[2]
-
-
 def held_rows(folds: Sequence[Fold]) -> np.ndarray:
     """Return, in rising order, the rows that some fold holds out."""
     return np.sort(np.concatenate([fold.held for fold in folds]))
@@ -214,18 +211,21 @@ def load_examples(
     texts: dict[Split, list[str]] = {split: [] for split in Split}
     ids: list[str] = []
     unlabeled_ids: list[str] = []
+    test_ids: list[str] = []
 
     def keep(split: Split, batch: list[Document]) -> None:
         texts[split].extend(document.text for document in batch)
         if split in (Split.TRAIN, Split.VALID):
-            ids.extend(f"{split}:{document.id}" for document in batch)
+            ids.extend(full_id(split, document.id) for document in batch)
         elif split == Split.UNLABELED:
             unlabeled_ids.extend(document.id for document in batch)
+        else:
+            test_ids.extend(full_id(split, document.id) for document in batch)
 
     catalog = load_splits(inputs, cleaning, keep, multi_label)
     new_rows = _unlabeled_rows_to_keep(catalog, adapt_on)
-    if train_weights is not None:
-        train_weights = np.append(train_weights / train_weights.mean(), np.ones(len(texts[Split.VALID])))
+    if train_weights is not None:  # those that corrections have added, and the dev documents, count once
+        train_weights = np.append(train_weights / train_weights.mean(), np.ones(len(ids) - len(train_weights)))
     examples = Examples(
         labelled=Texts(ids, texts[Split.TRAIN] + texts[Split.VALID]),
         labels=np.concatenate([catalog.labels_of(Split.TRAIN), catalog.labels_of(Split.VALID)]),
@@ -238,7 +238,7 @@ def load_examples(
         groups=catalog.groups[np.isin(catalog.splits, [Split.TRAIN, Split.VALID])],
         sample_weights=train_weights,
     )
-    return _without_dev_texts_in_train(examples), TestSplit(texts[Split.TEST], catalog.labels_of(Split.TEST))
+    return _without_dev_texts_in_train(examples), TestSplit(texts[Split.TEST], catalog.labels_of(Split.TEST), test_ids)
 
 
 def _without_dev_texts_in_train(examples: Examples) -> Examples:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
+from typing import Any
 
 from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, teacher_uses
 from nbmlm_fairseq.errors import NbmlmError, check_whole_number, worded
@@ -37,6 +38,7 @@ class FitSettings:
     sentence_encoder: str | None = None  # None chooses one by the language
     teacher: str | None = None  # a method
     teacher_for: str | None = None  # None is both uses
+    cache: str | None = None  # a folder for the encoder's features
 
     def __post_init__(self) -> None:
         for method in (self.method, self.teacher or self.method):
@@ -69,6 +71,10 @@ class FitSettings:
                 f"A sentence encoder is for the methods {AUTO} and sentence, not {self.method}. Add +sentence, or "
                 "leave the sentence encoder out."
             )
+
+    def as_record(self) -> dict[str, Any]:
+        """Return the settings that a model keeps. The cache is a path of this machine, and changes no result."""
+        return {name: value for name, value in asdict(self).items() if name != "cache"}
 
     def for_several_labels(self) -> FitSettings:
         """Return the settings of a multi-label fit. It is tuned for macro-F1, by thresholds and not by weights."""

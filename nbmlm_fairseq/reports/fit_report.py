@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.evaluation.predictions import as_cells
+from nbmlm_fairseq.corpus.corrections import NEW_LABEL
+from nbmlm_fairseq.evaluation.predictions import write_table
 from nbmlm_fairseq.fit.finish import Fitted
 from nbmlm_fairseq.reports.held_out import ROWS_SHOWN, HeldOutReport
 from nbmlm_fairseq.reports.one_label import OneLabelReport
@@ -21,19 +21,16 @@ def write_report(fitted: Fitted, folder: Path) -> None:
     """Write the report's files into a folder that exists."""
     fitted = fitted.without_lessons()
     report = OneLabelReport(fitted) if fitted.classifier.kind.exclusive else SeveralLabelsReport(fitted)
-    _write_table(folder / "held_out.csv", ("id", "label", "predicted", "confidence"), report.held_out)
+    _write_table(folder / "held_out.csv", ("id", "label", "predicted", "confidence", "text"), report.held_out)
     if report.to_label:
         _write_table(folder / "to_label.csv", ("id", "text", "predicted", "confidence"), report.to_label)
     (folder / "report.html").write_text(render_page(report.template, **report.page_values()), encoding="utf-8")
 
 
 def _write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    with open(path, "w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
-        for row in rows:
-            spelled = {**row, "confidence": f"{row['confidence']:.8g}"}
-            writer.writerow(as_cells([spelled[column] for column in columns]))
+    """Write those columns, and an empty one in which people put their corrections."""
+    spelled = ({**row, "confidence": f"{row['confidence']:.8g}"} for row in rows)
+    write_table(path, [*columns, NEW_LABEL], ([*(row[column] for column in columns), ""] for row in spelled))
 
 
 class SeveralLabelsReport(HeldOutReport):

@@ -6,17 +6,21 @@ import unicodedata
 from typing import Any
 
 import numpy as np
+from scipy.stats import fisher_exact
 
+from nbmlm_fairseq.corpus.corrections import full_id
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.labels import spelled_labels
+from nbmlm_fairseq.corpus.splits import Split
+from nbmlm_fairseq.evaluation.metrics import Figures
 from nbmlm_fairseq.fit.finish import Fitted
-from nbmlm_fairseq.parts.examples import id_in_source
 from nbmlm_fairseq.reports.advice import texts_to_label
 from nbmlm_fairseq.reports.wording import Wording
 
 ROWS_SHOWN = 10
 _NGRAMS_SHOWN = 8
 _CHARACTERS_SHOWN = 700
+_SIGNIFICANT_BELOW = 0.05
 
 
 class HeldOutReport:
@@ -34,7 +38,10 @@ class HeldOutReport:
         self._predicted = kind.chosen(self._probabilities)
         self._scores = kind.scores(self._labels, self._probabilities)
         self._suspects_first = np.argsort(kind.likelihoods(self._labels, self._probabilities), kind="stable")
-        self.held_out = [self._document(place) for place in self._suspects_first]
+        self.held_out = [
+            {**self._document(place), "text": examples.labelled.texts[fitted.held.rows[place]]}
+            for place in self._suspects_first
+        ]
         self.to_label = self._to_label() if any(text.strip() for text in examples.unlabeled) else []
 
     def page_values(self) -> dict[str, Any]:
@@ -44,6 +51,7 @@ class HeldOutReport:
             "exposure": str(Exposure.recorded_in(self._fitted.classifier.about)),
             "scores": self._scores,
             "classes": self._by_class(),
+            "test": self._test(),
             "to_label": [{**one, "text": _shortened(one["text"])} for one in self.to_label[:ROWS_SHOWN]],
             "candidates": len(self.to_label),
             "unlabeled": len(self._examples.unlabeled),
@@ -51,7 +59,7 @@ class HeldOutReport:
 
     def _document(self, place: int) -> dict[str, Any]:
         (label,) = spelled_labels(self._labels[[place]], self._examples.classes)
-        id_ = id_in_source(self._examples.labelled.ids[self._fitted.held.rows[place]])
+        id_ = self._examples.labelled.ids[self._fitted.held.rows[place]]
         return {"id": id_, "label": label, **self._answer(self._probabilities[place])}
 
     def _answer(self, probabilities: np.ndarray) -> dict[str, Any]:
@@ -64,9 +72,35 @@ class HeldOutReport:
     def _to_label(self) -> list[dict[str, Any]]:
         examples = self._examples
         return [
-            {"id": examples.unlabeled_ids[row], "text": examples.unlabeled[row], **self._answer(probabilities)}
+            {
+                "id": full_id(Split.UNLABELED, examples.unlabeled_ids[row]),
+                "text": examples.unlabeled[row],
+                **self._answer(probabilities),
+            }
             for row, probabilities in zip(*texts_to_label(self._fitted, self._wording), strict=True)
         ]
+
+    def _test(self) -> dict[str, Any] | None:
+        """Return the test split's surest mistakes. They get no table, as no correction may come from them."""
+        if self._fitted.test is None:
+            return None
+        split, probabilities = self._fitted.test
+        scores = self._kind.scores(split.labels, probabilities)
+        is_wrong = (self._kind.chosen(probabilities) != split.labels).reshape(scores.n, -1).any(axis=1)
+        surest_first = np.argsort(-self._kind.confidences(probabilities), kind="stable")
+        rows = surest_first[is_wrong[surest_first]][:ROWS_SHOWN]
+        labels = spelled_labels(split.labels[rows], self._examples.classes)
+        mistakes = [
+            {"id": split.ids[row], "label": label, "text": _shortened(split.texts[row])}
+            | self._answer(probabilities[row])
+            for row, label in zip(rows, labels, strict=True)
+        ]
+        return {
+            "scores": scores,
+            "wrong": int(is_wrong.sum()),
+            "mistakes": mistakes,
+            "differs": differ_beyond_chance(self._scores, scores),
+        }
 
     def _by_class(self) -> list[dict[str, Any]]:
         scores = self._scores
@@ -80,6 +114,12 @@ class HeldOutReport:
             }
             for label, (name, precision, recall, f1, support) in enumerate(figures)
         ]
+
+
+def differ_beyond_chance(first: Figures, second: Figures) -> bool:
+    """Compare the accuracies on two sets of documents, by Fisher's exact test."""
+    rights = [round(scores.accuracy * scores.n) for scores in (first, second)]
+    return fisher_exact([rights, [first.n - rights[0], second.n - rights[1]]]).pvalue < _SIGNIFICANT_BELOW
 
 
 def _shortened(text: str) -> str:

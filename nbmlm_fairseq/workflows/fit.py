@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from nbmlm_fairseq.classifier import saved
+from nbmlm_fairseq.corpus.corrections import corrected, read_corrections
 from nbmlm_fairseq.corpus.lessons import check_can_be_taught
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
-from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.files import check_folder, check_outside, make_way, new_folder
+from nbmlm_fairseq.files import check_folder, check_outside
 from nbmlm_fairseq.fit.run import fit_and_save, stages_folder
 from nbmlm_fairseq.parts import PARTS
 from nbmlm_fairseq.parts.examples import load_examples
 from nbmlm_fairseq.parts.settings import FitSettings
 from nbmlm_fairseq.parts.stages import check_installed
+from nbmlm_fairseq.reports.folder import check_report_folder, save_report
 
 log = logging.getLogger(__name__)
-
-_REPORT_MARKER = "report.html"
 
 
 def fit_files(
@@ -31,6 +30,7 @@ def fit_files(
     overwrite: bool = False,
     keep_stages: bool = False,
     report: Path | None = None,
+    correction_files: Sequence[str] = (),
 ) -> saved.Classifier:
     """Fit a classifier, score it on the test split if there is one, and save it in ``out``.
 
@@ -45,14 +45,17 @@ def fit_files(
     if settings.teacher:
         check_can_be_taught(multi_label, bool(sources.unlabeled or sources.partly_labeled))
     check_folder(out, overwrite, saved.NAME)
-    check_outside(sources.paths, out)
-    check_outside(sources.paths, stages)
+    paths = [*sources.paths, *correction_files]
+    check_outside(paths, out)
+    check_outside(paths, stages)
     check_outside([encoder for encoder in (settings.encoder, settings.sentence_encoder) if encoder], stages)
     if report:
-        _check_report_folder(report, sources.paths, [out, stages], overwrite)
+        check_report_folder(report, paths, [out, stages], overwrite)
 
     reader = SourceReader(sources)
-    inputs = _used_inputs(reader, settings, bool(report))
+    corrections = [correction for path in correction_files for correction in read_corrections(path)]
+    inputs = corrected(reader.inputs(), corrections, sources.cleaning, multi_label)
+    inputs = _used_inputs(inputs, sources, settings, bool(report) or bool(corrections))
     examples, test = load_examples(inputs, sources.cleaning, sources.adapted, multi_label)
     fitted = fit_and_save(
         examples,
@@ -66,34 +69,23 @@ def fit_files(
         keep_stages=keep_stages,
     )
     if report:
-        from nbmlm_fairseq.reports.fit_report import write_report  # imports matplotlib
-
-        log.info("Writing the report")
-        make_way(report, overwrite, _REPORT_MARKER)
-        with new_folder(report, overwrite, _REPORT_MARKER) as folder:
-            write_report(fitted, folder)
+        save_report(fitted, report, overwrite)
     return fitted.classifier
 
 
-def _check_report_folder(report: Path, sources: list[str], model_folders: list[Path], overwrite: bool) -> None:
-    for folder in model_folders:
-        if report.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(report.resolve()):
-            raise NbmlmError(
-                f"--report {report} and {folder} must be apart, as the report holds texts that do not belong in a "
-                "model. Choose another folder."
-            )
-    check_folder(report, overwrite, _REPORT_MARKER)
-    check_outside(sources, report)
+def _used_inputs(
+    inputs: Iterable[SplitInput], sources: Sources, settings: FitSettings, labels_them: bool
+) -> Iterator[SplitInput]:
+    """Yield the inputs, but pass over unlabelled texts that nothing would train on, as they take long to read.
 
-
-def _used_inputs(reader: SourceReader, settings: FitSettings, has_report: bool) -> Iterator[SplitInput]:
-    """Yield the inputs, but pass over unlabelled texts that nothing would train on, as they take long to read."""
-    for one in reader.inputs():
+    They are of use all the same where a report suggests which to label, or corrections have labelled some.
+    """
+    for one in inputs:
         if one.split != Split.UNLABELED or settings.teacher:
             yield one
-        elif "unlabeled" not in reader.sources.adapted:
+        elif "unlabeled" not in sources.adapted:
             log.warning("%s is not used, because --adapt-on does not name unlabeled", one.name)
-        elif not (settings.uses_unlabeled or has_report):  # a report suggests which of them to label
+        elif not (settings.uses_unlabeled or labels_them):
             users = ", ".join(sorted(name for name, entry in PARTS.items() if entry.uses_unlabeled))
             log.warning("%s is not used, because only the methods %s learn from unlabelled texts", one.name, users)
         else:

@@ -115,7 +115,7 @@ def test_fit_predict_evaluate_and_the_report(tiny_model, tmp_path):
     assert "Label by label" in page and '<bdi class="ngram">story</bdi>' in page
     held_out = list(csv.DictReader((report / "held_out.csv").open()))
     given = ["|".join(labels) for labels in lists_of(tagged(200)[1])]
-    assert all(row["label"].removeprefix("'") == given[int(row["id"]) - 1] for row in held_out)
+    assert all(row["label"].removeprefix("'") == given[int(row["id"].removeprefix("train:")) - 1] for row in held_out)
     assert len(list(csv.DictReader((report / "to_label.csv").open()))) > 50
     assert TextClassifier.load(model).explain(["the music was this film"], 1)[0][0][0] == "music"
     assert "Leave out --min-confidence" in refusal("predict", model, test, "--min-confidence", 0.9)

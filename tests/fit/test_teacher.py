@@ -59,7 +59,9 @@ def test_a_student_gains_and_its_report_holds_true_labels_alone(files, tmp_path)
 
     true_labels = [label for _, label in shuffled_topics(45, 45)]
     held_out = list(csv.DictReader((tmp_path / "report/held_out.csv").open()))
-    assert len(held_out) == 9 and all(row["label"] == true_labels[int(row["id"]) - 1] for row in held_out)
+    assert len(held_out) == 9 and all(
+        row["label"] == true_labels[int(row["id"].removeprefix("train:")) - 1] for row in held_out
+    )
     assert (tmp_path / "report/to_label.csv").exists()
 
 

@@ -65,17 +65,18 @@ def test_the_report_finds_wrong_labels_and_keeps_text_as_text(method, tiny_model
     assert result.status == 0 and "and 60 more without a label" in result.err, result.err
 
     held_out = table(tmp_path / "report/held_out.csv")
-    assert list(held_out[0]) == ["id", "label", "predicted", "confidence"]
-    assert {row["id"] for row in held_out[:3]} == {"11", "52", "93"}
-    assert sorted(int(row["id"]) for row in held_out) == list(range(1, 201))
+    assert list(held_out[0]) == ["id", "label", "predicted", "confidence", "text", "new_label"]
+    assert {row["id"] for row in held_out[:3]} == {"train:11", "train:52", "train:93"}
+    assert sorted(row["id"] for row in held_out) == sorted(f"train:{row}" for row in range(1, 201))
+    assert all(row["text"] == "'" + rows[int(row["id"].removeprefix("train:")) - 1][0] for row in held_out)
     accuracy = accuracy_score([row["label"] for row in held_out], [row["predicted"] for row in held_out])
     dev = json.loads((tmp_path / "model/model.json").read_text())["about"]["dev"]
     assert accuracy == pytest.approx(dev[method]["accuracy"])
 
     to_label = table(tmp_path / "report/to_label.csv")
-    assert list(to_label[0]) == ["id", "text", "predicted", "confidence"]
-    assert sorted(int(row["id"]) for row in to_label) == list(range(201, 261))
-    assert ("231", "'=the apple saw") in [(row["id"], row["text"]) for row in to_label[:3]]
+    assert list(to_label[0]) == ["id", "text", "predicted", "confidence", "new_label"]
+    assert sorted(row["id"] for row in to_label) == [f"unlabeled:{row}" for row in range(201, 261)]
+    assert ("unlabeled:231", "'=the apple saw") in [(row["id"], row["text"]) for row in to_label[:3]]
 
     page = Page(tmp_path / "report/report.html")
     assert "script" not in page.tags and "mark" in page.tags and HOSTILE in page.text
@@ -144,3 +145,17 @@ def test_the_learning_curves_naive_bayes_is_scikit_learns(texts, labels):
         wording.naive_bayes(fit, held).tolist()
         == MultinomialNB(alpha=0.5).fit(x[fit], numbers[fit]).predict(x[held]).tolist()
     )
+
+
+@pytest.mark.parametrize(("flipped", "differs"), [(1, False), (12, True)])
+def test_the_report_shows_the_test_mistakes(flipped, differs, tmp_path):
+    rows = fruit_or_tool(90)
+    test = [(text, rows[row + 1][1] if row < flipped else label) for row, (text, label) in enumerate(rows[60:])]
+    sources = ["--train", write_csv(tmp_path / "a.csv", rows[:60]), "--test", write_csv(tmp_path / "b.csv", test)]
+    assert nbmlm("fit", *sources, "--method", "bon", "--report", tmp_path / "r", "--out", tmp_path / "m").status == 0
+    page = Page(tmp_path / "r/report.html")
+    assert f"wrong about {flipped} of the 30" in page.text and "script" not in page.tags
+    shown = [row for row in range(30) if f"id test:{row + 1}:" in page.text]
+    assert len(shown) == min(flipped, 10) and max(shown) < flipped
+    assert ("differ by more than chance" in page.text) == differs
+    assert not any(row["id"].startswith("test") for row in table(tmp_path / "r/held_out.csv"))
