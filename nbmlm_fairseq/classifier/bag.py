@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from nbmlm_fairseq.classifier.rows import DocumentRows, Texts
-from nbmlm_fairseq.linear.bags import presence, row_lengths, widened, with_unit_rows
+from nbmlm_fairseq.linear.columns import widened
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary, hashed
+from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.words import split_words
 
-_MANY_CLASSES = 10
-_ROUNDING_NOISE = 0.02  # the standard deviation that rounding the weights adds to a logit
+MANY_CLASSES = 10  # with so many, the weights are rounded, and their file is compressed
+_WEIGHTS_AT_ONCE = 1 << 18
 
 
 def load(folder: Path, saved: dict[str, Any]) -> Bag | Centroids:
     vocabulary = NgramVocabulary.load(folder / FILE_NAME)
     if saved.get("centroids"):
-        return Centroids(vocabulary, sparse.load_npz(folder / "centroids.npz"), np.load(folder / "idf.npy"))
+        with np.load(folder / "centroids.npz") as matrix:  # it has the arrays of SciPy's CSR format
+            holders = Ragged(matrix["indices"], matrix["indptr"])
+            return Centroids(vocabulary, holders, matrix["data"], int(matrix["shape"][1]), np.load(folder / "idf.npy"))
     with np.load(folder / "weights.npz") as arrays:
         return Bag(vocabulary, **arrays)
 
 
 def _rows_of(part: Bag | Centroids, documents: Texts) -> DocumentRows:
-    items = part.vocabulary.encode(documents.texts)
-    logits = part.logits(presence(items, len(part.vocabulary)))
-    return DocumentRows("bon", documents.ids, logits, blank=items.sizes == 0)
+    present, _ = part.vocabulary.encode(documents.texts).distinct()
+    return DocumentRows("bon", documents.ids, part.logits(present), blank=present.sizes == 0)
+
+
+def _lengths(present: Ragged, idf: np.ndarray) -> np.ndarray:
+    """Return a column with the length of each row of ``x * idf``."""
+    return np.maximum(np.sqrt(present.sums(idf[present.ids] ** 2)), 1e-12)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +54,13 @@ class Bag:
     def __call__(self, documents: Texts) -> DocumentRows:
         return _rows_of(self, documents)
 
-    def logits(self, x: sparse.csr_matrix) -> np.ndarray:
-        return widened(x @ self.plain + (x @ self.normed) / row_lengths(x, self.idf)[:, None] + self.bias)
+    def logits(self, present: Ragged) -> np.ndarray:
+        """``present`` has each text's distinct n-grams."""
+        scores = np.empty((len(present), len(self.bias)))
+        for rows, chunk in present.chunks(_WEIGHTS_AT_ONCE // len(self.bias)):
+            normed = chunk.sums(self.normed[chunk.ids]) / _lengths(chunk, self.idf)
+            scores[rows] = chunk.sums(self.plain[chunk.ids]) + normed
+        return widened(scores + self.bias)
 
     def logits_by_word(self, text: str) -> dict[str, np.ndarray]:
         """Return what each word adds to the logits, which is an equal share of each n-gram that it is in.
@@ -68,47 +78,43 @@ class Bag:
                 by_word[word] = by_word.get(word, 0) + logits / len(words)
         return by_word
 
-    def rounded(self, x: sparse.csr_matrix) -> Bag:
-        """With many classes, round the weights. Most become zero, so that the saved file is small.
-
-        The steps are such that the logits of texts like the rows of ``x`` hardly move.
-        """
-        if len(self.bias) < _MANY_CLASSES:
-            return self
-        step = _ROUNDING_NOISE * math.sqrt(12 * x.shape[0] / max(x.nnz, 1))  # a rounding's variance is step**2 / 12
-        normed_step = step * float(row_lengths(x, self.idf).mean())
-        return replace(self, plain=_in_steps(self.plain, step), normed=_in_steps(self.normed, normed_step))
-
     def save(self, folder: Path) -> dict[str, Any]:
         self.vocabulary.save(folder / FILE_NAME)
-        write = np.savez if len(self.bias) < _MANY_CLASSES else np.savez_compressed
+        write = np.savez if len(self.bias) < MANY_CLASSES else np.savez_compressed
         write(folder / "weights.npz", plain=self.plain, normed=self.normed, idf=self.idf, bias=self.bias)
         return {}
 
 
-def _in_steps(weights: np.ndarray, step: float) -> np.ndarray:
-    rounded = np.rint(weights / step)
-    rounded *= step
-    rounded += 0  # this turns minus zero into zero, which compresses with the others
-    return rounded
-
-
 @dataclass(frozen=True, eq=False)
 class Centroids:
-    """``logits = (x @ weights) / |x * idf|``, where x is the matrix of presence."""
+    """``logits = (x @ weights) / |x * idf|``, where x is the matrix of presence and the weights are sparse."""
 
     vocabulary: NgramVocabulary
-    weights: sparse.csr_matrix  # n-grams x classes
+    holders: Ragged  # for each n-gram, the classes that have a weight for it
+    weights: np.ndarray  # in the places of those classes
+    classes: int
     idf: np.ndarray
 
     def __call__(self, documents: Texts) -> DocumentRows:
         return _rows_of(self, documents)
 
-    def logits(self, x: sparse.csr_matrix) -> np.ndarray:
-        return (with_unit_rows(x, self.idf) @ self.weights).toarray()
+    def logits(self, present: Ragged) -> np.ndarray:
+        """``present`` has each text's distinct n-grams."""
+        weights = Ragged(self.weights, self.holders.offsets)
+        sums = np.empty((len(present), self.classes), np.float32)
+        for row, ngrams in enumerate(present):
+            sums[row] = np.bincount(self.holders.take(ngrams).ids, weights.take(ngrams).ids, self.classes)
+        sums /= _lengths(present, self.idf)
+        return sums
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.vocabulary.save(folder / FILE_NAME)
-        sparse.save_npz(folder / "centroids.npz", self.weights)
+        np.savez_compressed(
+            folder / "centroids.npz",
+            indices=self.holders.ids,
+            indptr=self.holders.offsets,
+            data=self.weights,
+            shape=(len(self.holders), self.classes),
+        )
         np.save(folder / "idf.npy", self.idf)
         return {"centroids": True}

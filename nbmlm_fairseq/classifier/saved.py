@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from nbmlm_fairseq.classifier.rows import FittedPart, Texts, stack_logits
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.errors import NbmlmError, check_format_version, first_line
-from nbmlm_fairseq.evaluation.kinds import LabelKind, OneLabel, SeveralLabels
+from nbmlm_fairseq.evaluation.kinds import LabelKind, OneLabel, SeveralLabels, softmax
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.ownership import checksum
 
@@ -43,7 +42,7 @@ class Referral:
         """Mark the rows that are referred. Each is judged by its own logits alone."""
         if self.below is None:
             return np.ones(len(quick_logits), bool)
-        return softmax(quick_logits, axis=1).max(axis=1) < self.below
+        return softmax(quick_logits).max(axis=1) < self.below
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,9 @@ class Vectors:
         return self.model.embed(texts)
 
     def __call__(self, documents: Texts) -> DocumentRows:
+        if not self.weights.any():  # its scale came out as zero, so no vector is worth inferring
+            blank = self.model.vocabulary.encode(documents.texts).sizes == 0
+            return DocumentRows("dv", documents.ids, np.tile(self.bias, (len(blank), 1)), blank)
         vectors = self.embed(documents.texts)
         blank = np.logical_not(vectors.any(axis=1))
         return DocumentRows("dv", documents.ids, vectors @ self.weights + self.bias, blank)

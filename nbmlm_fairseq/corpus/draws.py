@@ -9,7 +9,6 @@ from __future__ import annotations
 import logging
 
 import numpy as np
-from scipy import sparse
 
 from nbmlm_fairseq.corpus.labels import is_multi_label
 
@@ -58,6 +57,8 @@ class _Families:
     """Every array but ``of_document`` has one entry a family."""
 
     def __init__(self, labels: np.ndarray, families: np.ndarray) -> None:
+        from scipy import sparse  # predicting imports this module, and does without SciPy
+
         _, self._first_document, self.of_document = np.unique(families, return_index=True, return_inverse=True)
         self.sizes = np.bincount(self.of_document)
         if is_multi_label(labels):  # having no label counts as one more class

@@ -10,16 +10,18 @@ from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, digest, in_batches
 from nbmlm_fairseq.corpus.draws import NO_GROUP
 from nbmlm_fairseq.corpus.labels import Classes, label_key
 from nbmlm_fairseq.progress import progress
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 
 class Split(IntEnum):
@@ -110,6 +112,8 @@ def load_splits(
                 bar.update(len(cleaned))
         if split == Split.TRAIN:
             names, final_index = classes.finish(name)
+
+    from scipy import sparse  # predicting imports this module, and does without SciPy
 
     shape = (len(splits), len(names))
     marks = sparse.csr_matrix((np.ones(len(labels), bool), final_index[np.array(labels)], label_ends), shape)

@@ -24,6 +24,7 @@ from nbmlm_fairseq.datadir import manifest
 from nbmlm_fairseq.datadir.binarized import ItemWriter, read_items, read_stock_vocabulary
 from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.hub import pinned
+from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import load_subwords, renumbering
 from nbmlm_fairseq.tokens.vocabulary import Specials, Vocabulary
@@ -103,8 +104,6 @@ class NgramTokenization:
         return self._indexer.encode(texts)
 
     def finish(self, items: Ragged, adapted: np.ndarray, folder: Path) -> Vocabulary:
-        from nbmlm_fairseq.tokens.ngrams import FILE_NAME, RESERVED, NgramVocabulary  # imports numba
-
         texts = items if adapted.all() else items.take(np.flatnonzero(adapted))
         ngrams = NgramVocabulary.build(
             texts, self._indexer.words, self.settings["ngrams"], self.settings["min_count"], "--min-count"

@@ -10,13 +10,22 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, logit, softmax
 
 from nbmlm_fairseq.corpus.labels import is_multi_label, marked_names
 from nbmlm_fairseq.evaluation.metrics import MultiLabelScores, Scores
 from nbmlm_fairseq.evaluation.thresholds import USUAL, best_thresholds, tally_of
 
 _LEAST_LOGIT = -60  # below the best; smaller probabilities are slow to compute with
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Return the probabilities along the last axis. SciPy has this too, but predicting does without SciPy."""
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))  # in this form it cannot overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +70,7 @@ class OneLabel:
         return np.zeros(self.count)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(logits, axis=1)
+        return softmax(logits)
 
     def tuned(self, logits: np.ndarray, labels: np.ndarray) -> OneLabel:
         """Return the kind whose decisions suit these held-out documents."""
@@ -126,13 +135,14 @@ class SeveralLabels:
 
     def first_bias(self, targets: np.ndarray) -> np.ndarray:
         """Most labels are rare, so starting from their log odds spares many steps."""
-        return logit((targets.sum(axis=0) + 0.5) / (len(targets) + 1))
+        positives = targets.sum(axis=0)
+        return np.log((positives + 0.5) / (len(targets) - positives + 0.5))
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return expit(logits)
+        return sigmoid(logits)
 
     def tuned(self, logits: np.ndarray, labels: np.ndarray) -> SeveralLabels:
-        return SeveralLabels(best_thresholds(tally_of(expit(logits), labels)))
+        return SeveralLabels(best_thresholds(tally_of(sigmoid(logits), labels)))
 
     def chosen(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities >= self.thresholds

@@ -10,7 +10,8 @@ from scipy import sparse
 
 from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.evaluation.kinds import kind_of
-from nbmlm_fairseq.linear.bags import NgramCounts, widened
+from nbmlm_fairseq.linear.bags import NgramCounts
+from nbmlm_fairseq.linear.columns import widened
 from nbmlm_fairseq.linear.dense import centre_and_length, heads
 from nbmlm_fairseq.linear.sparse import Regressions, by_column
 

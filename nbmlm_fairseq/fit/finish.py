@@ -16,7 +16,7 @@ from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.evaluation.metrics import Figures
 from nbmlm_fairseq.fit.held_out import HeldOut
 from nbmlm_fairseq.fit.mix import Mixed
-from nbmlm_fairseq.linear.bags import widened
+from nbmlm_fairseq.linear.columns import widened
 from nbmlm_fairseq.parts.base import FitContext, Part
 from nbmlm_fairseq.parts.examples import Fold, TestSplit, held_rows
 from nbmlm_fairseq.parts.settings import AUTO

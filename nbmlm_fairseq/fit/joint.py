@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.linear.bags import widened
+from nbmlm_fairseq.linear.columns import widened
 from nbmlm_fairseq.linear.sparse import Regressions, by_column
 from nbmlm_fairseq.parts.base import FitContext, Part
 from nbmlm_fairseq.parts.examples import Fold

@@ -19,23 +19,24 @@ from itertools import starmap
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.classifier.bag import Bag, Centroids
+from nbmlm_fairseq.classifier.bag import MANY_CLASSES, Bag, Centroids
 from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.linear.bags import (
     NgramCounts,
     inverse_frequencies,
     known_from,
-    narrowed,
     presence,
-    widened,
+    row_lengths,
     with_unit_rows,
 )
+from nbmlm_fairseq.linear.columns import narrowed, widened
 from nbmlm_fairseq.linear.sparse import Regressions, Scaling, same_for_all
 from nbmlm_fairseq.parts.base import Choice, Features, FitContext, Part, PartPlan
 from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.progress import duration
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 from nbmlm_fairseq.tokens.privacy import without_private_ngrams
+from nbmlm_fairseq.tokens.ragged import Ragged
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ _LOGITS_A_COSINE = 50  # this brings cosines to about the size of log-probabilit
 _FEW_CLASSES = 20  # so many always get a regression
 _TELLING_SHARE = 0.25  # a word that is in this share of a class's texts, and in no others, must not be lost
 _LARGE_CORPUS = 1_000_000  # words; from here up, an n-gram that occurs only once is left out
+_ROUNDING_NOISE = 0.02  # the standard deviation that rounding the weights adds to a logit
 
 # What the work takes for each class, on two cores. These serve only for the estimate that is shown.
 _SECONDS_A_DOCUMENT = 2e-6
@@ -120,7 +122,12 @@ class BagPart(Part):
                 bias += choice.scale * own_bias
         if joint_weights is not None:
             plain += narrowed(joint_weights, plain.shape[1])
-        return Bag(self._vocabulary, plain, normed, self._idf(counts), bias).rounded(self._x)
+        idf = self._idf(counts)
+        if len(bias) >= MANY_CLASSES:  # most rounded weights are zero, so that the saved file is small
+            step = _harmless_step(self._x)
+            _round(plain, step)
+            _round(normed, step * float(row_lengths(self._x, idf).mean()))
+        return Bag(self._vocabulary, plain, normed, idf, bias)
 
     def _held_out_logits(self, block: str, fold: Fold) -> Iterator[np.ndarray]:
         counts = self._counts(fold)
@@ -159,6 +166,18 @@ class BagPart(Part):
         return (counts.known * idf).astype(np.float32)
 
 
+def _harmless_step(x: sparse.csr_matrix) -> float:
+    """Return a step to which weights can be rounded, such that the logits of texts like these rows hardly move."""
+    return _ROUNDING_NOISE * math.sqrt(12 * x.shape[0] / max(x.nnz, 1))  # a rounding's variance is step**2 / 12
+
+
+def _round(weights: np.ndarray, step: float) -> None:
+    weights /= step
+    np.rint(weights, out=weights)
+    weights *= step
+    weights += 0  # this turns minus zero into zero, which compresses with the others
+
+
 class CentroidPart(Part):
     """For thousands of small classes. A class has weights only for the n-grams of its own texts, so all can be kept."""
 
@@ -173,7 +192,8 @@ class CentroidPart(Part):
         return self._fit(self._examples.everything.fit, choices["centroid"].scale)
 
     def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
-        yield self._fit(fold.fit, scale=1.0).logits(self._x[fold.held])
+        held = self._x[fold.held]
+        yield self._fit(fold.fit, scale=1.0).logits(Ragged(held.indices, held.indptr))
 
     def _fit(self, rows: np.ndarray, scale: float) -> Centroids:
         x = self._x[rows]
@@ -185,7 +205,9 @@ class CentroidPart(Part):
         sums = members @ with_unit_rows(x, idf) @ sparse.diags(idf)
         lengths = np.maximum(np.sqrt(sums.power(2) @ np.ones(len(idf))), 1e-12)
         weights = sparse.diags(idf) @ sums.T @ sparse.diags(scale * _LOGITS_A_COSINE / lengths)
-        return Centroids(self._vocabulary, weights.tocsr().astype(np.float32), idf.astype(np.float32))
+        weights = weights.tocsr().astype(np.float32)
+        holding_classes = Ragged(weights.indices, weights.indptr)
+        return Centroids(self._vocabulary, holding_classes, weights.data, weights.shape[1], idf.astype(np.float32))
 
 
 def vocabulary_of(examples: Examples, min_count: int) -> NgramVocabulary:

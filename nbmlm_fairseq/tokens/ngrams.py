@@ -1,7 +1,7 @@
 """The n-gram vocabulary: a trie in which an n-gram is a shorter n-gram and one more word.
 
 The *key* of an n-gram of two or more words packs those two ids into one 64-bit number, with the shorter n-gram, its
-*prefix*, in the upper half. The id 0 and the key 0 stand for an n-gram that is not in the vocabulary.
+*prefix*, in the upper half. The id 0 stands for an n-gram that is not in the vocabulary.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import IO
 import numpy as np
 
 from nbmlm_fairseq.errors import NbmlmError, check_format_version
-from nbmlm_fairseq.jit import jit
+from nbmlm_fairseq.tokens.key_table import KeyTable
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.vocabulary import FAIRSEQ_SPECIALS
 from nbmlm_fairseq.tokens.words import FIRST_RULE, LATEST_RULE, WordIndexer
@@ -24,14 +24,10 @@ from nbmlm_fairseq.tokens.words import FIRST_RULE, LATEST_RULE, WordIndexer
 FILE_NAME = "ngrams.npz"
 RESERVED = len(FAIRSEQ_SPECIALS)  # these ids are never emitted
 _COUNTED_AT_ONCE = 1 << 23  # words
+_LOOKED_UP_AT_ONCE = 1 << 16  # words; so few keep the temporary arrays in the processor's cache
 
 _WORD_BITS = 32  # the lower half of a key
 _WORD_MASK = (1 << _WORD_BITS) - 1
-_GOLDEN_RATIO_64 = -0x61C8864680B583EB  # the multiplier of Fibonacci hashing, as a signed number
-
-# The columns of the hash table.
-_KEY = 0
-_ID = 1
 
 
 def default_min_count(words: int) -> int:
@@ -203,27 +199,30 @@ class NgramVocabulary:
         return {word: i for i, word in enumerate(self.words, RESERVED)}
 
     @cached_property
-    def _table(self) -> np.ndarray:
-        return _hash_table(self.keys, self._first_keyed_id)
+    def _table(self) -> KeyTable:
+        return KeyTable(self.keys, self._first_keyed_id)
 
     def _ngrams(self, texts: Ragged, unigrams: np.ndarray) -> Ragged:
         """Return each text's known n-grams. ``unigrams`` maps the texts' word ids to this vocabulary's."""
         # This is room for every n-gram, known or not. What is never written costs no memory, so one pass serves.
         ids = np.empty(int(texts.sizes.sum()) * self.order, np.int32)
         offsets = np.zeros(len(texts) + 1, np.int64)
-        for rows, chunk in texts.chunks():
-            found = self._ending_at(chunk, unigrams)
-            _pack(found, chunk.offsets, ids, offsets[rows.start : rows.stop + 1])
+        unigrams = _with_unknown(unigrams)
+        for rows, chunk in texts.chunks(_LOOKED_UP_AT_ONCE):
+            found = self._ending_at(chunk, unigrams).T.ravel()  # by position, and then by length
+            known = Ragged(found, chunk.offsets * self.order).only(found != 0)
+            start = offsets[rows.start]
+            ids[start : start + len(known.ids)] = known.ids
+            offsets[rows.start : rows.stop + 1] = start + known.offsets
         return Ragged(ids[: offsets[-1]], offsets)
 
     def _ending_at(self, chunk: Ragged, unigrams: np.ndarray) -> np.ndarray:
         """Return an array whose entry ``[n - 1, position]`` is the id of the n-gram that ends there, or 0."""
-        found = np.empty((self.order, len(chunk.ids)), np.int32)
-        # An indexer that went on reading has words beyond the map: they clip to the added 0.
-        found[0] = np.append(unigrams, 0).take(chunk.ids, mode="clip")
+        found = np.zeros((self.order, len(chunk.ids)), np.int32)
+        found[0] = unigrams.take(chunk.ids, mode="clip")
         for n in range(1, self.order):
-            keys = _keys(found[n - 1], found[0], chunk.offsets)
-            _look_up(self._table, keys, found[n])
+            positions, keys = _keys(found[n - 1], found[0], chunk.offsets)
+            found[n][positions] = self._table.ids_of(keys)
         return found
 
     def _extended(self, texts: Ragged) -> NgramVocabulary:
@@ -234,10 +233,10 @@ class NgramVocabulary:
         keys = np.empty(0, np.int64)
         counts = np.empty(0, np.int64)
         for _, chunk in texts.chunks(_COUNTED_AT_ONCE):
-            found = self._ending_at(chunk, self.unigrams)
+            found = self._ending_at(chunk, _with_unknown(self.unigrams))
             words, longest = found[0], found[-1]
-            joined = _keys(longest, words, chunk.offsets)
-            new_keys, new_counts = np.unique(joined[joined != 0], return_counts=True)
+            _, joined = _keys(longest, words, chunk.offsets)
+            new_keys, new_counts = np.unique(joined, return_counts=True)
             keys, counts = _merged(keys, counts, new_keys, new_counts)
         kept = _frequent(counts, self.min_count)
         return replace(
@@ -246,6 +245,11 @@ class NgramVocabulary:
             counts=np.concatenate([self.counts, counts[kept]]),
             keys=np.concatenate([self.keys, keys[kept]]),
         )
+
+
+def _with_unknown(unigrams: np.ndarray) -> np.ndarray:
+    """Add a 0 to a map of words. An indexer that went on reading has words beyond the map, which clip to that."""
+    return np.append(unigrams, np.int32(0))
 
 
 def _frequent(counts: np.ndarray, least: int) -> np.ndarray:
@@ -266,57 +270,10 @@ def _merged(
     return keys[first_of_each_key], np.add.reduceat(counts[order], first_of_each_key)
 
 
-@jit()
-def _keys(prefixes: np.ndarray, words: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Return, for each position, the key of its word joined to the n-gram before it, or 0 if either is unknown."""
-    keys = np.zeros(len(words), np.int64)
-    for row in range(len(offsets) - 1):
-        for at in range(offsets[row] + 1, offsets[row + 1]):
-            if prefixes[at - 1] and words[at]:
-                keys[at] = (np.int64(prefixes[at - 1]) << _WORD_BITS) | words[at]
-    return keys
-
-
-@jit(inline="always")
-def _slot(table: np.ndarray, key: int) -> int:
-    """Return the key's slot, or the free slot where it would go. This is Fibonacci hashing with linear probing."""
-    mask = len(table) - 1
-    mixed = key ^ (key >> 29)  # so that the prefix reaches the bits that choose the slot
-    slot = ((mixed * _GOLDEN_RATIO_64) >> 32) & mask
-    while table[slot, _KEY] != key and table[slot, _KEY] != 0:
-        slot = (slot + 1) & mask
-    return slot
-
-
-@jit()
-def _hash_table(keys: np.ndarray, first_id: int) -> np.ndarray:
-    """Return a table of rows (key, id) that is at most half full. An unknown key finds a free slot, with the id 0."""
-    size = 2
-    while size < 2 * len(keys):
-        size *= 2
-    table = np.zeros((size, 2), np.int64)
-    for i, key in enumerate(keys):
-        slot = _slot(table, key)
-        table[slot, _KEY] = key
-        table[slot, _ID] = first_id + i
-    return table
-
-
-@jit()
-def _look_up(table: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
-    """Write each key's id to ``ids``."""
-    for at, key in enumerate(keys):
-        ids[at] = table[_slot(table, key), _ID]
-
-
-@jit()
-def _pack(found: np.ndarray, word_offsets: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> None:
-    """Copy the known ids of ``found`` to ``ids``, from ``offsets[0]`` on, and fill in the other offsets."""
-    end = offsets[0]
-    for row in range(len(word_offsets) - 1):
-        for at in range(word_offsets[row], word_offsets[row + 1]):
-            for n in range(len(found)):
-                if found[n, at]:
-                    ids[end] = found[n, at]
-                    end += 1
-        offsets[row + 1] = end
+def _keys(prefixes: np.ndarray, words: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions at which a known word follows a known n-gram of its own text, and those pairs' keys."""
+    follows = np.zeros(len(words) + 1, bool)
+    np.logical_and(prefixes[:-1], words[1:], out=follows[1:-1])
+    follows[offsets] = False
+    positions = np.flatnonzero(follows)
+    return positions, joined_keys(prefixes[positions - 1].astype(np.int64), words[positions])

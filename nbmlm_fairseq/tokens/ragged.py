@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 CHUNK_IDS = 1 << 21  # the ids that are worked on at once, which bounds the temporary arrays
+_ID_BITS = 32
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
@@ -70,6 +71,24 @@ class Ragged:
         taken = [self.ids[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
         no_ids = self.ids[:0]  # gives the type where no row is taken
         return Ragged(np.concatenate([no_ids, *taken]), offsets_of(sizes))
+
+    def only(self, is_kept: np.ndarray) -> Ragged:
+        """Return the same rows, with just the marked ids."""
+        kept = np.flatnonzero(is_kept)
+        return Ragged(self.ids[kept], np.searchsorted(kept, self.offsets))
+
+    def distinct(self) -> tuple[Ragged, np.ndarray]:
+        """Return each row's distinct ids in rising order, and how often each of those is in its row."""
+        row_starts = np.arange(len(self.offsets), dtype=np.int64) << _ID_BITS
+        entries, repeats = np.unique(np.repeat(row_starts[:-1], self.sizes) | self.ids, return_counts=True)
+        return Ragged(entries & ((1 << _ID_BITS) - 1), np.searchsorted(entries, row_starts)), repeats
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Return the sum of each row's values. ``values`` has a number, or a row of numbers, for each id."""
+        sums = np.zeros((len(self), *values.shape[1:]), values.dtype)
+        has_ids = self.sizes > 0
+        sums[has_ids] = np.add.reduceat(values, self.offsets[:-1][has_ids])
+        return sums
 
     def chunks(self, most: int = CHUNK_IDS) -> Iterator[tuple[slice, Ragged]]:
         """Yield runs of whole rows with about ``most`` ids each: the rows' numbers, and a view of those rows."""

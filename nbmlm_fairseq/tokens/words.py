@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from itertools import count
 
 import numpy as np
 
-from nbmlm_fairseq.jit import jit
-from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
+from nbmlm_fairseq.tokens.ragged import Ragged
 
 # A vocabulary records the rule that split its words, and new texts are split by that same rule.
 FIRST_RULE = 1
 LATEST_RULE = 2  # flags and more symbols are words, and the Turkish capital of i is lowered to i
 
-_BYTES_AT_ONCE = 1 << 21
 _LINE_BREAK = re.compile(r"<br ?/?>")
 _BY_ITSELF = (
     "\u00a1\u00ab\u00bb\u00bf\u201c-\u201e\u2026"  # inverted marks, quotes, the ellipsis
@@ -39,18 +38,6 @@ _DOTTED_CAPITAL_I = re.compile("\u0130|I\u0307")  # Python lowers it to an i wit
 _BREAK_BEYOND_ASCII = re.compile("[\x85\xa0\u1680\u2000-\u200b\u2028\u2029\u202f\u205f\u3000\ufe0f\ufeff\u1361]")
 
 PUNCTUATION = '.",()!?:;'  # each of these marks is a word
-
-# The kinds of byte.
-_LETTER = 0
-_SPACE = 1
-_MARK = 2
-
-_KINDS = np.full(256, _LETTER, np.uint8)
-_KINDS[[byte for byte in range(128) if chr(byte).isspace()]] = _SPACE
-_KINDS[list(PUNCTUATION.encode())] = _MARK
-
-_FNV_PRIME = 0x100000001B3  # the multiplier of the Fowler-Noll-Vo hash
-_FREE = -1
 
 
 def split_words(text: str, rule: int = LATEST_RULE) -> list[str]:
@@ -108,91 +95,9 @@ class WordIndexer:
 
     def encode(self, texts: Iterable[str]) -> Ragged:
         """Return the word ids of each text, and number the words that are new."""
-        encoded = []
-        for batch in self._batches(texts):
-            numbered, words = number_words(batch)
-            own_ids = np.fromiter(map(self._ids.__getitem__, words), np.int32, len(words))
-            encoded.append(Ragged(own_ids[numbered.ids], numbered.offsets))
-        return Ragged.concatenate(encoded)
-
-    def _batches(self, texts: Iterable[str]) -> Iterator[list[bytes]]:
-        """Yield the normalised texts in UTF-8. The last batch may be empty."""
-        batch: list[bytes] = []
-        size = 0
+        ids = array("i")
+        offsets = array("q", [0])
         for text in texts:
-            batch.append(_normalised(text, self._rule).encode("utf-8", "surrogatepass"))
-            size += len(batch[-1])
-            if size >= _BYTES_AT_ONCE:
-                yield batch
-                batch, size = [], 0
-        yield batch
-
-
-def number_words(texts: Sequence[bytes]) -> tuple[Ragged, list[str]]:
-    """Split at ASCII spaces and marks. Return each text's word ids, and the words in the order of first appearance.
-
-    This runs in compiled code, without making a string of each occurrence.
-    """
-    joined = b"".join(texts)
-    text_offsets = offsets_of(np.array([len(text) for text in texts], np.int64))
-    # These have room for a word in every byte. What is never written costs no memory.
-    ids = np.empty(len(joined), np.int32)
-    first_spans = np.empty((len(joined), 2), np.int64)
-    table = np.full(1 << len(joined).bit_length(), _FREE, np.int32)
-    offsets = np.zeros(len(texts) + 1, np.int64)
-    distinct = _number(np.frombuffer(joined, np.uint8), text_offsets, table, ids, offsets, first_spans)
-    words = [joined[start:end].decode("utf-8", "surrogatepass") for start, end in first_spans[:distinct].tolist()]
-    return Ragged(ids[: offsets[-1]], offsets), words
-
-
-@jit()
-def _number(
-    text: np.ndarray,
-    text_offsets: np.ndarray,
-    table: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    first_spans: np.ndarray,
-) -> int:
-    """Fill ``ids``, their ``offsets``, and the span where each word first stands. Return how many words differ.
-
-    ``table`` is a hash table of ids, with linear probing.
-    """
-    mask = len(table) - 1
-    written = 0
-    distinct = 0
-    for row in range(len(text_offsets) - 1):
-        end = text_offsets[row]
-        while end < text_offsets[row + 1]:
-            start = end
-            end += 1
-            if _KINDS[text[start]] == _SPACE:
-                continue
-            digest = (text[start] + 1) * _FNV_PRIME
-            if _KINDS[text[start]] == _LETTER:
-                while end < text_offsets[row + 1] and _KINDS[text[end]] == _LETTER:
-                    digest = (digest ^ text[end]) * _FNV_PRIME
-                    end += 1
-            slot = (digest ^ (digest >> 40)) & mask
-            while table[slot] != _FREE and not _is_same_word(text, start, end, first_spans, table[slot]):
-                slot = (slot + 1) & mask
-            if table[slot] == _FREE:
-                table[slot] = distinct
-                first_spans[distinct, 0] = start
-                first_spans[distinct, 1] = end
-                distinct += 1
-            ids[written] = table[slot]
-            written += 1
-        offsets[row + 1] = written
-    return distinct
-
-
-@jit(inline="always")
-def _is_same_word(text: np.ndarray, start: int, end: int, first_spans: np.ndarray, word: int) -> bool:
-    other = first_spans[word, 0]
-    if first_spans[word, 1] - other != end - start:
-        return False
-    while start < end and text[start] == text[other]:
-        start += 1
-        other += 1
-    return start == end
+            ids.fromlist([*map(self._ids.__getitem__, split_words(text, self._rule))])
+            offsets.append(len(ids))
+        return Ragged(np.asarray(ids), np.asarray(offsets))

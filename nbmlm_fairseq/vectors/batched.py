@@ -18,7 +18,7 @@ import torch.distributed as dist
 from torch.nn.functional import normalize, pad, softplus
 
 from nbmlm_fairseq.vectors import kernel
-from nbmlm_fairseq.vectors.simd import TINY
+from nbmlm_fairseq.vectors.settings import TINY
 from nbmlm_fairseq.vectors.tables import Tables
 from nbmlm_fairseq.vectors.training import Trainer
 

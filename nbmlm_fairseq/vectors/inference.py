@@ -3,30 +3,38 @@
 Nothing is drawn at random, so a vector depends on its own text alone. Sub-sampling becomes a weight on each n-gram.
 The negatives become their expectation: a document's score against a random negative is close to normal, so the mean
 and covariance of the negatives' rows give the term and, by Stein's lemma, its gradient.
+
+This is plain NumPy, so that no prediction waits for a compiler. Documents of like length are solved together, but each
+by products of its own, whose rounding owes nothing to the others. The letters after a name give its shape: D documents,
+N n-grams, and the W columns of the table.
 """
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from nbmlm_fairseq.jit import in_threads
-from nbmlm_fairseq.tokens.ragged import Ragged, offsets_of
-from nbmlm_fairseq.vectors.settings import VectorSettings, noise_distribution
-from nbmlm_fairseq.vectors.simd import LANES, TINY, aligned, compiled, inlined, load, sigmoid, store, total, zeros
+from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.vectors.rows import Rows, float_rows
+from nbmlm_fairseq.vectors.settings import TINY, VectorSettings, noise_distribution
 
 EMPHASIS = 2  # an n-gram weighs keep ** EMPHASIS; 1 would mirror training, but 2 scores better on dev
 _TOLERANCE = 2e-3  # a vector is found when its gradient is this short
 _MOST_ITERATIONS = 50
 _NEVER_ZERO = 1e-30  # guards a division
-_ROWS_TOGETHER = 4  # in _project and _combine, to keep the multipliers busy
-_WIDENED_AT_ONCE = 4096  # rows of the table, while its moments are summed
+_PADDED_TO = 8  # a document's n-grams are padded to a multiple of this, so that many documents have the same number
+_NUMBERS_A_BATCH = 400_000  # in its rows of the table, which should stay in the processor's cache
+_MOST_THREADS = 4  # more would only wait for the interpreter's lock
+_DOCUMENTS_A_THREAD = 64  # at least, or it is not worth starting
+_SUMMED_AT_ONCE = 2048  # rows of the table, while its moments are summed
 
 # Gauss-Hermite quadrature: the mean of f over a standard normal is close to sum(_NODE_WEIGHTS * f(_NODES)).
-_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
-_NODE_WEIGHTS = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+_NODES, _NODE_WEIGHTS = np.array(np.polynomial.hermite_e.hermegauss(9), np.float32)
+_NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 
 
 class Moments(NamedTuple):
@@ -37,258 +45,160 @@ class Moments(NamedTuple):
     covariance: np.ndarray  # of the same
 
 
-class Frozen(NamedTuple):
-    """The trained table and the objective, in the form that the compiled functions read."""
+class _Positives(NamedTuple):
+    """The distinct n-grams of some documents."""
 
-    ngrams: np.ndarray  # float16 viewed as uint16
-    scales: np.ndarray  # as in Moments
-    weights: np.ndarray  # by n-gram: what one occurrence counts for
-    mean: np.ndarray  # as in Moments
-    covariance: np.ndarray  # divided by ``spread``, so that it suits float16; viewed as uint16
-    covariance_rows: np.ndarray  # the numbers of all its rows
-    spread: float  # the largest entry of the covariance
-    cosine: bool
-    alpha: float
-    negatives: float  # for each positive
+    rows_DNW: np.ndarray
+    scales_DN: np.ndarray  # as in Moments
+    weights_DN: np.ndarray  # each one's share of its document, times its scale; the padding has none
 
-
-class _Documents(NamedTuple):
-    """The distinct n-grams of some documents, end to end. Each document is padded to whole registers."""
-
-    offsets: np.ndarray
-    rows: np.ndarray  # of the table; the padding is row 0
-    weights: np.ndarray  # what all of an n-gram's occurrences count for; the padding has none
+    def of(self, documents: np.ndarray) -> _Positives:
+        return _Positives(*(array[documents] for array in self))
 
 
 class Embedder:
     """Infers documents' vectors from their n-grams.
 
     Args:
-        ngrams: The trained table, in float16.
+        ngrams: The trained table.
         counts: Each n-gram's occurrences in training, from which the distribution of negatives follows.
         keep: Each n-gram's probability under sub-sampling.
         settings: The objective that the table was trained on.
-        threads: 0 uses every core.
+        threads: 0 chooses them by the number of cores.
         moments: The table's moments, if they are known. Otherwise they are computed.
     """
 
     def __init__(
         self,
-        ngrams: np.ndarray,
+        ngrams: Rows,
         counts: np.ndarray,
         keep: np.ndarray,
         settings: VectorSettings,
         threads: int = 0,
         moments: Moments | None = None,
     ) -> None:
-        self.dimensions = settings.dimensions
-        self.threads = threads
-        table = _read_only_bits(ngrams)
-        self.moments = moments or _moments(table, noise_distribution(counts), settings.cosine)
-        spread = float(np.abs(self.moments.covariance).max()) or 1.0
-        self.frozen = Frozen(
-            ngrams=table,
-            scales=self.moments.scales,
-            weights=np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32),
-            mean=self.moments.mean,
-            covariance=_read_only_bits((self.moments.covariance / spread).astype(np.float16)),
-            covariance_rows=np.arange(len(self.moments.mean)),
-            spread=spread,
-            cosine=settings.cosine,
-            alpha=settings.scale,
-            negatives=float(settings.negatives),
-        )
+        self.moments = moments or moments_of(ngrams, counts, settings)
+        self.weights = np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32)  # what one occurrence counts for
+        self._ngrams = ngrams
+        self._settings = settings
+        self._threads = min(threads or os.cpu_count() or 1, _MOST_THREADS)
+        _, mean, covariance = self.moments
+        spread = float(np.abs(covariance).max()) or 1.0
+        self._first_rate = 1 / (settings.scale * settings.negatives * (float(mean @ mean) + spread))
 
     def __call__(self, items: Ragged) -> np.ndarray:
         """Return a float32 row for each row of n-gram ids. A document with no known n-gram gets zeros."""
-        width = len(self.frozen.mean)
-        vectors = np.zeros((len(items), width), np.float32)
+        vectors = np.zeros((len(items), self._settings.dimensions), np.float32)
 
-        def infer(rows: slice) -> None:
-            some = Ragged(items.ids, items.offsets[rows.start : rows.stop + 1])
-            for chunk_rows, chunk in some.chunks():
-                _infer(self.frozen, _distinct_ngrams(chunk, self.frozen.weights), vectors[rows][chunk_rows])
+        def infer(batch: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
+            documents, ids_DN, weights_DN = batch
+            scales_DN = self.moments.scales[ids_DN]
+            shares_DN = weights_DN / weights_DN.sum(axis=1, keepdims=True)
+            positives = _Positives(float_rows(self._ngrams, ids_DN), scales_DN, shares_DN * scales_DN)
+            vectors[documents] = self._minimum(positives)[:, : vectors.shape[1]]
 
-        in_threads(infer, len(items), self.threads)
-        return np.ascontiguousarray(vectors[:, : self.dimensions])
+        threads = min(self._threads, len(items) // _DOCUMENTS_A_THREAD)
+        with ThreadPoolExecutor(max(threads, 1)) as pool:
+            for_each = pool.map if threads > 1 else map
+            for rows, chunk in items.chunks():
+                list(for_each(infer, self._batches(chunk, rows.start)))
+        return vectors
+
+    def _batches(self, items: Ragged, first: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield some documents' numbers, counted from ``first``, their distinct n-grams, and those n-grams' weights."""
+        distinct, repeats = items.only(self.weights[items.ids] > 0).distinct()
+        weights = self.weights[distinct.ids] * repeats.astype(np.float32)
+        sizes = distinct.sizes
+        lengths = (sizes + _PADDED_TO - 1) // _PADDED_TO * _PADDED_TO
+        for length in sorted(set(lengths.tolist()) - {0}):
+            alike = np.flatnonzero(lengths == length)
+            batch_size = max(1, _NUMBERS_A_BATCH // (length * len(self.moments.mean)))
+            for start in range(0, len(alike), batch_size):
+                documents = alike[start : start + batch_size]
+                is_real_DN = np.arange(length) < sizes[documents, None]
+                places_DN = distinct.offsets[documents, None] + np.arange(length) * is_real_DN
+                yield first + documents, distinct.ids[places_DN], weights[places_DN] * is_real_DN
+
+    def _minimum(self, positives: _Positives) -> np.ndarray:
+        """Return the documents' vectors, found by gradient descent at Barzilai and Borwein's rates."""
+        # Start from the document's mean row, less the mean negative.
+        vectors_DW = _combined(positives.weights_DN, positives.rows_DNW) - self.moments.mean
+        found_DW = np.empty_like(vectors_DW)
+        unfinished = np.arange(len(vectors_DW))
+        rates_D1 = np.full((len(vectors_DW), 1), self._first_rate, np.float32)
+        previous_DW = None  # the descent of the iteration before
+        for _ in range(_MOST_ITERATIONS + 1):
+            if self._settings.cosine:  # back to unit length
+                vectors_DW /= np.sqrt(_dots(vectors_DW, vectors_DW) + _NEVER_ZERO)
+            found_DW[unfinished] = vectors_DW
+            descent_DW = self._descent(positives, vectors_DW)
+            goes_on = _dots(descent_DW, descent_DW)[:, 0] > _TOLERANCE**2
+            if not goes_on.any():
+                break
+            if previous_DW is not None:
+                change_DW = previous_DW - descent_DW
+                rates_D1 *= np.abs(_dots(previous_DW, change_DW)) / (_dots(change_DW, change_DW) + _NEVER_ZERO)
+            vectors_DW += rates_D1 * descent_DW
+            previous_DW = descent_DW
+            if not goes_on.all():
+                positives, unfinished = positives.of(goes_on), unfinished[goes_on]
+                vectors_DW, previous_DW, rates_D1 = vectors_DW[goes_on], previous_DW[goes_on], rates_D1[goes_on]
+        return found_DW
+
+    def _descent(self, positives: _Positives, vectors_DW: np.ndarray) -> np.ndarray:
+        """Return the directions of steepest descent: minus the gradient of one positive's loss, divided by alpha."""
+        alpha, negatives = self._settings.scale, float(self._settings.negatives)
+        _, mean, covariance = self.moments
+
+        # The positives. Each adds s(-score) * u, times its weight.
+        scores_DN = alpha * positives.scales_DN * _projected(positives.rows_DNW, vectors_DW)
+        descent_DW = _combined(_sigmoid(-scores_DN) * positives.weights_DN, positives.rows_DNW)
+
+        # The negatives. By Stein's lemma, E[s(score) * u'] = E[s] * mean + alpha * E[s'] * covariance @ vector.
+        spread_DW = _projected(covariance, vectors_DW)
+        deviations_D1 = np.sqrt(np.maximum(_dots(spread_DW, vectors_DW), 0))
+        sigmoids = _sigmoid(alpha * (_dots(vectors_DW, mean) + deviations_D1 * _NODES))
+        descent_DW -= negatives * _dots(sigmoids, _NODE_WEIGHTS) * mean
+        descent_DW -= negatives * alpha * _dots(sigmoids * (1 - sigmoids), _NODE_WEIGHTS) * spread_DW
+
+        if self._settings.cosine:  # its gradient has no component along the vector
+            descent_DW -= _dots(descent_DW, vectors_DW) * vectors_DW
+        return descent_DW
 
 
-def _distinct_ngrams(items: Ragged, weights: np.ndarray) -> _Documents:
-    """Sum the weights of each document's repeated n-grams. SciPy does the sorting, which is slow to compile."""
-    summed = sparse.csr_matrix((weights[items.ids], items.ids, items.offsets), (len(items), len(weights)), copy=True)
-    summed.sum_duplicates()
-    sizes = np.diff(summed.indptr)
-    offsets = offsets_of((sizes + LANES - 1) // LANES * LANES)
-    documents = _Documents(offsets, np.zeros(offsets[-1], np.int64), np.zeros(offsets[-1], np.float32))
-    places = np.arange(summed.nnz) + np.repeat(offsets[:-1] - summed.indptr[:-1], sizes)
-    documents.rows[places] = summed.indices
-    documents.weights[places] = summed.data
-    return documents
+def _projected(rows: np.ndarray, vectors_DW: np.ndarray) -> np.ndarray:
+    """Return ``rows @ vector`` for each document. They share the ``rows``, or each has its own."""
+    return (rows @ vectors_DW[:, :, None])[:, :, 0]
 
 
-def _read_only_bits(halves: np.ndarray) -> np.ndarray:
-    """View float16 as uint16. The view is read-only, as a mapped file is, so that numba compiles one kernel."""
-    bits = halves.view(np.uint16)
-    bits.flags.writeable = False
-    return bits
+def _combined(factors_DN: np.ndarray, rows_DNW: np.ndarray) -> np.ndarray:
+    """Return ``factors @ rows`` for each document."""
+    return (factors_DN[:, None, :] @ rows_DNW)[:, 0, :]
 
 
-def _moments(table: np.ndarray, noise: np.ndarray, cosine: bool) -> Moments:
-    """Return the moments of a row that is drawn from the table with the probabilities ``noise``."""
+def _dots(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return a column with the dot product of each pair of rows. ``others`` may be one row for all."""
+    return (ones[:, None, :] @ others[..., None])[:, 0, :]
+
+
+def _sigmoid(scores: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * scores)  # in this form it cannot overflow
+
+
+def moments_of(table: Rows, counts: np.ndarray, settings: VectorSettings) -> Moments:
+    """Return the moments of a row that is drawn from the table as a negative."""
     size, width = table.shape
     scales = np.ones(size, np.float32)
-    roots = np.sqrt(noise).astype(np.float32)  # each factor of a product carries the root of the row's probability
+    roots = np.sqrt(noise_distribution(counts)).astype(np.float32)  # each factor of a product carries one of these
     mean = np.zeros(width)
     second_moment = np.zeros((width, width))
-    buffer = np.empty((_WIDENED_AT_ONCE, width), np.float32)
-    for start in range(0, size, _WIDENED_AT_ONCE):
-        rows = slice(start, start + _WIDENED_AT_ONCE)
-        weighted = buffer[: len(roots[rows])]
-        _weigh_rows(table[rows], roots[rows], cosine, scales[rows], weighted)
-        mean += roots[rows] @ weighted
-        second_moment += weighted.T @ weighted
+    for start in range(0, size, _SUMMED_AT_ONCE):
+        ids = np.arange(start, min(start + _SUMMED_AT_ONCE, size))
+        rows = float_rows(table, ids)
+        if settings.cosine:
+            scales[ids] = 1 / np.sqrt(_dots(rows, rows)[:, 0] + TINY)
+        rows *= (scales[ids] * roots[ids])[:, None]
+        mean += roots[ids] @ rows
+        second_moment += rows.T @ rows
     covariance = second_moment - np.outer(mean, mean)
     return Moments(scales, mean.astype(np.float32), covariance.astype(np.float32))
-
-
-@compiled
-def _weigh_rows(table: np.ndarray, weights: np.ndarray, cosine: bool, scales: np.ndarray, out: np.ndarray) -> None:
-    """Write each row, times its scale and its weight, to ``out``. Under the cosine, fill in ``scales`` first."""
-    size, width = table.shape
-    for row in range(size):
-        if cosine:
-            squares = zeros(1)
-            for j in range(row * width, (row + 1) * width, LANES):
-                squares += load(table, j, 1) * load(table, j, 1)
-            scales[row] = 1 / np.sqrt(total(squares) + TINY)
-        for j in range(row * width, (row + 1) * width, LANES):
-            store(out, j, load(table, j, 1) * (scales[row] * weights[row]))
-
-
-@compiled
-def _project(table: np.ndarray, rows: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    """Set ``out = table[rows] @ vector``. The number of rows is a multiple of four."""
-    width = table.shape[1]
-    for i in range(0, len(rows), _ROWS_TOGETHER):
-        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width  # where each starts
-        sum_a, sum_b, sum_c, sum_d = zeros(1), zeros(1), zeros(1), zeros(1)
-        for j in range(0, width, LANES):
-            columns = load(vector, j, 1)
-            sum_a += columns * load(table, a + j, 1)
-            sum_b += columns * load(table, b + j, 1)
-            sum_c += columns * load(table, c + j, 1)
-            sum_d += columns * load(table, d + j, 1)
-        out[i], out[i + 1], out[i + 2], out[i + 3] = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
-
-
-@compiled
-def _combine(table: np.ndarray, rows: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
-    """Add ``factors @ table[rows]`` to ``out``. The number of rows is a multiple of four."""
-    width = table.shape[1]
-    for i in range(0, len(rows), _ROWS_TOGETHER):
-        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width  # where each starts
-        factor_a, factor_b, factor_c, factor_d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
-        for j in range(0, width, LANES):
-            halfway = load(out, j, 1) + load(table, a + j, 1) * factor_a + load(table, b + j, 1) * factor_b
-            store(out, j, halfway + load(table, c + j, 1) * factor_c + load(table, d + j, 1) * factor_d)
-
-
-@inlined
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    sums = zeros(1)
-    for j in range(0, len(a), LANES):
-        sums += load(a, j, 1) * load(b, j, 1)
-    return total(sums)
-
-
-@inlined
-def _mix(out: np.ndarray, factor_a: float, a: np.ndarray, factor_b: float, b: np.ndarray) -> None:
-    """Set ``out = factor_a * a + factor_b * b``. Either vector may be ``out`` itself."""
-    for j in range(0, len(out), LANES):
-        store(out, j, load(a, j, 1) * factor_a + load(b, j, 1) * factor_b)
-
-
-@inlined
-def _expected_sigmoid(centre: float, deviation: float) -> tuple[float, float]:
-    """Return the means of the sigmoid and of its slope, over a normal score with that centre and deviation."""
-    mean_sigmoid = 0.0
-    mean_slope = 0.0
-    for node in range(len(_NODES)):
-        s = 1 / (1 + np.exp(-centre - deviation * _NODES[node]))
-        mean_sigmoid += _NODE_WEIGHTS[node] * s
-        mean_slope += _NODE_WEIGHTS[node] * s * (1 - s)
-    return mean_sigmoid, mean_slope
-
-
-@compiled
-def _descent(
-    frozen: Frozen, rows: np.ndarray, weights: np.ndarray, scales: np.ndarray, vector: np.ndarray, out: np.ndarray
-) -> None:
-    """Write the direction of steepest descent at ``vector`` to ``out``.
-
-    It is minus the gradient of the loss for one positive, divided by alpha. ``weights`` and ``scales`` go with the
-    document's distinct ``rows``.
-    """
-    alpha = frozen.alpha
-
-    # The negatives. By Stein's lemma, the mean of s(score) * u' is E[s] * mean + alpha * E[s'] * covariance @ vector.
-    _project(frozen.covariance, frozen.covariance_rows, vector, out)
-    centre = alpha * _dot(frozen.mean, vector)
-    deviation = alpha * np.sqrt(max(frozen.spread * _dot(out, vector), 0.0))
-    mean_sigmoid, mean_slope = _expected_sigmoid(centre, deviation)
-    covariance_factor = -frozen.negatives * mean_slope * alpha * frozen.spread
-    mean_factor = -frozen.negatives * mean_sigmoid
-    _mix(out, covariance_factor, out, mean_factor, frozen.mean)
-
-    # The positives. Each adds s(-score) * u, times its weight.
-    factors = np.empty(len(rows), np.float32)
-    _project(frozen.ngrams, rows, vector, factors)
-    for i in range(0, len(rows), LANES):
-        scale = load(scales, i, 1)
-        similarities = load(factors, i, 1) * scale
-        store(factors, i, sigmoid(similarities * -alpha) * scale * load(weights, i, 1))
-    _combine(frozen.ngrams, rows, factors, out)
-
-    if frozen.cosine:  # its gradient has no component along the vector
-        _mix(out, 1.0, out, -_dot(out, vector), vector)
-
-
-@compiled
-def _infer(frozen: Frozen, documents: _Documents, vectors: np.ndarray) -> None:
-    """Fill each row of ``vectors`` by gradient descent, at Barzilai and Borwein's rates."""
-    width = vectors.shape[1]
-    vector = aligned(width)
-    descent = aligned(width)
-    previous = aligned(width)  # the descent of the iteration before
-    change = aligned(width)
-    for document in range(len(vectors)):
-        start, end = documents.offsets[document], documents.offsets[document + 1]
-        rows, weights = documents.rows[start:end], documents.weights[start:end]
-        total_weight = np.float32(0)
-        for weight in weights:
-            total_weight += weight
-        if total_weight == 0:
-            continue
-        scales = np.empty(len(rows), np.float32)
-        scaled_weights = np.empty(len(rows), np.float32)
-        for i in range(len(rows)):
-            weights[i] /= total_weight
-            scales[i] = frozen.scales[rows[i]]
-            scaled_weights[i] = weights[i] * scales[i]
-        # Start from the document's mean row, less the mean negative.
-        _mix(vector, -1.0, frozen.mean, 0.0, frozen.mean)
-        _combine(frozen.ngrams, rows, scaled_weights, vector)
-        rate = 1 / (frozen.alpha * frozen.negatives * (_dot(frozen.mean, frozen.mean) + frozen.spread))
-        for iteration in range(_MOST_ITERATIONS + 1):
-            if frozen.cosine:  # back to unit length
-                _mix(vector, 1 / np.sqrt(_dot(vector, vector) + _NEVER_ZERO), vector, 0.0, vector)
-            _descent(frozen, rows, weights, scales, vector, descent)
-            if iteration == _MOST_ITERATIONS or _dot(descent, descent) <= _TOLERANCE**2:
-                break
-            if iteration > 0:
-                _mix(change, 1.0, previous, -1.0, descent)
-                rate *= abs(_dot(previous, change)) / (_dot(change, change) + _NEVER_ZERO)
-            _mix(vector, 1.0, vector, rate, descent)
-            descent, previous = previous, descent
-        for j in range(width):
-            vectors[document, j] = vector[j]

@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbmlm_fairseq.vectors.settings import TINY
 from nbmlm_fairseq.vectors.simd import (
     LANES,
-    TINY,
     aligned,
     column_sums,
     compiled,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmlm_fairseq.tokens.ngrams import FILE_NAME, NgramVocabulary
-from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.vectors.inference import Embedder, Moments
 from nbmlm_fairseq.vectors.settings import VectorSettings
 
@@ -70,20 +68,9 @@ class VectorModel:
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Return a float32 row for each text. A text with no known n-gram gets zeros."""
         vectors = np.empty((len(texts), self.settings.dimensions), np.float32)
-
-        def infer(start: int, items: Ragged) -> None:
-            vectors[start : start + len(items)] = self.embed_items(items)
-
-        # Splitting texts holds the GIL and inference does not, so one batch is split while the last is inferred.
-        with ThreadPoolExecutor(1) as pool:
-            inferring = None
-            for start in range(0, len(texts), _TEXTS_AT_ONCE):
-                items = self.vocabulary.encode(texts[start : start + _TEXTS_AT_ONCE])
-                if inferring:
-                    inferring.result()
-                inferring = pool.submit(infer, start, items)
-            if inferring:
-                inferring.result()
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            some = slice(start, start + _TEXTS_AT_ONCE)
+            vectors[some] = self.embed_items(self.vocabulary.encode(texts[some]))
         return vectors
 
     def with_keep(self, keep: np.ndarray) -> VectorModel:
@@ -95,7 +82,7 @@ class VectorModel:
         if self.ngrams.nbytes <= MOST_BYTES:
             return self
         whole = self.embed_items
-        small = CompactTable.of(self.ngrams, importance=self.vocabulary.counts * whole.frozen.weights)
+        small = CompactTable.of(self.ngrams, importance=self.vocabulary.counts * whole.weights)
         keep = np.zeros_like(self.keep)
         keep[small.ids] = self.keep[small.ids]
         return replace(self, ngrams=small.expanded(len(keep)), keep=keep, moments=whole.moments, compact=small)
@@ -124,7 +111,6 @@ class VectorModel:
         with np.load(folder / _INFERENCE_FILE) as arrays:
             keep = arrays["keep"]
             moments = Moments(arrays["scales"], arrays["mean"], arrays["covariance"])
-        # The kernel checks no bounds, so they are checked here.
         expected_shape = (len(vocabulary), len(moments.mean))
         if table.dtype != np.float16 or table.shape != expected_shape or len(keep) != len(table):
             raise ValueError("its n-gram table does not fit its vocabulary")

@@ -10,6 +10,7 @@ import numpy as np
 from nbmlm_fairseq.errors import NbmlmError, check_whole_number
 
 NOISE_POWER = 0.75  # negatives are drawn in proportion to count ** NOISE_POWER, as in word2vec
+TINY = 1e-12  # is added to a squared length, so that a row of zeros can be divided by its length
 
 
 @dataclass(frozen=True)

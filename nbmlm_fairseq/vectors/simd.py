@@ -27,7 +27,6 @@ from numba.extending import intrinsic, models, overload, register_model
 from nbmlm_fairseq.jit import jit
 
 LANES = 16
-TINY = 1e-12  # is added to a squared length, so that a row of zeros can be divided by its length
 
 compiled = jit(error_model="numpy")
 inlined = jit(error_model="numpy", forceinline=True)

@@ -8,7 +8,6 @@ import sys
 import urllib.request
 from importlib import metadata
 
-import pytest
 from helpers import ENVIRONMENT, PACKAGE, ROOT, SAMPLE, run, wait_until
 from packaging.requirements import Requirement
 
@@ -59,12 +58,3 @@ assert main(["predict", {str(MODEL)!r}, {str(SAMPLE)!r}]) == 0
 """
     assert "\n320," in run(sys.executable, "-S", "-c", script, PYTHONPATH=str(tmp_path), cwd=tmp_path)
     assert not (tmp_path / "torch").exists()
-
-
-@pytest.mark.long
-def test_one_prediction_compiles_all_that_later_ones_need():
-    """It uses the tests' own cache, which the first of these commands fills if it must."""
-    variables = {"NUMBA_DEBUG_CACHE": "1", "HF_HUB_OFFLINE": "1"}
-    run("nbmlm", "predict", MODEL, "-", stdin="any text\n", **variables)
-    output = run("nbmlm", "predict", MODEL, SAMPLE, "--explain", 1, **variables)
-    assert "data loaded from" in output and "data saved to" not in output

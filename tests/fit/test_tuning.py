@@ -15,7 +15,8 @@ from nbmlm_fairseq.corpus.draws import draw_folds
 from nbmlm_fairseq.fit.joint import JointFit
 from nbmlm_fairseq.fit.mix import mix
 from nbmlm_fairseq.fit.tune import tune
-from nbmlm_fairseq.linear.bags import SMOOTHING, widened
+from nbmlm_fairseq.linear.bags import SMOOTHING
+from nbmlm_fairseq.linear.columns import widened
 from nbmlm_fairseq.parts.bag import GRIDS, BagPart, vocabulary_of
 from nbmlm_fairseq.parts.base import Choice, FitContext
 from nbmlm_fairseq.parts.examples import Examples

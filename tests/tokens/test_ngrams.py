@@ -12,8 +12,9 @@ from sklearn.naive_bayes import MultinomialNB
 
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.tokens import ngrams
-from nbmlm_fairseq.tokens import words as words_module
+from nbmlm_fairseq.tokens.key_table import KeyTable
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
+from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.words import WordIndexer, split_words
 
 
@@ -40,12 +41,10 @@ PIECES = [*EVERY_SPACE, *'aAb.",!é好İ\0\ud800', "<br />", "ab"]
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=40).map("".join), max_size=8))
-def test_the_compiled_splitting_gives_the_words_of_pythons_and_numbers_them_as_they_come(texts):
+def test_words_are_numbered_as_they_come(texts):
     texts = [*texts, "x".join(EVERY_SPACE)]
     indexer = WordIndexer()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(words_module, "_BYTES_AT_ONCE", 50)  # so that there are several batches
-        rows = [*indexer.encode(texts[:1]), *indexer.encode([]), *indexer.encode(iter(texts[1:]))]
+    rows = [*indexer.encode(texts[:1]), *indexer.encode([]), *indexer.encode(iter(texts[1:]))]
     expected = [split_words(text) for text in texts]
     assert [[indexer.words[i] for i in row] for row in rows] == expected
     assert indexer.words == list(dict.fromkeys(word for words in expected for word in words))
@@ -69,6 +68,24 @@ def test_counts_and_documents_equal_scikit_learns(texts, order, min_count):
     for items in (vocabulary.transform(words), vocabulary.encode(texts)):
         for text, item in zip(texts, items, strict=True):
             assert sorted(spelled[i] for i in item) == sorted(gram for gram in analyze(text) if gram in counts)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 5, 21, 5000])
+def test_the_table_of_keys_answers_as_a_dictionary_does(size):
+    for seed in range(20):
+        asked = np.random.default_rng(seed).choice(2**62, 2 * size + 10, replace=False)
+        ids = {key: id_ for id_, key in enumerate(asked[:size].tolist(), 7)}
+        assert KeyTable(asked[:size], 7).ids_of(asked).tolist() == [ids.get(key, 0) for key in asked.tolist()]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=50)
+@given(st.lists(st.lists(st.sampled_from([0, 1, 2, 2**31 - 1]), max_size=6), max_size=5))
+def test_ragged_rows_are_filtered_counted_and_summed_as_lists_are(rows):
+    ragged = Ragged.from_rows(rows)
+    assert [row.tolist() for row in ragged.only(ragged.ids != 1)] == [[id_ for id_ in row if id_ != 1] for row in rows]
+    distinct, repeats = ragged.distinct()
+    assert [row.tolist() for row in distinct] == [sorted(set(row)) for row in rows]
+    assert distinct.sums(distinct.ids * repeats).tolist() == [sum(row) for row in rows]
 
 
 def test_the_directory_holds_the_ngrams_and_scores_of_the_train_split_alone(ngram_data, texts):
