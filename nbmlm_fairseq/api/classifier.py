@@ -39,12 +39,8 @@ from nbmlm_fairseq.corpus.label_sets import distinct_labels
 from nbmlm_fairseq.corpus.labels import clean_label, label_key
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError, advising_python, check_whole_number
-from nbmlm_fairseq.fit.run import fit_classifier
 from nbmlm_fairseq.parts import load_part
-from nbmlm_fairseq.parts.examples import load_examples
 from nbmlm_fairseq.parts.settings import FitSettings
-from nbmlm_fairseq.parts.stages import check_installed, temporary_stages
-from nbmlm_fairseq.reports.folder import check_report_folder, save_report
 
 _NEVER_MARKED = -1  # in the order of the columns, for one of ``y`` that held only zeros
 
@@ -147,6 +143,12 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             report: A folder for a page on what the model gets wrong, and for the tables to correct. An earlier report
                 there is replaced, though a table that you have changed is kept.
         """
+        # These bring in numba and all else that trains, which a model that is only loaded does without.
+        from nbmlm_fairseq.fit.run import fit_classifier
+        from nbmlm_fairseq.parts.examples import load_examples
+        from nbmlm_fairseq.parts.stages import check_installed, temporary_stages
+        from nbmlm_fairseq.reports.folder import check_report_folder, save_report
+
         started = time.monotonic()
         settings = self._settings()
         check_installed(settings)

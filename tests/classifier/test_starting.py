@@ -20,3 +20,11 @@ def test_the_commands_that_use_ngram_parts_import_nothing_heavy(tmp_path):
     modules = modules_after(f"from nbmlm_fairseq.cli.main import main\nassert not any(map(main, {commands}))")
     assert "nbmlm_fairseq.vectors.inference" in modules
     assert not modules & {"numba", "scipy", "sklearn", "joblib", "torch", "nbmlm_fairseq.fit"}
+
+
+def test_a_loaded_estimator_imports_nothing_that_trains():
+    modules = modules_after(
+        f"from nbmlm_fairseq import TextClassifier\nTextClassifier.load({str(MODELS[0])!r}).predict(['a fine film'])"
+    )
+    assert "nbmlm_fairseq.vectors.inference" in modules
+    assert not modules & {"numba", "torch", "matplotlib", "nbmlm_fairseq.fit", "nbmlm_fairseq.pipeline"}
