@@ -98,6 +98,7 @@ def add_reading(parser: ArgumentParser) -> None:
         action="store_true",
         help="leave out, and count, rows that should have a label and have none",
     )
+    add("--empty-means-none", action="store_true", help="with --multi-label: no label applies where a row has none")
 
 
 def read_options(args: Namespace) -> ReadOptions:
@@ -116,6 +117,7 @@ def read_options(args: Namespace) -> ReadOptions:
         multi_label=args.multi_label,
         mark_columns=label_columns if args.multi_label and len(label_columns) > 1 else (),
         group_column=args.group_column,
+        empty_means_none=args.empty_means_none,
     )
 
 

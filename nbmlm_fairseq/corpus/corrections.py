@@ -31,6 +31,7 @@ _CHARACTERS_COMPARED = 10_000  # a spreadsheet cuts a long cell
 _GUARDED_FORMULA = re.compile(r"^'(?='*[=+\-@])")
 _FIRST_SOURCE = re.compile(r"^(train:)train1:|^(unlabeled:)1:")  # a source is numbered only if there are several
 _ESCAPE_IN_WORKBOOKS = re.compile("_x00[01][0-9a-f]_", re.IGNORECASE)  # of a control character
+_ACCENTED = re.compile("[\u00c0-\u024f]")  # where a file has few of these, its code page may be guessed wrongly
 _BEYOND_16_BITS = re.compile("[\U00010000-\U0010ffff]")  # to Windows, each of these is two characters
 
 
@@ -195,7 +196,7 @@ def _gist(text: str) -> str:
     """Return what a trip through a spreadsheet leaves of a text: not its spaces, line ends or first apostrophes."""
     text = _ESCAPE_IN_WORKBOOKS.sub("", unicodedata.normalize("NFC", text[: 3 * _CHARACTERS_COMPARED]))
     visible = "".join(character for character in text if character.isprintable() and character != " ")
-    return visible.lstrip("'").casefold()[:_CHARACTERS_COMPARED]
+    return _ACCENTED.sub("?", visible).lstrip("'").casefold()[:_CHARACTERS_COMPARED]
 
 
 def _relabelled(document: Document, correction: Correction, multi_label: bool) -> Document:

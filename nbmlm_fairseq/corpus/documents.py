@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from nbmlm_fairseq.errors import NbmlmError, worded
@@ -24,13 +26,27 @@ MOST_EXPANSION = 200  # times the stored size; compression shrinks real text onl
 FREE_EXPANSION = 1 << 28  # bytes to which any file may expand, however small it is
 
 
+class Gap(Enum):
+    """Why a row has no label, as messages say it."""
+
+    EMPTY = "no label"
+    UNANNOTATED = "no label, as it has not been annotated"
+    UNCLEAR = "no label. This export does not tell whether nobody has annotated the row, or no label applies to it"
+    SET_ASIDE = "rows that are marked as rejected, skipped or cancelled"
+    TIED = "texts whose annotators are tied"
+
+    @property
+    def is_always_left_out(self) -> bool:
+        return self in (Gap.SET_ASIDE, Gap.TIED)
+
+
 class Document(NamedTuple):
     id: str
     text: str
     label: str | None
     place: str  # the file and the line, for messages
     cells: dict[str, str] | None = None  # a table's whole row by its columns' names, if the command asks for it
-    is_rejected: bool = False  # a labelling tool marks it as rejected, skipped or cancelled
+    gap: Gap | None = None
     labels: tuple[str, ...] | None = None  # under --multi-label, these take the place of ``label``
     group: str | None = None  # its cell in --group-column, unless that is empty
 
@@ -49,12 +65,15 @@ class ColumnNames(NamedTuple):
     id: str | None = None
 
 
+_NO_NAMES = ColumnNames()
+
+
 class Opened(NamedTuple):
     """What the reader of a format returns."""
 
     description: str  # tells the user how the source is being read
     documents: Iterator[Document]
-    columns: ColumnNames = ColumnNames()
+    columns: ColumnNames = _NO_NAMES
     has_groups: bool = False  # it is a table that has the --group-column
 
 
@@ -73,6 +92,7 @@ class ReadOptions:
     multi_label: bool = False
     mark_columns: tuple[str, ...] = ()  # under --multi-label, a repeated --label-column: each has zeros and ones
     group_column: str | None = None
+    empty_means_none: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,13 +100,21 @@ class ReadRequest:
     """What the reader of a format is given: the user's flags, and what the command wants of this one source."""
 
     options: ReadOptions
-    labelled: bool  # the command wants labels
-    labels_only: bool  # it wants no texts, so a table may lack a text column
-    lenient: bool  # a table may lack the columns that the flags name
-    train_columns: ColumnNames  # those of the train split, which are used if this table has them too
+    labelled: bool = False  # the command wants labels
+    labels_only: bool = False  # it wants no texts, so a table may lack a text column
+    lenient: bool = False  # a table may lack the columns that the flags name
+    train_columns: ColumnNames = _NO_NAMES  # those of the train split, which are used if this table has them too
     keep_cells: bool = False  # it wants each document's whole row
     needs_groups: bool = False  # it must have the --group-column, which other sources may lack
+    partly_labeled: bool | None = None  # it takes rows without a label as unlabelled texts; None if it never could
+    on_skip: Callable[[Document], object] | None = None  # is called with each row that is left out
+    not_classes: Sequence[str] = ()  # other sources, which may be subfolders of this one
     inside: tuple[str, ...] = ()  # the keys by which the source leads on into a JSON file
+
+    @property
+    def text_names(self) -> tuple[str, ...]:
+        """The names by which a column is known to hold the text."""
+        return ("text", *self.options.text_columns, *self.train_columns.text)
 
     @property
     def wanted_columns(self) -> list[str]:
@@ -107,6 +135,11 @@ def digest(text: str) -> int:
 def quoted(text: str, most: int = 40) -> str:
     """Quote a user's value for a message, cut short and with its control characters escaped."""
     return repr(text if len(text) <= most else text[:most] + "...")
+
+
+def listed(names: Iterable[str], most: int = 30) -> str:
+    """Quote the first few names for a message."""
+    return ", ".join(quoted(name, 80) for name in islice(names, most))
 
 
 def in_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:

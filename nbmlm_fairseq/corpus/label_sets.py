@@ -7,75 +7,46 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
+from typing import Any
 
-from nbmlm_fairseq.corpus.cleaning import whole_characters
 from nbmlm_fairseq.corpus.documents import MOST_CLASSES, Document, quoted
-from nbmlm_fairseq.corpus.formats.rows import head_of
 from nbmlm_fairseq.corpus.labels import JOINER, clean_label, label_key
+from nbmlm_fairseq.corpus.records import as_cell, head_of
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
 _BRACKETS = ("[]", "()", "{}")
 _SEPARATOR = re.compile("[,;|]")
-_NUMBERS_WITH_SPACES = re.compile(r"[\d.\s]+")  # as NumPy prints an array
-_ITEM_IN_BRACKETS = re.compile(
-    r"""[\s,;|]*(?:
-        (?P<double>"(?:[^"\\]|\\.)*") (?!\s*:)  # a colon would make it a dictionary's key
-        | (?P<single>'(?:[^'\\]|\\.)*') (?!\s*:)
-        | (?P<bare>[^\s,;|'"\[\](){}][^,;|\[\]{}]*)
-    )""",
-    re.VERBOSE,
-)
-_CODE = re.compile(r"""[\[({]['"]""")  # is left in an item of c("a", "b"), or of a list that is cut short
+_GAP_IN_AN_ARRAY = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.}\]]+)(\s+(?=['"\w{\[]))?""")  # NumPy's
+_CODE = re.compile(r"""[\[({]['"]""")  # is left in c("a", "b"), or in a list that is cut short
 _BITS = {"1": True, "true": True, "0": False, "false": False}
 _LONGEST_CELL = 100 * MOST_CLASSES  # characters
 
 
+def parsed_cell(cell: Any) -> Any:
+    """Return the list or object that a CSV's cell spells, as JSON, Python or NumPy do. Leave anything else as it is."""
+    if isinstance(cell, str) and cell[:1] + cell[-1:] in _BRACKETS and len(cell) <= _LONGEST_CELL:
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell, parse_float=str)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            with_commas = _GAP_IN_AN_ARRAY.sub(lambda item: f"{item[1]}," if item[2] else item[1], cell)
+            return ast.literal_eval(f"[{with_commas[1:-1]}]" if cell[0] == "(" or ":" not in cell else with_commas)
+    return cell
+
+
 def split_cell(cell: str, place: str) -> list[str]:
     """Return the items of a cell such as ``4,27``, ``a;b``, ``a|b`` or ``['a', 'b']``. Quoted ones stay whole."""
-    cell = cell.strip()
-    if len(cell) > _LONGEST_CELL:
-        raise NbmlmError(f"{place}: {quoted(cell)} is too long for a list of labels. Check --label-column.")
-    try:
-        items = _items(cell)
-    except (ValueError, SyntaxError):
-        raise NbmlmError(
-            f"{place}: {quoted(cell)} is not a list of labels. Write it as a;b or as ['a', 'b']."
-        ) from None
-    return [clean_label(item) for item in items if item.strip()]
-
-
-def _items(cell: str) -> list[str]:
-    if cell == "set()":  # as Python spells an empty one
-        return []
-    if cell[:1] + cell[-1:] not in _BRACKETS:
-        return [_bare(item) for item in _SEPARATOR.split(cell)]
-    if _NUMBERS_WITH_SPACES.fullmatch(cell[1:-1]):
-        return [number.removesuffix(".") for number in cell[1:-1].split()]
-    return list(_items_in_brackets(cell[1:-1].rstrip(" \t\n,;|")))
-
-
-def _bare(item: str) -> str:
-    if _CODE.search(item):
-        raise ValueError
-    return item
-
-
-def _items_in_brackets(inside: str) -> Iterator[str]:
-    position = 0
-    while position < len(inside):
-        item = _ITEM_IN_BRACKETS.match(inside, position)
-        if item is None:
-            raise ValueError
-        position = item.end()
-        if item["double"]:
-            yield whole_characters(json.loads(item["double"]))
-        elif item["single"]:
-            yield whole_characters(ast.literal_eval(item["single"]))
-        else:
-            yield _bare(item["bare"])
+    items = parsed_cell("[]" if cell.strip() == "set()" else cell.strip())
+    if isinstance(items, dict) and items.keys() <= {"choices"}:  # as Label Studio writes several
+        items = items.get("choices", [])
+    if isinstance(items, str) and not _CODE.search(items):
+        items = _SEPARATOR.split(items[1:-1] if items[:1] + items[-1:] in _BRACKETS else items)
+    if not isinstance(items, list | set) or any(isinstance(item, list | tuple | dict | set) for item in items):
+        raise NbmlmError(f"{place}: {quoted(cell)} is not a list of labels. Write it as a;b or as ['a', 'b'].")
+    return [label for item in items if (label := clean_label(as_cell(item)))]
 
 
 def distinct_labels(labels: Sequence[str], place: str) -> tuple[str, ...]:
@@ -90,7 +61,7 @@ def distinct_labels(labels: Sequence[str], place: str) -> tuple[str, ...]:
 
 def with_label_sets(documents: Iterator[Document], source: str) -> Iterator[Document]:
     """Yield the documents with ``labels`` in place of ``label``. It is None where the cell is empty."""
-    head = head_of(documents, size=lambda document: len(document.text))
+    head = head_of(documents)
     width = _width_of_vectors([items for items in map(_items_of, head) if items])
     if width:
         log.info(

@@ -25,7 +25,7 @@ _MOST_SHOWN = 12  # classes in one message
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _SCORE = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _MOST_GRADES = 5  # so many fractions may still be meant as classes
-_BRACKETED_LIST = re.compile(r"[\[(][^,]*,.*[\])]")
+_BRACKETED_LIST = re.compile(r"[\[({][^,]*,.*[\])}]")
 _WHOLE_NUMBER_WITH_DECIMALS = re.compile(r"^([-+]?\d+)[.,]0+$")
 
 

@@ -9,14 +9,10 @@ from nbmlm_fairseq.corpus import slow_pipe
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadOptions, ReadRequest, in_batches
 from nbmlm_fairseq.corpus.formats.archives import Unpacker
-from nbmlm_fairseq.corpus.reader import REFUSE_OR_SKIP, STANDARD_INPUT, MissingLabel, locate, read
+from nbmlm_fairseq.corpus.reader import STANDARD_INPUT, locate, open_source, read
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES, Split, SplitInput
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
-
-_PARTLY_LABELED_ADVICE = (
-    "Pass --partly-labeled to learn from such rows as unlabelled texts, or --skip-unlabeled to leave them out"
-)
 
 
 @dataclass(frozen=True)
@@ -105,31 +101,26 @@ class SourceReader:
             yield from _with_id_prefix(documents, prefix) if prefix else documents
 
     def _documents(self, split: Split, path: str, unpacker: Unpacker, skipped_prefix: str = "") -> Iterator[Document]:
-        def remember(columns: ColumnNames) -> None:
-            if split == Split.TRAIN and self.train_columns == ColumnNames():
-                self.train_columns = columns
-
         def keep(row: Document) -> None:
-            if missing_label.is_wanted and not row.is_rejected:
-                self._rows_without_labels.append(row._replace(id=skipped_prefix + row.id))
+            if row.gap and not row.gap.is_always_left_out:
+                self._rows_without_labels.append(row._replace(id=skipped_prefix + row.id, gap=None))
 
-        missing_label = REFUSE_OR_SKIP
-        if split == Split.TRAIN and self.sources.partly_labeled is not None:
-            missing_label = MissingLabel(_PARTLY_LABELED_ADVICE, is_wanted=self.sources.partly_labeled)
         options = self.sources.options
-        yield from read(
-            path,
-            replace(options, skip_unlabeled=True) if missing_label.is_wanted else options,
+        partly_labeled = self.sources.partly_labeled if split == Split.TRAIN else None
+        request = ReadRequest(
+            options=replace(options, skip_unlabeled=True) if partly_labeled else options,
             labelled=self.sources.test_has_labels if split == Split.TEST else split != Split.UNLABELED,
             lenient=split == Split.UNLABELED,
             train_columns=self.train_columns,
             needs_groups=split == Split.TRAIN and bool(options.group_column),
+            partly_labeled=partly_labeled,
+            on_skip=keep if partly_labeled else None,
             not_classes=self.sources.unlabeled,
-            unpacker=unpacker,
-            missing_label=missing_label,
-            on_skip=keep,
-            on_open=remember,
         )
+        opened = open_source(path, request, unpacker)
+        if split == Split.TRAIN and self.train_columns == ColumnNames():
+            self.train_columns = opened.columns
+        yield from opened.documents
 
 
 def _with_id_prefix(documents: Iterator[Document], prefix: str) -> Iterator[Document]:
@@ -148,17 +139,10 @@ def document_batches(
     """Yield the documents of a source in batches, under a progress bar that names the ``activity``."""
     columns = ColumnNames(tuple(train_text_columns), id=train_id_column)
     if source == STANDARD_INPUT and slow_pipe.is_live():
-        request = ReadRequest(
-            options=options,
-            labelled=False,
-            labels_only=False,
-            lenient=False,
-            train_columns=columns,
-            keep_cells=keep_cells,
-        )
+        request = ReadRequest(options=options, train_columns=columns, keep_cells=keep_cells)
         yield from slow_pipe.batches_as_they_come(request)  # with no bar, which would come between the answers
         return
     with progress(activity, "documents") as bar:
-        for batch in in_batches(read(source, options, labelled=False, train_columns=columns, keep_cells=keep_cells)):
+        for batch in in_batches(read(source, options, train_columns=columns, keep_cells=keep_cells)):
             yield batch
             bar.update(len(batch))

@@ -6,7 +6,9 @@ decides what becomes of the texts, so that a corpus need not fit in memory.
 
 from __future__ import annotations
 
+import logging
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,13 +17,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.documents import Document, digest, in_batches
+from nbmlm_fairseq.corpus.documents import Document, digest, in_batches, quoted
 from nbmlm_fairseq.corpus.draws import NO_GROUP
 from nbmlm_fairseq.corpus.labels import Classes, label_key
 from nbmlm_fairseq.progress import progress
 
 if TYPE_CHECKING:
     from scipy import sparse
+log = logging.getLogger(__name__)
+
+_IDS_SHOWN = 5
 
 
 class Split(IntEnum):
@@ -94,6 +99,7 @@ def load_splits(
     groups = array("i")
     group_numbers: dict[str | None, int] = {None: NO_GROUP}
     characters = array("i")
+    train_ids: list[str] = []
     for split, name, documents in inputs:
         with progress(f"Reading {split}", "documents") as bar:
             for batch in in_batches(documents):
@@ -108,10 +114,14 @@ def load_splits(
                         group_numbers.setdefault(document.group and label_key(document.group), len(group_numbers) - 1)
                     )
                     characters.append(len(document.text))
+                if split == Split.TRAIN:
+                    train_ids += [document.id for document in cleaned]
                 receive(split, cleaned)
                 bar.update(len(cleaned))
         if split == Split.TRAIN:
             names, final_index = classes.finish(name)
+            _warn_of_contradictions(name, train_ids, np.array(digests), labels, label_ends)
+            train_ids.clear()
 
     from scipy import sparse  # predicting imports this module, and does without SciPy
 
@@ -128,6 +138,19 @@ def load_splits(
         names,
         multi_label,
     )
+
+
+def _warn_of_contradictions(
+    name: str, ids: list[str], digests: np.ndarray, labels: array[int], ends: array[int]
+) -> None:
+    """Count the texts whose copies differ in their labels, and show the ids of the first few."""
+    _, text_of_row, copies = np.unique(digests, return_inverse=True, return_counts=True)
+    ids_by_labels: dict[int, dict[frozenset[int], str]] = defaultdict(dict)  # for each text that has copies
+    for row in np.flatnonzero(copies[text_of_row] > 1).tolist():
+        ids_by_labels[text_of_row[row]].setdefault(frozenset(labels[ends[row] : ends[row + 1]]), ids[row])
+    if disputed := [" and ".join(map(quoted, own.values())) for own in ids_by_labels.values() if len(own) > 1]:
+        counted = f"{name}: {len(disputed):,} texts come more than once, with different labels"
+        log.warning("%s. All their rows are trained on. See the ids %s", counted, "; ".join(disputed[:_IDS_SHOWN]))
 
 
 def _provisional_labels(classes: Classes, split: Split, document: Document) -> list[int]:

@@ -8,7 +8,9 @@ import pytest
 from helpers import ROOT, nbmlm, pairs, shared
 
 from nbmlm_fairseq import NbmlmError
+from nbmlm_fairseq.corpus.documents import ReadOptions
 from nbmlm_fairseq.corpus.labels import Classes
+from nbmlm_fairseq.corpus.reader import read
 
 CASES = ROOT / "tests/cases"
 FIRST = "The backpack is a real bargain"
@@ -142,3 +144,93 @@ def test_a_turkish_capital_is_the_same_word(tmp_path):
 def test_public_sets_have_their_counts(name, options, documents, classes):
     counts = Counter(label for _, label in pairs(shared(name), **options))
     assert (counts.total(), len(counts)) == (documents, classes)
+
+
+def class_counts(name, **options):
+    """Return the number of documents, and that of each label."""
+    documents = list(read(CASES / name, ReadOptions(**options), labelled=True))
+    return len(documents), Counter(label for document in documents for label in document.all_labels)
+
+
+SEVERAL = {"multi_label": True}
+INTENTS = {"billing", "shipping", "access"}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "documents", "labels"),
+    [
+        ("imported-label-beside-answer/prodigy.jsonl", {}, 60, {"pos", "neg"}),
+        ("imported-label-beside-answer/label-studio-min.json", {}, 60, {"pos", "neg"}),
+        ("rows-not-yet-annotated/doccano.jsonl", SEVERAL | {"skip_unlabeled": True}, 30, {"pos", "neg", "long"}),
+        (
+            "rows-not-yet-annotated/label-studio-min.json",
+            SEVERAL | {"skip_unlabeled": True},
+            30,
+            {"pos", "neg", "long"},
+        ),
+        ("yes-or-no-answers/one-label.jsonl", {}, 60, {"POSITIVE", "not POSITIVE"}),
+        ("yes-or-no-answers/two-labels.jsonl", SEVERAL, 60, {"POSITIVE", "LONG"}),
+        ("several-choices-in-csv/doccano.csv", SEVERAL, 60, {"pos", "neg", "long"}),
+        ("several-choices-in-csv/label-studio.csv", SEVERAL, 60, {"pos", "neg", "long"}),
+        ("two-annotators/label-studio.csv", {}, 48, {"pos", "neg"}),
+        ("parquet-class-label/train.parquet", {"skip_unlabeled": True}, 15, INTENTS),
+        ("texts-grouped-by-label/intents.json", {"text_columns": ("patterns",), "label_column": "tag"}, 15, INTENTS),
+        ("rasa-yaml/nlu.yml", {}, 15, INTENTS),
+        ("labels-file-beside-plain-name/train.txt", {}, 15, INTENTS),
+        ("fasttext-label-then-comma/train.txt", {}, 24, {"negative", "positive"}),
+    ],
+)
+def test_the_labels_that_people_gave(name, options, documents, labels):
+    count, by_label = class_counts(name, **options)
+    assert (count, set(by_label)) == (documents, labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("rows-not-yet-annotated/doccano.jsonl", SEVERAL, "line 2: no label.*does not tell.*--empty-means-none"),
+        ("rows-not-yet-annotated/label-studio-min.json", SEVERAL, "no label.*--skip-unlabeled"),
+        ("yes-or-no-answers/two-labels.jsonl", {}, "--multi-label"),
+        ("several-choices-in-csv/doccano.csv", {}, "line 2.*--multi-label"),
+        ("several-choices-in-csv/label-studio.csv", {}, "line 2.*--multi-label"),
+        ("parquet-class-label/train.parquet", {}, "no label.*--skip-unlabeled"),
+    ],
+)
+def test_what_would_be_a_wrong_label_is_refused(name, options, message):
+    with pytest.raises(NbmlmError, match=message):
+        class_counts(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "count"),
+    [
+        ("two-annotators/label-studio.csv", {}, "left out 12 texts whose annotators are tied"),
+        ("parquet-class-label/train.parquet", {"skip_unlabeled": True}, "left out 3 rows"),
+        ("yes-or-no-answers/two-labels.jsonl", SEVERAL, "to which no label applies"),
+    ],
+)
+def test_what_has_no_label_is_counted(name, options, count, said):
+    class_counts(name, **options)
+    assert count in said.text
+
+
+def test_a_text_has_the_labels_that_were_accepted_for_it():
+    path = CASES / "yes-or-no-answers/two-labels.jsonl"
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    accepted = {(record["text"], record["label"]) for record in records if record["answer"] == "accept"}
+    documents = read(path, ReadOptions(multi_label=True), labelled=True)
+    assert {(one.text, label) for one in documents for label in one.labels} == accepted
+
+
+def test_test_labels_mean_what_their_own_file_says(tmp_path):
+    folder = CASES / "class-names-in-another-order"
+    files = ["--train", folder / "train.parquet", "--test", folder / "test.parquet"]
+    assert nbmlm("fit", "--method", "bon", *files, "--out", tmp_path / "model").status == 0
+    assert json.loads((tmp_path / "model/model.json").read_text())["about"]["test"]["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "cp1257", "gbk"])
+def test_a_few_foreign_rows_decide_the_encoding(encoding):
+    path = CASES / f"a-few-foreign-rows/{encoding}.csv"
+    with open(path, encoding=encoding, newline="") as file:
+        assert pairs(path) == [tuple(row) for row in csv.reader(file)][1:]

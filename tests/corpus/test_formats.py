@@ -91,10 +91,11 @@ def test_any_table_in_any_dialect_reads_back(
         writer.writerows([["My export"], []])
     writer.writerows([*row, *[""] * spare] for row in [("Text", " label"), *rows, ("", "")])
     (path := tmp_path_factory.getbasetemp() / "dialect.csv").write_bytes(compress(buffer.getvalue().encode(codec)))
-    assert pairs(path, quotes="double") == rows
+    flags = {"encoding": codec} if codec == "cp1252" else {}  # random letters are in no language that tells it
+    assert pairs(path, quotes="double", **flags) == rows
     # Where a text holds both a tab and a line break, its lines can pass for rows with stray quotes.
     if not (delimiter == "\t" and any("\t" in text and "\n" in text for text in texts)):
-        assert pairs(path) == rows
+        assert pairs(path, **flags) == rows
 
 
 def test_fasttext_lines(tmp_path):

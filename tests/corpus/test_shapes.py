@@ -74,13 +74,13 @@ def test_any_export_reads_back(tmp_path_factory, rows, shape, as_array):
     assert pairs(path, labelled=False) == [(text, None) for text, _ in rows]
 
 
-def test_cancelled_tasks_keep_their_numbers_and_disagreement_is_refused(tmp_path):
+def test_cancelled_and_tied_tasks_keep_their_numbers(tmp_path):
     path = write_lines(tmp_path / "a.json", [task("a", "x"), task("b", "x", cancelled=True), task("c", "y")])
     skipped = []
     assert [one.id for one in read(path, ReadOptions(), labelled=True, on_skip=skipped.append)] == ["1", "3"]
     assert [one.id for one in skipped] == ["2"]
-    with pytest.raises(NbmlmError, match="line 2: 'annotations' holds several"):
-        pairs(write_lines(path, [task("a", "x"), task("b", "x", "y")]))
+    write_lines(path, [task("a", "x", "y"), task("b", "x", "y", "y")])
+    assert [one[:3] for one in read(path, ReadOptions(), labelled=True)] == [("2", "b", "y")]
     with pytest.raises(NbmlmError, match=r"--text-column.*'data\.left', 'data\.right'"):
         pairs(write_lines(path, [task("a", "x") | {"data": {"left": "a", "right": "b"}}] * 2))
 
@@ -173,8 +173,8 @@ def test_an_encoding_is_found_after_megabytes_of_ascii(tmp_path):
     assert pairs(tmp_path / "a.texts", labelled=False)[-1] == (text, None)
 
 
-@pytest.mark.parametrize("text", ["café", "a naïve café, très bon"])
-def test_a_few_western_words_are_windows_1252(text, tmp_path):
+@pytest.mark.parametrize("text", ["café", "it’s fine", "it costs £5 or so", "A café; with “quotes”"])
+def test_a_few_western_words_are_read(text, tmp_path):
     (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
     assert pairs(tmp_path / "a.txt", labelled=False) == [(text, None)]
 

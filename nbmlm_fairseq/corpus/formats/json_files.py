@@ -1,310 +1,170 @@
 """Reads JSON: one object a line, an array of objects, or one object that holds a table or several splits.
 
-The objects are streamed, so that memory holds one at a time.
-
-The standard library parses each value, and this module only finds where the next one starts. A streaming parser such as
-ijson would not do. It gives no line number, either for a value or for an error, and it has no limit on a value's size.
-It refuses the ``NaN`` that Python writes for a missing value, and a raw tab or line break inside a string. It also
-respells numbers, so that the label ``1e3`` would become ``1E+3``.
+The objects are streamed. The standard library parses each, and this module only finds where the next one starts. ijson
+would not do: it gives no line numbers, refuses the ``NaN`` that Python writes, and respells the label ``1e3``.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, MOST_NESTING, Opened, ReadRequest, quoted, too_long
+from nbmlm_fairseq.corpus.cells import SPLIT_WORDS, fold, is_category, names_a_column
+from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, MOST_NESTING, ReadRequest, listed, quoted, too_long
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
-from nbmlm_fairseq.corpus.formats.exports import find_export
-from nbmlm_fairseq.corpus.formats.headers import fold, names_a_column
-from nbmlm_fairseq.corpus.formats.nesting import Record, unwrapped, value_at
-from nbmlm_fairseq.corpus.formats.records import Records, as_cell, as_list_cell, is_flat_list, read_records
-from nbmlm_fairseq.corpus.formats.rows import read_rows
+from nbmlm_fairseq.corpus.formats.grouped import are_examples, ungrouped
+from nbmlm_fairseq.corpus.formats.rows import table_of_rows
 from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
+from nbmlm_fairseq.corpus.records import Record, Records, Table, as_cell, objects_in, unwrapped, value_at
+from nbmlm_fairseq.corpus.tools import find_export
 from nbmlm_fairseq.errors import NbmlmError
-
-_MOST_LISTED = 30  # keys in one message
 
 # Numbers stay strings, so that the label 1.0 keeps its spelling. NaN and Infinity are missing values.
 _DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-_NOT_SPACE = re.compile(r"\S")
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _LONGEST_TOKEN = 16  # an error this near the end of the buffer may be a word or an escape that is cut in two
+_OPENS, _CLOSES = object(), object()  # the brackets of the array that is the whole file
 
 
-class _InnerTable(NamedTuple):
-    """The records that a file's only object holds."""
-
-    description: str  # tells the user where they were found
-    records: list[Record]
-
-
-def read_json(file: TextFile, request: ReadRequest) -> Opened:
+def read_json(file: TextFile, request: ReadRequest) -> Table:
     """Open a JSON file. It is streamed, unless it is one object that holds the whole table."""
-    first_objects = [record for _, record in islice(stream_objects(file), 2)]
-    if request.inside:
-        if len(first_objects) != 1:
-            raise NbmlmError(f"{file.name}: that file is not one object with splits. Name the file alone.")
-        return _read_part(file.name, _part_of(first_objects[0], file.name, request.inside), request)
-    table = inner_table(file.name, first_objects[0], request) if len(first_objects) == 1 else None
-    if table is None:
-        return read_records(file.name, lambda: stream_objects(file), "JSON", request)
-    return _read_table(file.name, table, request)
+    records = stream_objects(file.chunks(), file.name)
+    first = list(islice(records, 2))
+    if request.inside and len(first) != 1:
+        raise NbmlmError(f"{file.name}: that file is not one object with splits. Name the file alone.")
+    if len(first) == 1 and (request.inside or holds_a_table(first[0][1], request)):
+        return ungrouped(_inner_table(file.name, _part_of(first[0][1], file.name, request.inside), request), request)
+    return ungrouped(Table.of(file.name, "JSON", chain(first, records)), request)
 
 
-def _read_table(name: str, table: _InnerTable, request: ReadRequest) -> Opened:
-    def records() -> Records:
-        for number, record in enumerate(table.records, 1):
-            yield f"{name}, record {number}", record
-
-    return read_records(name, records, f"JSON, {table.description}", request)
-
-
-def _part_of(whole: Record, name: str, keys: tuple[str, ...]) -> Any:
+def _part_of(part: Any, name: str, keys: tuple[str, ...]) -> Any:
     """Return what a source such as ``data.json/train`` leads to."""
-    part: Any = whole
     for key in keys:
-        known = list(part) if isinstance(part, dict) else []
-        if key not in known:
-            advice = f"It has {_listed(known)}" if known else "Check the path"
+        if not isinstance(part, dict) or key not in part:
+            advice = f"It has {listed(part)}" if isinstance(part, dict) else "Check the path"
             raise NbmlmError(f"{name}: the file has no {quoted(key)} there. {advice}.")
         part = part[key]
     return part
 
 
-def _read_part(name: str, part: Any, request: ReadRequest) -> Opened:
-    """Open one split of a file. It holds records, bare texts, rows such as ``["good", "pos"]``, or a table."""
-    if isinstance(part, dict) and (table := inner_table(name, part, request)):
-        return _read_table(name, table, request)
-    if isinstance(part, list):
-        records = [{"text": item} if isinstance(item, str) else item for item in part]
-        if all(isinstance(record, dict) for record in records):
-            return _read_table(name, _InnerTable("records", records), request)
-        if isinstance(part[0], list) and _are_lists(part, len(part[0])):
-            return read_rows(
-                name,
-                partial(_rows, name, part, request.options.multi_label),
-                ["JSON, a list a row"],
-                request,
-                unit="row",
-            )
-    raise NbmlmError(f"{name} is not a table. It should be a list of objects, or of lists that have one length.")
+def holds_a_table(whole: Record, request: ReadRequest) -> bool:
+    """Tell whether a file's only object holds the records, and is not itself one."""
+    text_names = set(map(fold, request.text_names))
+    paths = [*request.text_names, *(key for key in whole if fold(key) in text_names)]
+    has_its_own_text = any(isinstance(whole.get(path, value_at(whole, path)), str) for path in paths)
+    is_nested = any(map(objects_in, whole.values())) or all(isinstance(one, list | dict) for one in whole.values())
+    return bool(whole) and is_nested and not has_its_own_text and not find_export([whole])
 
 
-def _rows(name: str, rows: list[list[Any]], multi_label: bool, *, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
-    for number, row in enumerate(rows, 1):
-        values = [as_list_cell(value) if multi_label and is_flat_list(value) else unwrapped(value) for value in row]
-        if any(isinstance(value, list | dict) for value in values):
-            raise NbmlmError(f"{name}, row {number}: a cell holds several values. {SEVERAL_LABELS_ADVICE}.")
-        cells = [as_cell(value) for value in values]
-        if keep_empty or any(cells):
-            yield number, cells
+def _inner_table(name: str, part: Any, request: ReadRequest) -> Table:
+    """Open an object that holds a table, or a list of records, bare texts, or rows such as ``["good", "pos"]``."""
+    items = _items_of(name, part, request) if isinstance(part, dict) else part
+    if isinstance(items, list) and all(isinstance(item, str | dict) for item in items):
+        records = ({"text": item} if isinstance(item, str) else item for item in items)
+        return Table.of(name, "JSON", ((f"{name}, record {number}", one) for number, one in enumerate(records, 1)))
+    if not isinstance(items, list) or not _are_alike(items, list):
+        raise NbmlmError(f"{name} is not a table. It should be a list of objects, or of lists that have one length.")
+    rows = [(f"{name}, row {number}", list(map(unwrapped, row))) for number, row in enumerate(items, 1)]
+    for place, row in rows:
+        if any(isinstance(value, list) for value in row) and not request.options.multi_label:
+            raise NbmlmError(f"{place}: a cell holds several values. {SEVERAL_LABELS_ADVICE}.")
+    return table_of_rows(name, "JSON, a list a row", ((place, list(map(as_cell, row))) for place, row in rows), request)
 
 
-def inner_table(name: str, whole: Record, request: ReadRequest) -> _InnerTable | None:
-    """Find the table inside a file's only object. Return None if that object is a single record."""
-    wanted = ("text", *request.options.text_columns, *request.train_columns.text)
-    text_names = {fold(column) for column in wanted}
-    has_its_own_text = any(isinstance(value, str) and fold(key) in text_names for key, value in whole.items())
-    has_a_nested_text = any(isinstance(value_at(whole, path), str) for path in wanted if "." in path)
-    export = find_export([whole])
-    if has_its_own_text or has_a_nested_text or not whole or (export and export.text_field):
-        return None
-    table = _from_columns_and_data(whole)
-    if table is None:
-        _refuse_splits(name, whole, request)
-    return table or _from_lists(whole) or _from_objects(whole, request)
-
-
-def _refuse_splits(name: str, whole: Record, request: ReadRequest) -> None:
-    """Refuse an object that holds several tables, and say how to name one."""
-    splits = [key for key, value in whole.items() if _is_a_table(value)]
-    has_one_list_of_records = sum(map(_is_list_of_records, whole.values())) == 1
-    if len(splits) > 1 and not has_one_list_of_records and not names_a_column(list(whole), request):
-        example = "train" if "train" in splits else splits[0]
-        raise NbmlmError(f"{name} holds the splits {_listed(splits)}. Name one, such as {name}/{example}.")
-
-
-def _is_a_table(value: Any) -> bool:
-    if isinstance(value, dict):
-        return bool(value) and all(isinstance(column, list) for column in value.values())
-    return isinstance(value, list) and bool(value) and all(isinstance(row, list | dict) for row in value)
-
-
-def _listed(keys: list[str]) -> str:
-    return ", ".join(map(quoted, keys[:_MOST_LISTED]))
-
-
-def _from_columns_and_data(whole: Record) -> _InnerTable | None:
-    """Take ``{"columns": ["text", "label"], "data": [["good", 1], ...]}``, which is pandas' orient "split"."""
-    names = whole.get("columns")
-    rows = whole.get("data")
-    if not isinstance(names, list) or not isinstance(rows, list) or not _are_lists(rows, len(names)):
-        return None
-    keys = [as_cell(name) for name in names]
-    return _InnerTable("rows under 'data'", [dict(zip(keys, row, strict=True)) for row in rows])
-
-
-def _from_lists(whole: Record) -> _InnerTable | None:
-    """Take ``{"data": [{"text": "good"}, ...]}`` under any one key, or columns, as in ``{"text": ["good", ...]}``."""
-    keys_of_records = [key for key, value in whole.items() if _is_list_of_records(value)]
-    if len(keys_of_records) > 1:
-        return None
-    if keys_of_records:
-        (key,) = keys_of_records
-        return _InnerTable(f"the records under {quoted(key)}", whole[key])
-
-    columns = list(whole.values())
-    if not isinstance(columns[0], list) or not _are_lists(columns, len(columns[0])):
-        return None
-    rows = zip(*columns, strict=True)
-    return _InnerTable("a list a column", [dict(zip(whole.keys(), row, strict=True)) for row in rows])
-
-
-def _from_objects(whole: Record, request: ReadRequest) -> _InnerTable | None:
-    """Take ``{"r1": {"text": "good"}, ...}``, or ``{"text": {"0": "good", ...}, ...}``, which is pandas' default."""
+def _items_of(name: str, whole: Record, request: ReadRequest) -> list[Any] | None:
+    """Return the records that an object holds, in whichever of the usual layouts."""
     values = list(whole.values())
-    if not all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
-        return None
-    inner_keys = list(values[0])
-    if names_a_column(inner_keys, request):
-        return _InnerTable("records under their ids", [{"id": id_, **record} for id_, record in whole.items()])
-    records = []
-    for row in inner_keys:
-        records.append({name: column[row] for name, column in whole.items()})
-    return _InnerTable("an object a column", records)
+    names, rows = whole.get("columns"), whole.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and _are_alike([names, *rows], list):  # pandas' "split"
+        return [dict(zip(map(as_cell, names), row, strict=True)) for row in rows]
+    lists_of_records = [value for value in values if objects_in(value)]
+    if len(lists_of_records) == 1:  # {"data": [{"text": "good"}, ...]}
+        return list(lists_of_records[0])
+    has_known_names = names_a_column(whole, request)
+    if not has_known_names and (lists_of_records or SPLIT_WORDS.intersection(whole)):
+        example = "train" if "train" in whole else next(iter(whole))
+        raise NbmlmError(f"{name} holds the splits {listed(whole)}. Name one, such as {name}/{example}.")
+    if not has_known_names and are_examples(values) and not any(map(is_category, values)):  # {"greet": ["hi", ...]}
+        return [{"text": text, "label": label} for label, texts in whole.items() for text in texts]
+    if _are_alike(values, list):  # {"text": ["good", ...], "label": [1, ...]}
+        return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
+    if not _are_alike(values, dict):
+        return [whole]
+    if names_a_column(values[0], request):  # {"r1": {"text": "good"}, ...}
+        return [{"id": id_, **record} for id_, record in whole.items()]
+    return [{key: column.get(row) for key, column in whole.items()} for row in values[0]]  # pandas' default
 
 
-def _are_lists(values: list[Any], length: int) -> bool:
-    return all(isinstance(value, list) and len(value) == length for value in values)
+def _are_alike(values: list[Any], kind: type[list[Any] | Record]) -> bool:
+    return bool(values) and all(isinstance(value, kind) and len(value) == len(values[0]) for value in values)
 
 
-def _is_list_of_records(value: Any) -> bool:
-    return isinstance(value, list) and len(value) > 0 and all(isinstance(item, dict) for item in value)
-
-
-def stream_objects(file: TextFile) -> Records:
+def stream_objects(chunks: Iterable[str], name: str, first_line: int = 1) -> Records:
     """Yield objects that follow each other, or the elements of one array, wherever the line breaks fall."""
-    scanner = _Scanner(file)
-    in_array = scanner.skip("[")
-    ends = ("", "]") if in_array else ("",)
-    while scanner.peek() not in ends:
-        place = scanner.place
-        value = scanner.read_value()
-        if in_array and isinstance(value, str):
-            value = {"text": value}
-        if not isinstance(value, dict):
+    in_array = has_ended = False
+    place = name
+    for number, (place, value) in enumerate(_values(iter(chunks), name, first_line)):
+        if has_ended:
+            raise NbmlmError(f"{place}: the file does not end with its array. Check that it is whole.")
+        if value is _OPENS and number == 0:
+            in_array = True
+        elif value is _CLOSES and in_array:
+            has_ended = True
+        elif isinstance(value, dict) or (in_array and isinstance(value, str)):
+            yield place, value if isinstance(value, dict) else {"text": value}
+        else:
             raise _not_an_object(place)
-        yield place, value
-        scanner.skip(",")
-
-    if in_array:
-        is_closed = scanner.skip("]")
-        if not is_closed or scanner.peek():
-            raise NbmlmError(f"{scanner.place}: the file does not end with its array. Check that it is whole.")
+    if in_array and not has_ended:
+        raise NbmlmError(f"{place}: the file does not end with its array. Check that it is whole.")
 
 
-def object_on_line(line: str, place: str) -> Record:
-    """Parse one line of JSON Lines, just as it would be read from a file."""
+def _values(chunks: Iterator[str], name: str, line: int) -> Iterator[tuple[str, Any]]:
+    """Yield each value after its place. An array is not parsed whole: its brackets come as values of their own."""
+    buffer = ""
+    position = 0
+    while True:
+        start = _BETWEEN_VALUES.match(buffer, position).end()  # type: ignore[union-attr]
+        line += buffer.count("\n", position, start)
+        place = f"{name}, line {line}"
+        if parsed := _parse(buffer, start, place):
+            value, position = parsed
+            yield place, value
+            line += buffer.count("\n", start, position)
+        elif len(buffer) - start > MOST_CHARACTERS:
+            raise NbmlmError(f'{too_long(place)} Write a whole table as an array, as to_json(orient="records") does.')
+        elif chunk := next(chunks, ""):
+            buffer, position = buffer[start:] + chunk, 0
+        elif start < len(buffer):
+            raise _not_an_object(place)
+        else:
+            return
+
+
+def _parse(buffer: str, start: int, place: str) -> tuple[Any, int] | None:
+    """Return the value that starts there and the position of its end, or None if the buffer ends too soon."""
+    if buffer.startswith(("[", "]"), start):
+        return _OPENS if buffer[start] == "[" else _CLOSES, start + 1
     try:
-        value = _DECODER.decode(line)
-    except RecursionError:
-        raise _too_deep(place) from None
-    except json.JSONDecodeError:
+        value, end = _DECODER.raw_decode(buffer, start)
+        brackets = buffer.count("[", start, end) + buffer.count("{", start, end)  # counting rules out most values
+        if brackets <= MOST_NESTING or _depth(value) <= MOST_NESTING:
+            return value, end
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or error.pos > len(buffer) - _LONGEST_TOKEN:
+            return None
         raise _not_an_object(place) from None
-    if not isinstance(value, dict):
-        raise _not_an_object(place)
-    if _is_too_deep(value):
-        raise _too_deep(place)
-    return value
+    except RecursionError:
+        pass
+    raise NbmlmError(f"{place}: nested more than {MOST_NESTING} deep. Flatten the record.")
 
 
-class _Scanner:
-    """A position in a file, with a buffer of the text from there on."""
-
-    def __init__(self, file: TextFile) -> None:
-        self._name = file.name
-        self._chunks = file.chunks()
-        self._buffer = ""
-        self._position = 0  # in the buffer
-        self._line = 1
-
-    @property
-    def place(self) -> str:
-        return f"{self._name}, line {self._line}"
-
-    def peek(self) -> str:
-        """Move past any white space, and return the next character. At the end of the file, return ""."""
-        while True:
-            found = _NOT_SPACE.search(self._buffer, self._position)
-            if found:
-                self._move_to(found.start())
-                return found.group()
-            self._move_to(len(self._buffer))
-            if not self._read_more():
-                return ""
-
-    def skip(self, character: str) -> bool:
-        """Move past the character if it comes next, and tell whether it did."""
-        if self.peek() != character:
-            return False
-        self._position += 1
-        return True
-
-    def read_value(self) -> Any:
-        """Parse the value that starts here, and move past it."""
-        value, end = self._parse()
-        brackets = self._buffer.count("[", self._position, end) + self._buffer.count("{", self._position, end)
-        if brackets > MOST_NESTING and _is_too_deep(value):  # counting is cheap, and rules out most values
-            raise _too_deep(self.place)
-        self._move_to(end)
-        return value
-
-    def _parse(self) -> tuple[Any, int]:
-        """Return the value that starts here and the position of its end, reading on until the buffer holds it."""
-        while True:
-            try:
-                return _DECODER.raw_decode(self._buffer, self._position)
-            except RecursionError:
-                raise _too_deep(self.place) from None
-            except json.JSONDecodeError as error:
-                may_go_on = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - _LONGEST_TOKEN
-            if not may_go_on:
-                raise _not_an_object(self.place)
-            if len(self._buffer) - self._position > MOST_CHARACTERS:
-                advice = 'For a whole table in one object, write an array, as to_json(orient="records") does.'
-                raise NbmlmError(f"{too_long(self.place)} {advice}")
-            if not self._read_more():
-                raise _not_an_object(self.place)
-
-    def _move_to(self, position: int) -> None:
-        self._line += self._buffer.count("\n", self._position, position)
-        self._position = position
-
-    def _read_more(self) -> bool:
-        """Drop what has been passed, and add the file's next chunk. Tell whether there was one."""
-        chunk = next(self._chunks, "")
-        if not chunk:
-            return False
-        self._buffer = self._buffer[self._position :] + chunk
-        self._position = 0
-        return True
-
-
-def _is_too_deep(value: Any) -> bool:
-    """Tell whether lists and objects lie inside each other more than ``MOST_NESTING`` deep."""
-    level = [value]
-    for _ in range(MOST_NESTING):
-        children = chain.from_iterable(parent.values() if isinstance(parent, dict) else parent for parent in level)
-        level = [child for child in children if isinstance(child, list | dict)]
-    return bool(level)
-
-
-def _too_deep(place: str) -> NbmlmError:
-    return NbmlmError(f"{place}: nested more than {MOST_NESTING} deep. Flatten the record.")
+def _depth(value: Any) -> int:
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _not_an_object(place: str) -> NbmlmError:

@@ -1,8 +1,4 @@
-"""Reads files with one document a line.
-
-Those are plain ones, those with a file of labels beside them, fastText's, and those with ``--separator`` between a
-label and a text, such as ``text@label``.
-"""
+"""Reads files with one document a line: plain ones, those with labels beside them, fastText's, and ``text@label``."""
 
 from __future__ import annotations
 
@@ -11,14 +7,15 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 
+from nbmlm_fairseq.corpus.cells import is_category, names_a_column
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
-from nbmlm_fairseq.corpus.formats.headers import is_category, names_a_column
 from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.errors import NbmlmError
 
-_FASTTEXT_PREFIX = "__label__"
-_FASTTEXT_LABEL = re.compile(rf"(?<!\S){_FASTTEXT_PREFIX}(\S+)\s?")
+_PREFIX = "__label__"
+_FASTTEXT_LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S+)\s?")
+_LABEL_THEN_COMMA = re.compile(rf"(?<![^\s,;|]){_PREFIX}([^\s,;|]+)[,;|]?\s?")
 _MOST_WORDS_OF_A_LABEL = 3
 _NAME_OF_TEXTS = re.compile(r"(?P<start>(.*[._-])?)(texts?|sentences)(?P<end>([._-].*)?\.txt(\.(gz|bz2|xz))?)")
 
@@ -36,19 +33,19 @@ def read_lines(file: TextFile, label: str | None = None, id_prefix: str = "") ->
         yield Document(f"{id_prefix}{number}", line.removesuffix("\n"), label, f"{file.name}, line {number}")
 
 
-def read_pair(texts: TextFile, options: ReadOptions) -> Opened:
-    """Open ``NAME.texts`` together with ``NAME.labels``. Both may have a compressor's suffix after that."""
-    stem_and_compressor = texts.path.name.rsplit(".texts", 1)
-    path = texts.path.with_name(".labels".join(stem_and_compressor))
-    if not path.is_file():
-        raise NbmlmError(f"{path}: no such file. It should hold one label for each line of {texts.name}.")
-    return read_parallel(texts, path, options)
+def _filled_lines(file: TextFile) -> Iterator[Document]:
+    return (line for line in read_lines(file) if line.text.strip())
 
 
 def names_of_labels(name: str) -> list[str]:
     """Return what the labels of a file of texts may be called, such as ``train_labels.txt`` for ``train_text.txt``."""
-    match = _NAME_OF_TEXTS.fullmatch(name)
-    return [f"{match['start']}{word}{match['end']}" for word in ("labels", "label")] if match else []
+    if ".texts" in name:
+        return [".labels".join(name.rsplit(".texts", 1))]
+    if match := _NAME_OF_TEXTS.fullmatch(name):
+        return [f"{match['start']}{word}{match['end']}" for word in ("labels", "label")]
+    stem, suffix, compressor = name.partition(".txt")
+    ends = [f"{joint}{word}{suffix}{compressor}" for joint in "_-." for word in ("labels", "label")]
+    return [stem + end for end in (*ends, ".labels", ".label")] if suffix else []
 
 
 def labels_beside(texts: Path) -> Path | None:
@@ -56,8 +53,12 @@ def labels_beside(texts: Path) -> Path | None:
     return next(filter(Path.is_file, map(texts.with_name, names_of_labels(texts.name))), None)
 
 
-def read_parallel(texts: TextFile, path: Path, options: ReadOptions) -> Opened:
-    """Open a file of texts together with the file at ``path``, which has a label for each of its lines."""
+def read_parallel(texts: TextFile, options: ReadOptions) -> Opened:
+    """Open a file of texts together with the one beside it, which has a label for each of its lines."""
+    path = labels_beside(texts.path)
+    if path is None:
+        missing = texts.path.with_name(names_of_labels(texts.path.name.lower())[0])
+        raise NbmlmError(f"{missing}: no such file. It should hold one label for each line of {texts.name}.")
     labels = TextFile.open(path, texts.name.removesuffix(texts.path.name) + path.name, options.encoding)
     return Opened(f"one document a line, labels from {path.name}", _paired(texts, labels, options))
 
@@ -80,23 +81,22 @@ def _paired(texts: TextFile, labels: TextFile, options: ReadOptions) -> Iterator
 
 def is_fasttext(head: list[str]) -> bool:
     """Tell whether most of these lines, none of which is blank, begin or end with a label of fastText's."""
-    return sum(map(_has_fasttext_label, head)) > len(head) / 2
-
-
-def _has_fasttext_label(line: str) -> bool:
-    last_word = line.rsplit(maxsplit=1)[-1]
-    return line.lstrip().startswith(_FASTTEXT_PREFIX) or last_word.startswith(_FASTTEXT_PREFIX)
+    outer_words = [(line.split(maxsplit=1)[0], line.rsplit(maxsplit=1)[-1]) for line in head]
+    return sum(first.startswith(_PREFIX) or last.startswith(_PREFIX) for first, last in outer_words) > len(head) / 2
 
 
 def has_more_columns(head: list[str]) -> bool:
     """Tell whether lines with fastText's labels are a table's rows: a delimiter touches the label, or tabs abound."""
-    labels = [label for line in head for label in _FASTTEXT_LABEL.findall(line)]
-    return any(re.search("[,;|]", label) for label in labels) or all(line.count("\t") > 1 for line in head)
+    return any(map(_has_a_comma_at_its_label, head)) or all(line.count("\t") > 1 for line in head)
+
+
+def _has_a_comma_at_its_label(line: str) -> bool:
+    return any(re.search("[,;|]", label) for label in _FASTTEXT_LABEL.findall(line))
 
 
 def _tabs_end_the_labels(head: list[str]) -> bool:
     """Tell whether each line has its label before a tab. Such a label may hold spaces."""
-    if not all(line.startswith(_FASTTEXT_PREFIX) and "\t" in line for line in head):
+    if not all(line.startswith(_PREFIX) and "\t" in line for line in head):
         return False
     fronts = [line.partition("\t")[0].strip() for line in head]
     return is_category(fronts) or all(len(front.split()) <= _MOST_WORDS_OF_A_LABEL for front in fronts)
@@ -105,29 +105,24 @@ def _tabs_end_the_labels(head: list[str]) -> bool:
 def read_fasttext(file: TextFile, head: list[str], request: ReadRequest) -> Iterator[Document]:
     """Yield a document for each line that is not blank. Its id is its line number."""
     tabs_end_the_labels = _tabs_end_the_labels(head)
-    for line in read_lines(file):
-        if not line.text.strip():
-            continue
-        text = line.text
-        labels = list(dict.fromkeys(_FASTTEXT_LABEL.findall(text)))
-        if request.labelled and len(labels) > 1 and not request.options.multi_label:
-            raise NbmlmError(f"{line.place}: {len(labels)} labels. {SEVERAL_LABELS_ADVICE}.")
-        front, tab, rest = text.partition("\t")
-        if tabs_end_the_labels and tab and front.startswith(_FASTTEXT_PREFIX):
-            text = rest
-            labels = [*front.split(_FASTTEXT_PREFIX)[1:], *_FASTTEXT_LABEL.findall(rest)]
-        document = line._replace(text=_FASTTEXT_LABEL.sub("", text).strip())
+    commas_end_the_labels = all(_has_a_comma_at_its_label(line) for line in head if _PREFIX in line)
+    pattern = _LABEL_THEN_COMMA if commas_end_the_labels else _FASTTEXT_LABEL
+    for line in _filled_lines(file):
+        front, tab, text = line.text.partition("\t")
+        if not (tabs_end_the_labels and tab and front.startswith(_PREFIX)):
+            front, text = "", line.text
+        labels = [label.strip() for label in (*front.split(_PREFIX), *pattern.findall(text)) if label.strip()]
+        document = line._replace(text=pattern.sub("", text).strip())
         if request.options.multi_label:
-            yield document._replace(labels=tuple(filter(str.strip, labels)) or None)
+            yield document._replace(labels=tuple(labels) or None)
+        elif request.labelled and len(set(labels)) > 1:
+            raise NbmlmError(f"{line.place}: {len(set(labels))} labels. {SEVERAL_LABELS_ADVICE}.")
         else:
             yield document._replace(label=labels[0] if labels else None)
 
 
-def is_separated(head: list[str], request: ReadRequest) -> bool:
+def is_separated(head: list[str], separator: str, request: ReadRequest) -> bool:
     """Tell whether ``--separator`` applies. An unlabelled source may hold bare texts, and those have spaces too."""
-    separator = request.options.separator
-    if not separator:
-        return False
     return not request.lenient or (separator != " " and all(separator in line for line in head))
 
 
@@ -135,20 +130,14 @@ def read_separated(file: TextFile, separator: str, request: ReadRequest) -> Open
     """Open a file whose lines are split once, on the label's side. A document's id is its line number."""
     if request.options.id_column:
         raise NbmlmError(f"{file.name}: --separator gives only a label and a text. Leave out --id-column.")
-    first = next(_filled_lines(file, skip=0), None)
-    if first is None:
-        return Opened("no lines", iter(()))
-    has_header = request.options.header
-    if has_header is None:
-        cells = first.text.split(separator)
-        has_header = len(cells) == 2 and all(names_a_column([cell], request) for cell in cells)
-    skip = 1 if has_header else 0
-
+    first_cells = next(_filled_lines(file)).text.split(separator)
+    are_names = len(first_cells) == 2 and all(names_a_column([cell], request) for cell in first_cells)
+    skip = int(are_names if request.options.header is None else request.options.header)
     named_side = _named_side(file.name, request)
     side = named_side or _side_with_few_values(file, separator, skip)
 
     def documents() -> Iterator[Document]:
-        for line in _filled_lines(file, skip):
+        for line in islice(_filled_lines(file), skip, None):
             if separator not in line.text and not request.options.skip_unlabeled:
                 raise _no_separator(line, separator)
             label, text = _split(line.text, separator, side)
@@ -156,16 +145,8 @@ def read_separated(file: TextFile, separator: str, request: ReadRequest) -> Open
             yield line._replace(text=text, label=label, cells=cells)
 
     where = "before the first" if side == _FIRST else "after the last"
-    description = f"labels {where} {quoted(separator)} of each line"
-    if not named_side:
-        description += " (a guess; see --label-column)"
-    if has_header:
-        description += ", a header"
-    return Opened(description, documents(), ColumnNames(label=side))
-
-
-def _filled_lines(file: TextFile, skip: int) -> Iterator[Document]:
-    return islice((line for line in read_lines(file) if line.text.strip()), skip, None)
+    notes = ("" if named_side else " (a guess; see --label-column)") + (", a header" if skip else "")
+    return Opened(f"labels {where} {quoted(separator)} of each line{notes}", documents(), ColumnNames(label=side))
 
 
 def _split(line: str, separator: str, side: str) -> tuple[str, str]:
@@ -181,37 +162,23 @@ def _split(line: str, separator: str, side: str) -> tuple[str, str]:
 
 def _named_side(name: str, request: ReadRequest) -> str | None:
     """Return the label's side, if a flag names it or the train split had one."""
-    options = request.options
-    sides = {_OTHER_SIDE.get(column) for column in options.text_columns}
-    if options.label_column:
-        sides.add(options.label_column)
+    sides = {_OTHER_SIDE.get(column) for column in request.options.text_columns}
+    if request.options.label_column:
+        sides.add(request.options.label_column)
     if len(sides) > 1 or not sides <= _OTHER_SIDE.keys():
         raise NbmlmError(f"{name}: --separator gives two columns. Pass only --label-column 1 or --label-column 2.")
-    if sides:
-        return sides.pop()
-    return request.train_columns.label if request.train_columns.label in _OTHER_SIDE else None
+    side = sides.pop() if sides else request.train_columns.label
+    return side if side in _OTHER_SIDE else None
 
 
 def _side_with_few_values(file: TextFile, separator: str, skip: int) -> str:
-    values: dict[str, set[int]] = {_FIRST: set(), _LAST: set()}  # hashes, as one side holds whole texts
-    lines = 0
-    sentence_ends = 0
-    for line in islice(_filled_lines(file, skip), _LINES_COUNTED):
-        if separator not in line.text:
-            continue
-        lines += 1
-        first, _ = _split(line.text, separator, _FIRST)
-        last, _ = _split(line.text, separator, _LAST)
-        values[_FIRST].add(hash(first))
-        values[_LAST].add(hash(last))
-        if not last.strip(_SENTENCE_ENDS):
-            sentence_ends += 1
-    if lines == 0:
-        raise _no_separator(next(_filled_lines(file, skip=0)), separator)
-    if sentence_ends > lines / 2:  # the "?" that ends each of TREC's questions is no label
-        del values[_LAST]
-
-    counts = {side: len(distinct) for side, distinct in values.items() if 1 < len(distinct) < lines}
+    lines = [line.text for line in islice(_filled_lines(file), skip, _LINES_COUNTED) if separator in line.text]
+    if not lines:
+        raise _no_separator(next(_filled_lines(file)), separator)
+    values = {side: [_split(line, separator, side)[0] for line in lines] for side in _OTHER_SIDE}
+    if sum(not value.strip(_SENTENCE_ENDS) for value in values[_LAST]) > len(lines) / 2:
+        del values[_LAST]  # the "?" that ends each of TREC's questions is no label
+    counts = {side: len(set(labels)) for side, labels in values.items() if 1 < len(set(labels)) < len(lines)}
     sides = [side for side, count in counts.items() if count == min(counts.values())]
     if len(sides) != 1:
         raise NbmlmError(
