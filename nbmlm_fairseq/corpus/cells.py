@@ -38,9 +38,13 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def is_timestamp(cell: str) -> bool:
+    return _TIMESTAMP.fullmatch(cell) is not None
+
+
 def words_in(cell: str) -> int:
     """Estimate the words at the start of a cell, also in scripts without spaces. A timestamp counts as one."""
-    if _TIMESTAMP.fullmatch(cell):
+    if is_timestamp(cell):
         return 1
     start = cell[:_COUNTED_CHARACTERS]
     return len(start.split()) + len(_UNSPACED_LETTER.findall(start)) // _UNSPACED_LETTERS_A_WORD

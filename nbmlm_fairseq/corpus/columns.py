@@ -50,7 +50,7 @@ class Columns:
             label=self._label_cell(record, self.label, place) if self.label else None,
             place=place,
             cells=cells,
-            labels=self._marked_labels(record, place),
+            labels=self._marked_labels(record, place) if self.marks else None,
             group=(_cell(record, self.group, place).strip() or None) if self.group else None,
         )
 

@@ -26,6 +26,7 @@ _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _SCORE = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _MOST_GRADES = 5  # so many fractions may still be meant as classes
 _BRACKETED_LIST = re.compile(r"[\[({][^,]*,.*[\])}]")
+_STOP_AFTER_A_WORD = re.compile(r"(?<=\w)\.$")
 _WHOLE_NUMBER_WITH_DECIMALS = re.compile(r"^([-+]?\d+)[.,]0+$")
 
 
@@ -35,10 +36,10 @@ def clean_label(label: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """Return a key that the spellings of one class share, such as ``Pos`` and ``pos``, or ``1`` and ``1.0``."""
+    """Return a key that the spellings of one class share, such as ``Pos.`` and ``pos``, or ``1`` and ``1.0``."""
     folded = unicodedata.normalize("NFKC", label).casefold()
     single_spaced = " ".join(folded.split())
-    return _WHOLE_NUMBER_WITH_DECIMALS.sub(r"\1", single_spaced)
+    return _WHOLE_NUMBER_WITH_DECIMALS.sub(r"\1", _STOP_AFTER_A_WORD.sub("", single_spaced))
 
 
 def show_counts(counts: Counter[str], most: int = _MOST_SHOWN) -> str:

@@ -89,21 +89,22 @@ class SourceReader:
             if self._rows_without_labels:
                 yield SplitInput(Split.UNLABELED, f"The unlabelled part of {train_name}", self._rows_without_labels)
             for number, path in enumerate(self.sources.unlabeled, 1):
-                documents = self._documents(Split.UNLABELED, path, unpacker)
-                if len(self.sources.unlabeled) > 1 or self._rows_without_labels:  # each may have the id 1
-                    documents = _with_id_prefix(documents, f"{number}:")
-                yield SplitInput(Split.UNLABELED, path, documents)
+                is_one_of_several = len(self.sources.unlabeled) > 1 or self._rows_without_labels
+                prefix = f"{number}:" if is_one_of_several else ""
+                yield SplitInput(Split.UNLABELED, path, self._documents(Split.UNLABELED, path, unpacker, prefix))
 
     def _train_documents(self, unpacker: Unpacker) -> Iterator[Document]:
         for number, path in enumerate(self.sources.all_train, 1):
-            prefix = f"train{number}:" if self.sources.more_train else ""  # each source may have the id 1
-            documents = self._documents(Split.TRAIN, path, unpacker, prefix)
-            yield from _with_id_prefix(documents, prefix) if prefix else documents
+            yield from self._documents(
+                Split.TRAIN, path, unpacker, f"train{number}:" if self.sources.more_train else ""
+            )
 
-    def _documents(self, split: Split, path: str, unpacker: Unpacker, skipped_prefix: str = "") -> Iterator[Document]:
+    def _documents(self, split: Split, path: str, unpacker: Unpacker, prefix: str = "") -> Iterator[Document]:
+        """Yield a source's documents. Their ids get the ``prefix``, as each of several sources may have the id 1."""
+
         def keep(row: Document) -> None:
             if row.gap and not row.gap.is_always_left_out:
-                self._rows_without_labels.append(row._replace(id=skipped_prefix + row.id, gap=None))
+                self._rows_without_labels.append(row._replace(id=prefix + row.id, gap=None))
 
         options = self.sources.options
         partly_labeled = self.sources.partly_labeled if split == Split.TRAIN else None
@@ -120,12 +121,8 @@ class SourceReader:
         opened = open_source(path, request, unpacker)
         if split == Split.TRAIN and self.train_columns == ColumnNames():
             self.train_columns = opened.columns
-        yield from opened.documents
-
-
-def _with_id_prefix(documents: Iterator[Document], prefix: str) -> Iterator[Document]:
-    for document in documents:
-        yield document._replace(id=prefix + document.id)
+        for document in opened.documents:
+            yield document._replace(id=prefix + document.id) if prefix else document
 
 
 def document_batches(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from nbmlm_fairseq.corpus.columns import ColumnChooser, Columns
@@ -12,10 +12,13 @@ from nbmlm_fairseq.corpus.records import Record, Table
 from nbmlm_fairseq.corpus.tools import Export, find_export
 from nbmlm_fairseq.errors import NbmlmError
 
+_Row = tuple[Record, int, str]  # with its number and its place
 
-def columns_of(table: Table, request: ReadRequest) -> Columns:
+
+def columns_of(table: Table, request: ReadRequest, questions: Sequence[str] = ()) -> Columns:
     export = find_export(table.head)
-    return ColumnChooser(table, request, export.text_fields() if export else None).choose()
+    text_fields = [field for field in export.text_fields() if field not in questions] if export else None
+    return ColumnChooser(table, request, text_fields).choose()
 
 
 def open_table(table: Table, request: ReadRequest) -> Opened:
@@ -27,9 +30,6 @@ def open_table(table: Table, request: ReadRequest) -> Opened:
     columns = columns_of(table, request)
     documents = (columns.document(*row) for row in _first_of_each_task(_numbered(table, columns), export))
     return Opened(f"{table.description}, {columns.description}", documents, columns.names, bool(columns.group))
-
-
-_Row = tuple[Record, int, str]  # with its number and its place
 
 
 def _numbered(table: Table, columns: Columns | None = None) -> Iterator[_Row]:
@@ -55,7 +55,7 @@ def _open_annotations(table: Table, tool: type[Export], request: ReadRequest) ->
     rows = list(_numbered(table))
     export = tool([record for record, _, _ in rows])
     questions = export.choose_questions(table.name, request)
-    columns = columns_of(table, replace(request, labelled=not questions))
+    columns = columns_of(table, replace(request, labelled=not questions), questions)
     tasks: dict[Hashable, list[_Row]] = {}
     for row in rows:
         tasks.setdefault(export.task(row[0]) or row[1], []).append(row)

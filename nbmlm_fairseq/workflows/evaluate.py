@@ -21,6 +21,7 @@ from nbmlm_fairseq.files import check_destination, new_file
 
 log = logging.getLogger(__name__)
 
+_LONGEST_ID = 200  # characters
 _OPEN = -1  # the class of a document that was left without a label, as unsure or as out of scope
 _CHANGES_COLUMNS = ("id", "gold", "before", "after", "change", "text")
 
@@ -56,8 +57,8 @@ class _Run(NamedTuple):
         return self.scores.n / len(self.is_right)
 
 
-class _NumberColumns:
-    """The gold table's columns of whole numbers. As the ids of predictions, those could pass for row numbers."""
+class _IdColumns:
+    """The gold table's columns from which ``predict`` may have taken its ids, as a model remembers its own."""
 
     def __init__(self) -> None:
         self._gold_ids: list[str] = []
@@ -70,13 +71,13 @@ class _NumberColumns:
         self._gold_ids.append(row.id)
         for name in list(self._columns):
             cell = cells.get(name, "").strip()
-            if cell.isdecimal():
+            if 0 < len(cell) <= _LONGEST_ID:
                 self._columns[name].append(cell)
             else:
                 del self._columns[name]
 
     def as_gold_ids(self, ids: list[str]) -> list[str]:
-        """Return the gold rows' own ids in place of those that ``predict --id-column`` took from such a column."""
+        """Return the gold rows' own ids in place of those that ``predict`` took from such a column."""
         return self._gold_ids if ids in self._columns.values() else ids
 
 
@@ -163,8 +164,8 @@ class _Scored(NamedTuple):
 
 def _score_files(paths: Sequence[Path], gold_source: str, options: ReadOptions, keep_texts: bool) -> _Scored:
     cells = {path: read_predictions(path, options.multi_label) for path in paths}
-    gold, skipped_ids, numbers = _read_gold(gold_source, options, keep_texts)
-    cells = {path: (numbers.as_gold_ids(ids), labels) for path, (ids, labels) in cells.items()}
+    gold, skipped_ids, id_columns = _read_gold(gold_source, options, keep_texts)
+    cells = {path: (id_columns.as_gold_ids(ids), labels) for path, (ids, labels) in cells.items()}
     files = {path: _predicted_labels(str(path), *cells[path], gold, options.multi_label) for path in paths}
     if skipped_ids:  # the predictions may cover those rows too
         files = {path: file.without(skipped_ids) for path, file in files.items()}
@@ -212,25 +213,25 @@ def _predicted_labels(name: str, ids: list[str], cells: list[str], gold: _LabelF
     return _LabelFile(name, ids, rows)
 
 
-def _read_gold(source: str, options: ReadOptions, keep_texts: bool) -> tuple[_LabelFile, set[str], _NumberColumns]:
-    """Return the gold labels, the ids of the rows that ``--skip-unlabeled`` left out, and the columns of numbers."""
+def _read_gold(source: str, options: ReadOptions, keep_texts: bool) -> tuple[_LabelFile, set[str], _IdColumns]:
+    """Return the gold labels, the ids of the rows that ``--skip-unlabeled`` left out, and the columns of ids."""
     texts: list[str] = []
     gold = _LabelFile(source, ids=[], labels=[], texts=texts)
     skipped_ids: set[str] = set()
-    numbers = _NumberColumns()
+    id_columns = _IdColumns()
 
     def skip(row: Document) -> None:
         skipped_ids.add(row.id)
-        numbers.add(row)
+        id_columns.add(row)
 
     needs_cells = not options.id_column
     for document in read(source, options, labelled=True, labels_only=True, keep_cells=needs_cells, on_skip=skip):
-        numbers.add(document)
+        id_columns.add(document)
         gold.ids.append(document.id)
         gold.labels.append(document.all_labels)
         if keep_texts:
             texts.append(document.text)
-    return gold, skipped_ids, numbers
+    return gold, skipped_ids, id_columns
 
 
 def _check_same_classes(file: _LabelFile, gold: _LabelFile, classes: _ClassIndex) -> None:

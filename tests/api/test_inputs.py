@@ -1,6 +1,7 @@
 """Python takes what the command takes: tables, other libraries' columns, and weights."""
 
 import csv
+import json
 import pickle
 
 import numpy as np
@@ -107,6 +108,9 @@ def test_predict_remembers_the_id_column(tmp_path):
     rows = [(f"k{number}", *row) for number, row in enumerate(zip(TEXTS, LABELS, strict=True))]
     train = write_csv(tmp_path / "a.csv", rows, ("key", "text", "label"))
     assert nbmlm("fit", "--train", train, "--id-column", 1, "--method", "bon", "--out", tmp_path / "m").status == 0
+
+    assert nbmlm("predict", tmp_path / "m", train, "--out", tmp_path / "p.csv").status == 0
+    assert json.loads(nbmlm("evaluate", tmp_path / "p.csv", "--gold", train, "--json").out)["accuracy"] > 0.95
 
     def ids(header, *flags):
         path = write_csv(tmp_path / "b.csv", [("so good", "x", "y")], header)

@@ -180,8 +180,8 @@ def test_ids_and_labels_are_not_taken_for_a_missing_text(tmp_path):
         list(read(tmp_path / "a.csv", ReadOptions(), labelled=False))
 
 
-def test_labels_that_differ_by_a_stop_are_pointed_out(caplog):
+def test_a_stop_makes_no_class_and_other_marks_are_pointed_out(caplog):
     classes = Classes()
-    for label in ("pos", "pos", "Pos.", "neg", "neg"):
+    for label in ("pos", "pos", "Pos.", "Pos;", "neg", "neg"):
         classes.add(label)
-    assert len(classes.finish("a.csv")[0]) == 3 and "'pos' and 'Pos.' are two classes" in caplog.text
+    assert len(classes.finish("a.csv")[0]) == 3 and "'pos' and 'Pos;' are two classes" in caplog.text

@@ -107,6 +107,17 @@ def test_doccanos_csv_keeps_a_sharp_and_passes_over_an_imported_label(tmp_path):
     assert by_task(path, multi_label=True) == {1: ["C#"], 2: ["C#", "Food, drink"]}
 
 
+def test_doccanos_early_shape(tmp_path):
+    path = write_csv(tmp_path / "a.csv", [(1, "task 1", "a#b"), (2, "task 2", "")], ("id", "data", "label"))
+    assert by_task(path, multi_label=True) == {1: ["a", "b"]}
+
+
+def test_short_texts_and_imported_ids_are_not_taken_for_label_studios_answers(tmp_path):
+    rows = [(n, 1, n, f"query {n}", "ab"[n % 2]) for n in range(1, 5)]
+    path = write_csv(tmp_path / "a.csv", rows, ("annotation_id", "annotator", "id", "query", "verdict"))
+    assert by_task(path) == {1: ["b"], 2: ["a"], 3: ["b"], 4: ["a"]}
+
+
 def test_spacys_empty_cats_are_not_annotated_and_one_category_is_two_classes(tmp_path):
     records = [{"text": str(n), "label": "old", "cats": cats} for n, cats in enumerate([{"A": 1}, {"A": False}, {}])]
     assert by_task(write_lines(tmp_path / "a.jsonl", records)) == {0: ["A"], 1: ["not A"]}
@@ -230,6 +241,11 @@ def test_a_text_split_into_words_is_no_group(tmp_path):
     path = write_lines(tmp_path / "a.jsonl", [{"tokens": ["so", "good"], "tag": "a"}] * 2)
     with pytest.raises(NbmlmError, match="holds several values"):
         pairs(path, text_columns=("tokens",))
+
+
+def test_examples_beside_a_text_are_no_group(tmp_path):
+    records = [{"review": "so good", "examples": ["a b", "c d"], "name": "Ann", "label": "pos"}] * 2
+    assert pairs(write_lines(tmp_path / "a.jsonl", records)) == [("so good", "pos")] * 2
 
 
 def test_one_text_with_two_labels_is_reported(tmp_path):

@@ -1,6 +1,6 @@
 """Reads CSV and TSV as spreadsheets and scripts really write them. The csv module parses, under each likely dialect.
 
-Its Sniffer would not do to choose one: it takes an apostrophe for a quote, and a title or a long text misleads it.
+A sniffer would not do to choose one, as it sees only a sample, and one stray quote further down can swallow many rows.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any
 
 from nbmlm_fairseq.corpus.cells import are_phrases, names_a_column
-from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, ReadRequest, too_long
+from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, ReadRequest, quoted, too_long
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.corpus.formats.rows import Row, Rows, table_of_rows, title_rows, without_empty_tail
 from nbmlm_fairseq.corpus.records import Table, head_of
@@ -70,7 +70,8 @@ class _Dialect:
                 row = ["", *row] if self.has_row_names else row
                 width, needed = len(row), len(without_empty_tail(row))
             if len(row) < needed or any(map(str.strip, row[width:])):
-                raise RaggedRowError(_broken_row(place, f"{len(row)} fields, where the first row has {width}"))
+                cause = f"{len(row)} fields in {quoted(self.delimiter.join(row))}, where the first row has {width}"
+                raise RaggedRowError(_broken_row(place, cause))
             yield place, [*map(_restored, row[:width]), *[""] * (width - len(row))]
 
     def _parsed(self) -> Iterator[tuple[str, Row]]:
@@ -105,7 +106,7 @@ def _shielded(line: str) -> str:
 
 
 def _restored(cell: str) -> str:
-    return cell.replace("\udc0a", "\n").replace("\udc0d", "\r").replace("\udc00", "\0")
+    return cell if cell.isascii() else cell.replace("\udc0a", "\n").replace("\udc0d", "\r").replace("\udc00", "\0")
 
 
 def read_delimited(file: TextFile, usual_delimiter: str, request: ReadRequest) -> Table:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from nbmlm_fairseq.corpus.cells import words_in
+from nbmlm_fairseq.corpus.cells import TEXT_NAMES, fold, words_in
 from nbmlm_fairseq.corpus.documents import ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.corpus.formats.libraries import reading_with
@@ -14,7 +14,7 @@ from nbmlm_fairseq.corpus.records import Records, Table, as_cell, objects_in
 from nbmlm_fairseq.errors import NbmlmError
 
 _EXAMPLES = ("patterns", "examples", "utterances")
-_LABELS = ("tag", "intent", "name")
+_LABELS = ("label", "tag", "intent", "category", "name")
 _RASA_ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]*\)|\{[^{}]*\}|\[\{[^\[\]]*\}\])")  # as in "to [Paris](city)"
 
 
@@ -28,11 +28,12 @@ def are_examples(values: Sequence[Any]) -> bool:
 def ungrouped(table: Table, request: ReadRequest) -> Table:
     """Give each text a record, if the table's records list several. Otherwise return the table as it is."""
     flagged = request.options.text_columns
-    usual = () if any(isinstance(record.get("text"), str) for record in table.head) else (*_EXAMPLES, "text")
-    wanted = [key for key in flagged or usual if key in table.keys and (flagged or {*_LABELS} & {*table.keys})]
-    if not wanted or len(flagged) > 1 or not are_examples([record.get(wanted[0]) or [] for record in table.head]):
+    usual = [key for key in table.keys if fold(key) in TEXT_NAMES]
+    if usual and "intent" not in table.keys and not flagged:  # a list there is a text's sentences
         return table
-    key = wanted[0]
+    key = next((key for key in flagged or (*usual, *_EXAMPLES) if key in table.keys), None)
+    if not key or len(flagged) > 1 or not are_examples([record.get(key) or [] for record in table.head]):
+        return table
     label = next((name for name in _LABELS if name in table.keys), None)
 
     def records() -> Records:

@@ -12,6 +12,7 @@ from nbmlm_fairseq.corpus.cells import (
     fold,
     is_category,
     is_number,
+    is_timestamp,
     is_wordy,
     names_a_column,
     words_in,
@@ -135,8 +136,10 @@ def _has_header(name: str, rows: list[Row], request: ReadRequest) -> bool:
 
 
 def _is_unlike(cell: str, values: Sequence[str]) -> bool:
-    """Tell whether a short name stands above numbers, or a single word above running text."""
-    return all(map(is_number, values)) or (words_in(cell) == 1 and is_wordy(values))
+    """Tell whether a short name stands above numbers or times, or a single word above running text."""
+    return all(is_number(value) or is_timestamp(value) for value in values) or (
+        words_in(cell) == 1 and is_wordy(values)
+    )
 
 
 def _style(cell: str) -> tuple[bool, ...]:

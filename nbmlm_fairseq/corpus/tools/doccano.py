@@ -17,8 +17,13 @@ class Doccano(Export):
 
     @staticmethod
     def wrote(record: Record) -> bool:
-        is_early = {"annotations", "annotation_approver"} <= record.keys()  # up to version 1.2
-        return is_early or ({"id", "text", "Comments"} <= record.keys() and ("label" in record or "cats" in record))
+        is_earliest = {"annotations", "annotation_approver"} <= record.keys()  # up to version 1.2
+        is_early = list(record)[:2] == ["id", "data"] and isinstance(record["data"], str) and "label" in record
+        is_present = {"id", "text", "Comments"} <= record.keys() and ("label" in record or "cats" in record)
+        return is_earliest or is_early or is_present
+
+    def text_fields(self) -> list[str]:
+        return ["text" if "text" in self.keys else "data"]
 
     def questions(self) -> list[str]:
         """The answer comes after the columns that were imported with the texts."""

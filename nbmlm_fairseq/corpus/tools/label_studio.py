@@ -95,7 +95,7 @@ class ShortLabelStudio(Export):
         texts = {"text", *map(fold, options.text_columns)}
         likely = [key for (key,) in super().likely_questions(options) if fold(key) not in texts]
         likely = [key for key in likely if any(any(self.answers(record, [key])) for record in self.records)]
-        for sign in (self._follows_the_id, self._is_absent_until_annotated, self._differs_within_a_task):
+        for sign in (self._follows_the_id, self._is_absent_until_annotated, self._differs_within_a_task, self._repeats):
             likely = [key for key in likely if sign(key) or _RENAMED + key in self.keys] or likely
         return [[key] for key in likely]
 
@@ -108,5 +108,11 @@ class ShortLabelStudio(Export):
         return not any(as_cell(record.get(key)) for record in self.records if not self.answers(record, []))
 
     def _differs_within_a_task(self, key: str) -> bool:
-        values = {(self.task(record), as_cell(record.get(key))) for record in self.records}
-        return len(values) > len({task for task, _ in values})
+        return len(self._values_by_task(key)) > len(set(map(self.task, self.records)))
+
+    def _repeats(self, key: str) -> bool:
+        """An imported id or address is another for each task."""
+        return len({value for _, value in self._values_by_task(key)}) < len(self._values_by_task(key))
+
+    def _values_by_task(self, key: str) -> set[tuple[str | None, str]]:
+        return {(self.task(record), as_cell(record.get(key))) for record in self.records}
