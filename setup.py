@@ -32,7 +32,9 @@ setup(
     license="MIT",
     python_requires=">=3.10",
     packages=find_packages(include=["nbmlm_fairseq*"]),
-    package_data={"nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*", "reports/templates/*"]},
+    package_data={
+        "nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*", "reports/templates/*", "exports/*.onnxtxt"]
+    },
     install_requires=[
         'backports.tarfile; python_full_version < "3.11.4"',  # for the data filter
         "chardet>=7.8,<8",
@@ -43,6 +45,8 @@ setup(
         "matplotlib>=3.7",
         "numba>=0.61",
         "numpy>=1.23",
+        "onnx>=1.17",
+        "onnxruntime>=1.20",
         "protobuf",
         "py3langid>=0.3",
         "scikit-learn>=1.3",

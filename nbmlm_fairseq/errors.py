@@ -27,6 +27,19 @@ def worded(for_a_command: str, for_python: str) -> str:
     return for_python if _called_from_python.get() else for_a_command
 
 
+@contextmanager
+def needing_packages(subject: str) -> Iterator[None]:
+    """Turn a missing package into one message, which begins with ``subject``."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        raise NbmlmError(
+            f"{subject} needs the package {package}, which is not installed. `pip install .` in a checkout of "
+            "nbmlm-fairseq installs everything."
+        ) from None
+
+
 def first_line(error: BaseException) -> str:
     """Return the gist of another library's exception, to quote in a message of ours."""
     lines = str(error).strip().splitlines()

@@ -71,6 +71,11 @@ def make_way(path: Path, overwrite: bool, marker: str) -> None:
         _set_aside(path.resolve(), path.resolve())
 
 
+def cache_folder() -> Path:
+    """Return our folder among the user's caches. It raises RuntimeError if the user has no home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nbmlm")
+
+
 def check_outside(sources: Iterable[str | Path], folder: Path) -> None:
     """Refuse a destination ``folder`` that holds one of the command's own inputs."""
     for source in sources:

@@ -39,6 +39,7 @@ _TOKENIZER = _any_of(
 _ENCODER = _any_of(
     _TOKENIZER,
     r"config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|head\.npz|joint\.npy",
+    r"encoder\.(onnx|json)|small_weights\.safetensors",  # of a converted one
     r"(modules|sentence_bert_config|config_sentence_transformers)\.json",
     r"\d+_[A-Z][A-Za-z]+/(config\.json|model\.safetensors)",  # a sentence encoder's later modules, such as 2_Dense
 )

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import os
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -28,5 +29,11 @@ def _python_path():
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the test processes share the cores
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles the package again
 os.environ["NUMBA_CACHE_DIR"] = str(_compiled_code_folder())
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import ONNX Runtime themselves
+if "NBMLM_TEST_CACHES" not in os.environ:  # converted encoders are kept for one run, which its workers share
+    _caches = tempfile.TemporaryDirectory(prefix="nbmlm-test-caches-")
+    _users_caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    os.environ.setdefault("HF_HOME", str(Path(_users_caches, "huggingface")))
+    os.environ["XDG_CACHE_HOME"] = os.environ["NBMLM_TEST_CACHES"] = _caches.name
 os.environ["PYTHONPATH"] = _python_path()
 gc.set_threshold(100_000)  # startup/sitecustomize.py says why

@@ -193,3 +193,8 @@ def topics(count, seed):
         favoured_words = 20 * label + generator.integers(20, size=5)
         rows.append(np.concatenate([any_words, favoured_words]))
     return [" ".join(f"w{i}" for i in generator.permutation(row)) for row in rows], labels
+
+
+def read_by(encoder, texts, output="features"):
+    """Return an encoder's features or vectors for the first window of each text."""
+    return encoder.run(encoder.framing.windows(texts).items, output)

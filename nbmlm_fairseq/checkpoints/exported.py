@@ -85,13 +85,10 @@ def add_cleaning(folder: Path, cleaning: Cleaning, fills_masks: bool = False) ->
     if not steps:
         return
     plain = from_pretrained("AutoTokenizer", str(folder), "tokenizer")
-    for token in plain.added_tokens_decoder.values():
-        if not token.special and cleaning(token.content) != token.content:
-            raise _refusal(f"its tokenizer has the token {token.content!r}, which the cleaning changes")
 
     # A class such as BertTokenizer would build its normalizer anew on loading, so the plain class takes its place.
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=_with_steps(plain.backend_tokenizer, steps),
+        tokenizer_object=with_cleaning(plain.backend_tokenizer, cleaning, fills_masks),
         model_input_names=plain.model_input_names,
         model_max_length=plain.model_max_length,
         padding_side=plain.padding_side,
@@ -141,12 +138,15 @@ def _entity_steps() -> list[Normalizer]:
     return [*steps, Replace(_GUARD, "")]
 
 
-def _with_steps(backend: Any, steps: list[Normalizer]) -> Tokenizer:
-    """Return a copy of a ``tokenizers.Tokenizer`` whose normalizer begins with the steps."""
+def with_cleaning(backend: Any, cleaning: Cleaning, fills_masks: bool = False) -> Tokenizer:
+    """Return a copy of a ``tokenizers.Tokenizer`` whose normalizer begins with the cleaning, or refuse."""
+    steps = cleaning_steps(cleaning, fills_masks)
     described = json.loads(backend.to_str())
-    for token in described["added_tokens"]:
+    for token in described["added_tokens"] if steps else ():
         if token["special"]:
             token["normalized"] = False  # or "<mask>" would itself be stripped as a tag
+        elif cleaning(token["content"]) != token["content"]:
+            raise _refusal(f"its tokenizer has the token {token['content']!r}, which the cleaning changes")
     copy = Tokenizer.from_str(json.dumps(described))
     own = copy.normalizer
     copy.normalizer = normalizers.Sequence(steps if own is None else [*steps, own])

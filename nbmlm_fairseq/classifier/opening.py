@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.classifier import saved, sentence, transformer
-from nbmlm_fairseq.classifier.rows import FittedPart
+from nbmlm_fairseq.classifier import saved, sentence, transformer, with_torch
 from nbmlm_fairseq.classifier.saved import Classifier, LoadPart
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.reader import locate
@@ -26,40 +22,26 @@ def open_classifier(path: Path, load_part: LoadPart, data: Path | None = None) -
     is_transformers_folder = (path / "config.json").exists() and not (path / saved.NAME).exists()
     if not (path.is_file() or is_transformers_folder):
         return Classifier.load(path, load_part)
-    with _as_folder(path, data) as folder:
+    with with_torch.as_folder(path, data) as folder:
         if (folder / HEAD_FILE).exists():  # fine-tuned with --pooling own
-            sentences = sentence.load(folder, {})
-            return _of_one_part("sentence", sentences, sentences.head.classes, sentences.encoder.model.config)
-        part = transformer.load(folder, {})
-    return _of_one_part("nb-mlm", part, part.encoder.classes, part.encoder.config)
+            return _of_one_part("sentence", sentence.load(folder, {}))
+        return _of_one_part("nb-mlm", transformer.load(folder, {}))
 
 
-def _of_one_part(name: str, part: FittedPart, classes: list[str], config: Any) -> Classifier:
+def _of_one_part(name: str, part: sentence.Sentences | transformer.Transformer) -> Classifier:
     """Wrap a fine-tuned model. Its Transformers config says how its texts were cleaned, and what it answers."""
+    classes, notes = part.head.classes, part.encoder.notes
     thresholds = None
-    if config.problem_type == "multi_label_classification":
-        thresholds = np.array(getattr(config, "nbmlm_thresholds", [USUAL] * len(classes)))
-    cleaning = Cleaning(**getattr(config, "nbmlm_cleaning", {}))
+    if notes.get("problem_type") == "multi_label_classification":
+        thresholds = np.array(notes.get("nbmlm_thresholds", [USUAL] * len(classes)))
+    cleaning = Cleaning(**notes.get("nbmlm_cleaning", {}))
     return Classifier(classes, {name: part}, np.zeros(len(classes)), cleaning, thresholds=thresholds)
 
 
-def open_transformer(path: Path, data: Path | None = None) -> transformer.Transformer:
-    """Open a fine-tuned checkpoint, or the Transformers folder that one was converted to."""
-    with _as_folder(path, data) as folder:
-        return transformer.load(folder, {})
-
-
-@contextmanager
-def _as_folder(path: Path, data: Path | None) -> Iterator[Path]:
-    """Yield a folder as it is, or a temporary one to which a checkpoint has been converted."""
-    if not path.is_file():
-        yield path
-        return
-    from nbmlm_fairseq.checkpoints.convert import to_transformers  # imports torch
-
-    with tempfile.TemporaryDirectory() as scratch:
-        to_transformers(path, Path(scratch), data, classifier_only=True, tokenizer_cleans=False)
-        yield Path(scratch)
+def open_transformer(path: Path, data: Path | None = None) -> Any:
+    """Open a fine-tuned checkpoint, or the Transformers folder that one was converted to, as an EncoderClassifier."""
+    with with_torch.as_folder(path, data) as folder:
+        return with_torch.open_folder(folder)
 
 
 def check_model_arguments(model: Path, source: str, out: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""Convert a RoBERTa-family model to a fairseq checkpoint, or a checkpoint or a fitted model to Transformers."""
+"""Export a fitted model to ONNX or Transformers, or convert between fairseq's checkpoints and Transformers."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "source",
         metavar="SOURCE",
-        help="a hub name, a Transformers folder, a checkpoint, or a model from `fit --method nb-mlm`",
+        help="a hub name, a Transformers folder, a checkpoint, or a model from `fit`",
     )
-    add("dest", type=Path, metavar="DEST", help="a checkpoint if it ends in .pt, else a Transformers folder")
+    add("dest", type=Path, metavar="DEST", help="a checkpoint if it ends in .pt, else a folder")
+    add("--onnx", action="store_true", help="write a classifier as model.onnx, tokenizer.json and config.json")
+    add("--only", metavar="PART", help="export one encoder of a model with several parts: sentence or nb-mlm")
     add("--data", type=Path, metavar="DIR", help="the data directory of a checkpoint from stock fairseq")
     add("--tokenizer", metavar="NAME_OR_PATH", help="the tokenizer behind a fairseq-preprocess directory")
     options.add_overwrite(parser)
@@ -24,5 +26,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from nbmlm_fairseq.workflows.convert import convert
 
-    convert(args.source, args.dest, args.data, args.tokenizer, args.overwrite)
+    convert(args.source, args.dest, args.data, args.tokenizer, args.overwrite, args.onnx, args.only)
     print(f"Wrote {args.dest}")

@@ -1,8 +1,9 @@
-"""What is read from an encoder's folder without torch: its identity, and the head that makes it a classifier."""
+"""What is read from an encoder's folder without torch: its files, its identity, and any classifier's head."""
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,47 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.corpus.reader import source_digest
+from nbmlm_fairseq.encoders.running import Runner
+from nbmlm_fairseq.tokens.passages import Passages
 
 HEAD_FILE = "head.npz"
+
+# A converted encoder has these in place of its weights' file.
+GRAPH_FILE = "encoder.onnx"
+GRAPH_NOTES_FILE = "encoder.json"  # how it frames a text, and the widths of its outputs
+OTHER_WEIGHTS_FILE = "small_weights.safetensors"  # for torch, which takes the matrices from the graph
+
+Files = dict[str, bytes]  # by their paths below a folder
+
+
+def read_files(folder: Path) -> Files:
+    """Return an encoder's files, without any head."""
+    paths = [path for path in sorted(folder.rglob("[!.]*")) if path.is_file() and path.suffix not in (".npz", ".npy")]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def write_files(files: Files, folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 @dataclass(frozen=True, eq=False)
 class StoredHead:
-    """The logits are ``features @ weights + bias``, with the features of ``SentenceEncoder``."""
+    """The logits are ``features @ weights + bias``, with an encoder's features."""
 
     classes: list[str]
     weights: np.ndarray
     bias: np.ndarray
     neutral: np.ndarray | None = None  # the mean passage's logits; a head without them reads a text's first window
+
+    def passages(self, encoder: Runner, texts: Sequence[str]) -> Passages[np.ndarray]:
+        return encoder.framing.windows(texts) if self.neutral is None else encoder.framing.passages(texts)
+
+    def read(self, encoder: Runner, passages: Passages[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return each text's logits, and its mean features."""
+        features = encoder.run(passages.items)
+        return passages.pooled(features @ self.weights + self.bias, self.neutral), passages.mean(features)
 
     @classmethod
     def load(cls, folder: Path) -> StoredHead:

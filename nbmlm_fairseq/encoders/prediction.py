@@ -1,12 +1,11 @@
-"""Predicting with a transformer: the one way to batch its texts, and the fine-tuned classifier."""
+"""Predicting with a transformer under torch, and the fine-tuned classifier."""
 
 from __future__ import annotations
 
-import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,48 +13,40 @@ import numpy as np
 import torch
 
 from nbmlm_fairseq.encoders import pretrained
-from nbmlm_fairseq.encoders.devices import best_device, mixed_precision
+from nbmlm_fairseq.encoders.devices import best_device, mixed_precision, with_threads
 from nbmlm_fairseq.encoders.families import Encoder
+from nbmlm_fairseq.encoders.folder import StoredHead
+from nbmlm_fairseq.encoders.running import FEATURES, run_in_batches
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.progress import progress
-from nbmlm_fairseq.tokens.passages import Cutter
+from nbmlm_fairseq.tokens.framing import Framing
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.tokens.subwords import load_subwords
-from nbmlm_fairseq.tokens.windows import END_TOKENS, MOST_CHARACTERS_A_TOKEN, WINDOW, first_window
+from nbmlm_fairseq.tokens.subwords import Subwords, load_subwords
+from nbmlm_fairseq.tokens.windows import WINDOW, first_window
 
 # On a CPU, a batch is so small that malloc keeps its tensors' memory for the next one.
 _TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}
+_moving_to_device = threading.Lock()
 
 
 @torch.no_grad()  # under inference_mode, autocast would convert the weights again for every batch
-def run_in_batches(
-    network: Callable[[torch.Tensor], torch.Tensor],
-    samples: Sequence[np.ndarray],
-    width: int,
-    device: torch.device,
-    activity: str,
+def run_under_torch(
+    modules: Any, network: Callable[[torch.Tensor], torch.Tensor], samples: Sequence[np.ndarray], width: int
 ) -> np.ndarray:
-    """Return the network's row for each sample of token ids, in float32. An empty sample gets zeros."""
-    lengths = np.array([len(sample) for sample in samples], np.int64)
-    result = np.zeros((len(samples), width), np.float32)
-    with progress(activity, "texts", len(samples)) as bar:
-        for rows in _batches_of_equal_length(lengths, _TOKENS_AT_ONCE[device.type]):
-            ids = torch.from_numpy(np.stack([samples[row] for row in rows], dtype=np.int64)).to(device)
-            output = network(ids)
-            if not output.isfinite().all():  # some models' activations come near the limit of fp16
-                with torch.autocast(device.type, enabled=False):
-                    output = network(ids)
-            result[rows] = output.float().cpu().numpy()
-            bar.update(len(rows))
-    return result
+    """Return the network's row for each sample of token ids. It computes with the weights of ``modules``."""
+    with _moving_to_device:  # not before the first use, so that a process that only loads them leaves the GPU alone
+        if modules.device.type != best_device():
+            modules.to(best_device())
+    device = modules.device
 
+    def run(batch: np.ndarray) -> np.ndarray:
+        ids = torch.from_numpy(batch).to(device)
+        output = network(ids)
+        if not output.isfinite().all():  # some models' activations come near the limit of fp16
+            with torch.autocast(device.type, enabled=False):
+                output = network(ids)
+        return output.float().cpu().numpy()
 
-def _batches_of_equal_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
-    """Yield the rows of each batch. Nothing is padded, so a text's answer does not depend on the texts beside it."""
-    for length in np.unique(lengths[lengths > 0]):
-        rows = np.flatnonzero(lengths == length)
-        count = max(1, most_tokens // length)
-        yield from np.array_split(rows, math.ceil(len(rows) / count))
+    return run_in_batches(run, samples, width, _TOKENS_AT_ONCE[device.type])
 
 
 def made_ready_to_serve(model: Any) -> Any:
@@ -81,7 +72,6 @@ class Output(NamedTuple):
 
     logits: np.ndarray
     features: np.ndarray  # the hidden layer of the classification head, from which the logits are computed
-    blank: np.ndarray  # true for a document that has special tokens alone
 
 
 class EncoderClassifier:
@@ -94,53 +84,69 @@ class EncoderClassifier:
         model, missing = pretrained.load_what_there_is(str(folder), config, classifier=True)
         if missing:
             raise NbmlmError(f"{folder} has no weights for {missing[0]}. Copy the whole model again.")
-        self._model = made_ready_to_serve(model)
-        self._model.to(best_device())
-        *_, self._last_linear = (module for module in self._model.modules() if isinstance(module, torch.nn.Linear))
+        self.model = self.modules = made_ready_to_serve(model)
+        *_, self._last_linear = (module for module in self.model.modules() if isinstance(module, torch.nn.Linear))
         self._caught = threading.local()  # each thread gets the features of its own call
         self._last_linear.register_forward_pre_hook(self._catch_features)
         self._subwords = load_subwords(str(folder))
-        self._encoder = Encoder(self._model, self._subwords.vocabulary.specials.pad)
-        tokenizer = self._subwords.for_transformers()
-        self._window = min(tokenizer.model_max_length, pretrained.max_positions(config))
-        self.cutter = Cutter(tokenizer.backend_tokenizer, self._window - END_TOKENS)
-
-    def __call__(self, texts: Sequence[str]) -> Output:
-        """Classify texts."""
-        most_characters = self._window * MOST_CHARACTERS_A_TOKEN
-        return self.run(self._subwords.encode([text[:most_characters] for text in texts]))
-
-    @torch.no_grad()
-    def run(self, items: Ragged) -> Output:
-        """Classify documents that are already tokenized. A long one is cut to its first window."""
-        vocabulary = self._subwords.vocabulary
-        samples = [first_window(item, vocabulary.specials, self._window) for item in items]
-        device = self._model.device
-        width = self._last_linear.in_features
-        with mixed_precision():
-            features = run_in_batches(self._hidden_layer, samples, width, device, "Running the transformer")
-        logits = self._last_linear(torch.from_numpy(features).to(device))  # in float32, as bf16 has only three digits
-        is_special = vocabulary.is_special
-        blank = np.array([is_special[item].all() for item in items], bool)
-        return Output(logits.cpu().numpy(), features, blank)
-
-    def save(self, folder: Path) -> None:
-        self._model.save_pretrained(folder)
-        self._subwords.save(folder)
-
-    def save_with_head(self, folder: Path, scale: float, bias: np.ndarray) -> None:
-        """Save a model whose logits are this one's times ``scale``, plus ``bias``."""
-        names = {module: name for name, module in self._model.named_modules()}
-        name = names[self._last_linear]
-        weights = dict(self._model.state_dict())
-        weights[f"{name}.weight"] = scale * weights[f"{name}.weight"]
-        weights[f"{name}.bias"] = scale * weights[f"{name}.bias"] + weights[f"{name}.bias"].new_tensor(bias)
-        self._model.save_pretrained(folder, state_dict=weights)
-        self._subwords.save(folder)
+        self._encoder = Encoder(self.model, self._subwords.vocabulary.specials.pad)
 
     @property
     def config(self) -> Any:
-        return self._model.config
+        return self.model.config
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return self.config.to_dict()
+
+    @cached_property
+    def framing(self) -> Framing:
+        longest = self._subwords.for_transformers().model_max_length
+        return _framing(self._subwords, min(longest, pretrained.max_positions(self.config)))
+
+    @property
+    def head(self) -> StoredHead:
+        """Its last linear layer. That is computed in numpy, as bf16 has only three digits."""
+        weights, bias = (parameter.detach().cpu().numpy() for parameter in self._last_linear.parameters())
+        neutral = getattr(self.config, "nbmlm_neutral_logits", None)
+        return StoredHead(self.classes, weights.T, bias, None if neutral is None else np.array(neutral))
+
+    def __call__(self, texts: Sequence[str]) -> Output:
+        """Classify the first window of each text."""
+        return self._output(self.framing.windows(texts).items)
+
+    def classify(self, items: Ragged) -> Output:
+        """Classify the first window of documents that are already tokenized."""
+        specials = self._subwords.vocabulary.specials
+        return self._output([first_window(item, specials, self.framing.window) for item in items])
+
+    def run(self, samples: Sequence[np.ndarray], output: str = FEATURES, threads: int = 0) -> np.ndarray:
+        with with_threads(threads), mixed_precision():
+            return run_under_torch(self.model, self._hidden_layer, samples, self._last_linear.in_features)
+
+    def outputs(self, ids_BT: torch.Tensor) -> dict[str, torch.Tensor]:
+        self.model(input_ids=ids_BT)
+        return {FEATURES: self._caught.features}
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self._subwords.save(folder)
+
+    def save_with_head(self, folder: Path, head: StoredHead) -> None:
+        """Save the model with ``head`` as its last linear layer."""
+        names = {module: name for name, module in self.model.named_modules()}
+        name = names[self._last_linear]
+        weights = dict(self.model.state_dict())
+        weights[f"{name}.weight"] = torch.tensor(head.weights.T, dtype=torch.float32).contiguous()
+        weights[f"{name}.bias"] = torch.tensor(head.bias, dtype=torch.float32)
+        if head.neutral is not None:
+            self.config.nbmlm_neutral_logits = head.neutral.tolist()
+        self.model.save_pretrained(folder, state_dict=weights)
+        self._subwords.save(folder)
+
+    def _output(self, samples: Sequence[np.ndarray]) -> Output:
+        features, head = self.run(samples), self.head
+        return Output(features @ head.weights + head.bias, features)
 
     def _hidden_layer(self, tokens: torch.Tensor) -> torch.Tensor:
         """Return the input of the last linear layer. No model returns it, so a hook catches it."""
@@ -151,7 +157,12 @@ class EncoderClassifier:
         (self._caught.features,) = inputs
 
 
-def cutter_for_training(encoder: str) -> Cutter:
-    """Return what the ``cutter`` of a classifier will be, once it has been fine-tuned from that encoder."""
-    window = min(WINDOW, pretrained.max_positions(pretrained.load_config(encoder)))
-    return Cutter(load_subwords(encoder).for_transformers().backend_tokenizer, window - END_TOKENS)
+def framing_for_training(encoder: str) -> Framing:
+    """Return what the ``framing`` of a classifier will be, once it has been fine-tuned from that encoder."""
+    return _framing(load_subwords(encoder), min(WINDOW, pretrained.max_positions(pretrained.load_config(encoder))))
+
+
+def _framing(subwords: Subwords, window: int) -> Framing:
+    specials = subwords.vocabulary.specials
+    tokenizer = subwords.for_transformers().backend_tokenizer.to_str()
+    return Framing(tokenizer, [specials.bos], [specials.eos], window, spells_specials=True, unknown=specials.unk)

@@ -1,4 +1,4 @@
-"""A frozen sentence encoder, from texts to vectors. The sentence-transformers library loads, runs and saves it.
+"""A frozen sentence encoder under torch. The sentence-transformers library loads and saves it.
 
 The letters after a name give its shape: B documents of T tokens each.
 """
@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import math
 import re
-import threading
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +21,15 @@ from torch import nn
 
 from nbmlm_fairseq.encoders.attention import kernels_for_any_shape
 from nbmlm_fairseq.encoders.body import Places, first_positions
-from nbmlm_fairseq.encoders.devices import best_device, fast_precision, with_threads
+from nbmlm_fairseq.encoders.devices import fast_precision, with_threads
 from nbmlm_fairseq.encoders.families import body_of
-from nbmlm_fairseq.encoders.prediction import made_ready_to_serve, run_in_batches
+from nbmlm_fairseq.encoders.folder import GRAPH_FILE, StoredHead, read_files, write_files
+from nbmlm_fairseq.encoders.prediction import made_ready_to_serve, run_under_torch
+from nbmlm_fairseq.encoders.running import FEATURES, VECTORS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens import hub
-from nbmlm_fairseq.tokens.passages import Cutter
-from nbmlm_fairseq.tokens.windows import MOST_CHARACTERS_A_TOKEN, WINDOW
+from nbmlm_fairseq.tokens.framing import Framing
+from nbmlm_fairseq.tokens.windows import WINDOW
 
 # The features come from the layers at these shares of the depth. The last layer is trained to tell what a text is
 # about, and an earlier one keeps more of its form. Stored heads depend on these numbers, so they must not change.
@@ -35,9 +40,7 @@ _E5_NAME = re.compile(r"\be5-(small|base|large)(-v2|-unsupervised)?(@[^/]+|/snap
 _E5_PROMPT = "query: "
 _PROMPT_NAME = "classification"
 _MODULES = "modules.json"  # a plain Transformers folder lacks it
-_UNPADDED_LISTS = {"text": {"padding": False}, "common": {"return_tensors": None}}
-_TEXTS_TOKENIZED_AT_ONCE = 1024
-_moving_to_device = threading.Lock()
+_PROBES = ("Zebras cross", "7 of (them).")
 
 
 class SentenceEncoder:
@@ -45,91 +48,97 @@ class SentenceEncoder:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._library_model = hub.load(name, "sentence encoder", _read, optional_file=_MODULES)
-        self.revision = hub.revision_of(name)
-        self.pooling = _pooling_of(self._library_model, name)
-        self.model = self._library_model[0].model
-        drop_pooler(self.model)
-        _check_transformer(self.model, name)
-        made_ready_to_serve(self._library_model)
+        with _with_torchs_weights(name) as location:
+            self.modules = hub.load(location, "sentence encoder", _read, optional_file=_MODULES)
+            self.pooling = _pooling_of(self.modules, name)
+            self.model = self.modules[0].model
+            drop_pooler(self.model)
+            _check_transformer(self.model, name)
+            made_ready_to_serve(self.modules)
 
-        self.window: int = min(self._library_model.max_seq_length, _most_positions(self.model))
-        self._library_model.max_seq_length = self.window
-        self._prompt = _choose_prompt(self._library_model, name)
-        self._library_model.prompts[_PROMPT_NAME] = self._prompt  # so that a saved copy has it as its default
-        self._library_model.default_prompt_name = _PROMPT_NAME
+        self.window: int = min(self.modules.max_seq_length, _most_positions(self.model))
+        self.modules.max_seq_length = self.window
+        self._prompt = _choose_prompt(self.modules, name)
+        self.modules.prompts[_PROMPT_NAME] = self._prompt  # so that a saved copy has it as its default
+        self.modules.default_prompt_name = _PROMPT_NAME
 
-        empty_text = self._preprocess([""])
+        empty_text = self._preprocess("")
         self._same_for_all_texts = {key: empty_text[key] for key in ("modality", "prompt_length") if key in empty_text}
         self._layers = PooledLayers(self.model, self.pooling, empty_text.get("prompt_length", 0))
-        room = self.window - len(empty_text["input_ids"][0])
-        self.cutter = Cutter(self._library_model.tokenizer.backend_tokenizer, room, by_sentence=True)
 
     @property
-    def feature_count(self) -> int:
-        return self._layers.width
+    def notes(self) -> dict[str, Any]:
+        return self.model.config.to_dict()
 
     @property
     def prompt_ids(self) -> list[int]:
-        return self._library_model.tokenizer(self._prompt, add_special_tokens=False).input_ids
+        return self.modules.tokenizer(self._prompt, add_special_tokens=False).input_ids
 
-    def lengths(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the number of tokens that the model reads of each text."""
-        return np.array([len(ids) for ids in self._tokenize(texts)], np.int64)
+    @cached_property
+    def framing(self) -> Framing:
+        """Found from what the library makes of two texts, with its end tokens, its prompt and any chat template."""
+        tokenizer = self.modules.tokenizer
+        keeps_end = tokenizer.truncation_side == "left"
+        bare = Framing(tokenizer.backend_tokenizer.to_str(), [], [], self.window, by_sentence=True, keeps_end=keeps_end)
+        samples = [self._preprocess(text, truncation=False)["input_ids"][0] for text in _PROBES]
+        prompt_ends = [self._prompt[start:] for start in range(len(self._prompt), -1, -1)]
+        for lead in (*prompt_ends, " ", "\n"):
+            frames = [_frame(sample, bare.ids(lead + text)) for sample, text in zip(samples, _PROBES, strict=True)]
+            if frames[0] and frames[0] == frames[1]:
+                before, after = frames[0]
+                return replace(bare, before=before, after=after, lead=lead)
+        raise NbmlmError(f"{self.name} changes a text before it reads it. Choose another sentence encoder.")
 
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the model's own vectors, one row a text."""
-        return self._run(self._vectors, texts, self._library_model.get_embedding_dimension())
+    def run(self, samples: Sequence[np.ndarray], output: str = FEATURES, threads: int = 0) -> np.ndarray:
+        network, width = self._features, self._layers.width
+        if output == VECTORS:
+            network, width = self._vectors, self.modules.get_embedding_dimension()
+        with with_threads(threads), fast_precision():
+            return run_under_torch(self.modules, network, samples, width)
 
-    def features(self, texts: Sequence[str], threads: int = 0) -> np.ndarray:
-        """Return what a classifier's head reads, one row a text."""
-        with with_threads(threads):
-            return self._run(self._features, texts, self.feature_count)
+    def outputs(self, ids_BT: torch.Tensor) -> dict[str, torch.Tensor]:
+        real_BT = torch.ones_like(ids_BT)
+        states = _states_of_own_pass(self.model, ids_BT, real_BT)
+        passed_on = {"token_embeddings": states[-1], "attention_mask": real_BT, **self._same_for_all_texts}
+        for module in list(self.modules)[1:]:
+            passed_on = module(passed_on)
+        vectors = passed_on["sentence_embedding"][:, : self.modules.truncate_dim]
+        return {FEATURES: self._layers.pooled(states, real_BT), VECTORS: vectors}
 
     def save(self, folder: Path) -> None:
         """Write a folder that this class and the sentence-transformers library both open."""
-        self._library_model.save(str(folder), create_model_card=False)
+        self.modules.save(str(folder), create_model_card=False)
+
+    def save_with_head(self, folder: Path, head: StoredHead) -> None:
+        self.save(folder)
+        head.save(folder)
 
     def drop_chat_template(self) -> bool:
         """Have a saved copy read its texts as they are. Return whether the model put them into a chat template."""
-        ways_to_read = self._library_model[0].modality_config
+        ways_to_read = self.modules[0].modality_config
         if "message" not in ways_to_read:
             return False
         ways_to_read.setdefault("text", ways_to_read.pop("message"))
         return True
 
-    def _preprocess(self, texts: Sequence[str]) -> Any:
-        inputs = [{"text": text} for text in texts]  # the library may take a bare string for an image's address
-        return self._library_model.preprocess(inputs, prompt=self._prompt, processing_kwargs=_UNPADDED_LISTS)
-
-    def _tokenize(self, texts: Sequence[str]) -> list[np.ndarray]:
-        most_characters = self.window * MOST_CHARACTERS_A_TOKEN
-        reads_the_end = self._library_model.tokenizer.truncation_side == "left"
-        kept = slice(-most_characters, None) if reads_the_end else slice(most_characters)
-        samples = []
-        for start in range(0, len(texts), _TEXTS_TOKENIZED_AT_ONCE):
-            batch = [text[kept] for text in texts[start : start + _TEXTS_TOKENIZED_AT_ONCE]]
-            samples += [np.array(ids, np.int64) for ids in self._preprocess(batch)["input_ids"]]
-        return samples
+    def _preprocess(self, text: str, **options: Any) -> Any:
+        inputs = [{"text": text}]  # the library may take a bare string for an image's address
+        unpadded_lists = {"text": {"padding": False, **options}, "common": {"return_tensors": None}}
+        return self.modules.preprocess(inputs, prompt=self._prompt, processing_kwargs=unpadded_lists)
 
     def _vectors(self, ids_BT: torch.Tensor) -> torch.Tensor:
-        inputs = {"input_ids": ids_BT, "attention_mask": torch.ones_like(ids_BT), **self._same_for_all_texts}
-        with kernels_for_any_shape():
-            return self._library_model(inputs)["sentence_embedding"][:, : self._library_model.truncate_dim]
+        return self.outputs(ids_BT)[VECTORS]
 
     def _features(self, ids_BT: torch.Tensor) -> torch.Tensor:
         return self._layers(ids_BT, torch.ones_like(ids_BT, dtype=torch.bool))
 
-    def _run(self, network: Callable[[torch.Tensor], torch.Tensor], texts: Sequence[str], width: int) -> np.ndarray:
-        with _moving_to_device:  # not before the first use, so that a process that only loads it leaves the GPU alone
-            if self.model.device.type != best_device():
-                self._library_model.to(best_device())
-        samples = self._tokenize(texts)
-        with fast_precision():
-            result = run_in_batches(network, samples, width, self.model.device, "Running the sentence encoder")
-        if not np.isfinite(result).all():
-            raise NbmlmError(f"The sentence encoder {self.name} gave numbers that are not finite. Choose another one.")
-        return result
+
+def _frame(sample: list[int], inside: list[int]) -> tuple[list[int], list[int]] | None:
+    """Return the ids of the sample before and after those ``inside`` it, or None if they are not there."""
+    for start in range(len(sample) - len(inside), -1, -1):
+        if sample[start : start + len(inside)] == inside:
+            return sample[:start], sample[start + len(inside) :]
+    return None
 
 
 class PooledLayers:
@@ -146,32 +155,48 @@ class PooledLayers:
         self._prompt_length = prompt_length
 
     def __call__(self, ids_BT: torch.Tensor, real_BT: torch.Tensor, places: Places | None = None) -> torch.Tensor:
+        if self._body is None:
+            states = _states_of_own_pass(self._model, ids_BT, real_BT)
+        else:
+            places = places or Places.of(real_BT, first_positions(ids_BT))
+            states = list(self._body.states_by_layer(ids_BT, places, self._model.training))
+        return self.pooled(states, real_BT[:, : states[0].shape[1]])  # a batch may be padded beyond its longest text
+
+    def pooled(self, states: Sequence[torch.Tensor], real_BT: torch.Tensor) -> torch.Tensor:
         """Return the pooled layers side by side, each scaled so that its mean square is 1."""
-        states = self._states_by_layer(ids_BT, real_BT, places)
-        real_BT = real_BT[:, : states[0].shape[1]]  # a batch may be padded beyond its longest document
         features = []
         for depth in DEPTHS:
             layer = states[math.ceil(depth * len(states)) - 1].float()
             inputs = {"token_embeddings": layer, "attention_mask": real_BT, "prompt_length": self._prompt_length}
             pooled = self._pooling(inputs)["sentence_embedding"]
-            features.append(nn.functional.normalize(pooled) * math.sqrt(pooled.shape[1]))
+            features.append(nn.functional.normalize(pooled) * math.sqrt(self.width / len(DEPTHS)))
         return torch.cat(features, dim=1)
 
-    def _states_by_layer(
-        self, ids_BT: torch.Tensor, real_BT: torch.Tensor, places: Places | None
-    ) -> list[torch.Tensor]:
-        if self._body is not None:
-            places = places or Places.of(real_BT, first_positions(ids_BT))
-            return list(self._body.states_by_layer(ids_BT, places, self._model.training))
-        with kernels_for_any_shape():
-            output = self._model(input_ids=ids_BT, attention_mask=real_BT.long(), output_hidden_states=True)
-        return [*output.hidden_states[1:-1], output.last_hidden_state]
+
+def _states_of_own_pass(model: Any, ids_BT: torch.Tensor, real_BT: torch.Tensor) -> list[torch.Tensor]:
+    """Return each layer's output, by Transformers' forward pass."""
+    with kernels_for_any_shape():
+        output = model(input_ids=ids_BT, attention_mask=real_BT.long(), output_hidden_states=True)
+    return [*output.hidden_states[1:-1], output.last_hidden_state]
 
 
 def drop_pooler(model: Any) -> None:
     """Remove the layer that BERT and its kin have for their first token. A sentence encoder never runs it."""
     if isinstance(getattr(model, "pooler", None), nn.Module):
         model.pooler = None
+
+
+@contextmanager
+def _with_torchs_weights(name: str) -> Iterator[str]:
+    """Yield a hub name or a folder as it is. For a saved model's encoder, yield a folder that the library can open."""
+    if not Path(name, GRAPH_FILE).is_file():
+        yield name
+        return
+    from nbmlm_fairseq.encoders.narrowing import for_torch  # training needs no onnx otherwise
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        write_files(for_torch(read_files(Path(name))), Path(scratch))
+        yield scratch
 
 
 def _read(location: str, revision: str | None) -> Any:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.classifier import transformer
+from nbmlm_fairseq.classifier.opening import open_transformer
 from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.encoders.folder import encoder_identity
@@ -195,7 +195,7 @@ class Study:
             with work_folder(stages.folder, json.dumps([self._encoder_identity, rows.tolist()]), overwrite=True):
                 fold = Fold(rows, self.splits.dev)
                 folder = train_classifier(stages, fold, str(self._encoder), as_baseline=True)
-                output = transformer.load(folder, {}).encoder(self._texts)
+                output = open_transformer(folder)(self._texts)
             delete_work_folder(stages.folder)
             self._last_finetuned = _Finetuned(rows, output.logits, DocumentRows("encoder", self.ids, output.features))
         return self._last_finetuned

@@ -15,7 +15,7 @@ from nbmlm_fairseq.corpus.documents import quoted
 from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.evaluation.metrics import Figures
 from nbmlm_fairseq.fit.held_out import HeldOut
-from nbmlm_fairseq.fit.mix import Mixed
+from nbmlm_fairseq.fit.mix import Alone, Mixed
 from nbmlm_fairseq.linear.columns import widened
 from nbmlm_fairseq.parts.base import FitContext, Part
 from nbmlm_fairseq.parts.examples import Fold, TestSplit, held_rows
@@ -78,6 +78,9 @@ def finish(fitted: Fitted, mixed: Mixed) -> Fitted:
     examples, classifier = fitted.context.examples, fitted.classifier
     log.info("Fitting %s on all %s labels", "+".join(round_.parts), f"{len(examples.labels):,}")
     about: dict[str, Any] = {"scales": dict(classifier.about.get("scales", {}))}
+    if len(fitted.context.settings.parts) > 1:
+        alone = {name: _record_of(own, round_.held, fitted.context) for name, own in mixed.alone.items()}
+        about["alone"] = classifier.about.get("alone", {}) | alone
     joint_weights, bias = {}, mixed.bias
     if joint and joint_trial:  # each part takes over its own share of it
         about["joint"] = {"scale": mixed.joint_scale, "C": joint_trial.setting}
@@ -103,6 +106,18 @@ def finish(fitted: Fitted, mixed: Mixed) -> Fitted:
     scores = {**fitted.scores, **mixed.scores, method: round_.held.scores(logits)}
     rows = DocumentRows(method, round_.held.ids, logits)
     return Fitted(classifier, fitted.context, round_.held, rows, scores, {**fitted.parts, **round_.parts})
+
+
+def _record_of(alone: Alone, held: HeldOut, context: FitContext) -> dict[str, Any]:
+    """Return what an export of that part alone needs. Its answers are settled as those of the whole will be."""
+    thresholds, shift = _thresholds_and_shift(alone.logits, held, context)
+    return {
+        "scale": alone.scale,
+        "bias": alone.bias.tolist(),
+        "thresholds": None if thresholds is None else thresholds.tolist(),
+        "shift": None if shift is None else shift.tolist(),
+        "dev": held.scores(alone.logits if shift is None else alone.logits + shift).summary(),
+    }
 
 
 def _referral(mixed: Mixed, quick_logits: np.ndarray) -> tuple[Referral, np.ndarray]:
@@ -137,12 +152,9 @@ def lowest_threshold(quick_logits: np.ndarray, mixed_logits: np.ndarray) -> floa
 def settle_answers(fitted: Fitted) -> Fitted:
     """Choose any thresholds and, unless the user has named a metric, see that no rare class is given up."""
     examples, settings, held = fitted.context.examples, fitted.context.settings, fitted.held
-    thresholds = examples.kind.tuned(fitted.held_logits, held.labels).thresholds
+    thresholds, shift = _thresholds_and_shift(fitted.held_logits, held, fitted.context)
     classifier = replace(fitted.classifier, thresholds=thresholds)
     classifier.about["tuned_for"] = settings.tuned_for
-    shift = None
-    if settings.metric == AUTO:
-        shift = shift_toward_rare_classes(fitted.held_logits, held.labels, examples.class_sizes)
     if shift is None:
         return replace(fitted, classifier=classifier)
 
@@ -158,6 +170,16 @@ def settle_answers(fitted: Fitted) -> Fitted:
     log.info("Tuned for %s. %s turns that off", tuned_for, worded("--metric accuracy", "metric='accuracy'"))
     scores = fitted.scores | {method: after}
     return replace(fitted, classifier=replace(classifier, shift=shift), logits=logits, scores=scores)
+
+
+def _thresholds_and_shift(
+    logits: np.ndarray, held: HeldOut, context: FitContext
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    examples = context.examples
+    thresholds = examples.kind.tuned(logits, held.labels).thresholds
+    if context.settings.metric != AUTO:
+        return thresholds, None
+    return thresholds, shift_toward_rare_classes(logits, held.labels, examples.class_sizes)
 
 
 def shift_toward_rare_classes(logits: np.ndarray, labels: np.ndarray, class_sizes: np.ndarray) -> np.ndarray | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from nbmlm_fairseq.parts.base import Choice
 log = logging.getLogger(__name__)
 
 
+class Alone(NamedTuple):
+    """How a part of one block answers by itself."""
+
+    scale: float
+    bias: np.ndarray
+    logits: np.ndarray  # of the held-out documents
+
+
 @dataclass(frozen=True, eq=False)
 class Mixed:
     tuned: Tuned
@@ -24,6 +33,7 @@ class Mixed:
     bias: np.ndarray
     logits: np.ndarray  # of the held-out documents
     scores: dict[str, Figures]  # of each part alone
+    alone: dict[str, Alone]
 
 
 def mix(tuned: Tuned) -> Mixed:
@@ -64,6 +74,11 @@ def mix(tuned: Tuned) -> Mixed:
         bias=whole.bias,
         logits=whole.logits(stacked),
         scores={name: held.scores(own.logits(stacked)) for name, own in alone.items()},
+        alone={
+            name: Alone(float(own.scales.sum()), own.bias, own.logits(stacked))
+            for name, own in alone.items()
+            if len(choices[name]) == 1
+        },
     )
 
 

@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, needing_packages
 
 
 @dataclass(frozen=True)
@@ -63,4 +63,5 @@ PARTS = {
 def load_part(name: str, folder: Path, saved: dict[str, Any]) -> Any:
     if name not in PARTS:
         raise NbmlmError(f"{folder.parent} has the part {name!r}, which this release does not know. Upgrade nbmlm.")
-    return import_module(f"nbmlm_fairseq.{PARTS[name].loader or PARTS[name].module}").load(folder, saved)
+    with needing_packages(f"The part {name} of {folder.parent}"):
+        return import_module(f"nbmlm_fairseq.{PARTS[name].loader or PARTS[name].module}").load(folder, saved)

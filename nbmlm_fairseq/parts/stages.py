@@ -106,7 +106,7 @@ class Stages:
         rows = examples.true_rows(rows)
         passages = cut([examples.labelled.texts[row] for row in rows])
         labels = examples.kind.named(examples.labels[rows[passages.owners]], examples.classes)
-        return ({"text": text, "label": label} for text, label in zip(passages.texts, labels, strict=True))
+        return ({"text": text, "label": label} for text, label in zip(passages.items, labels, strict=True))
 
 
 def _write_once(path: Path, records: Iterable[dict[str, Any]]) -> None:

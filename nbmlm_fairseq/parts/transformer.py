@@ -12,12 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from nbmlm_fairseq.classifier.opening import open_transformer
 from nbmlm_fairseq.classifier.rows import DocumentRows
-from nbmlm_fairseq.classifier.transformer import Transformer, load
+from nbmlm_fairseq.classifier.transformer import Transformer
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
 from nbmlm_fairseq.datadir.directory import DataDirectory
+from nbmlm_fairseq.encoders.running import Runner
 from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.parts.base import Choice, Features, FitContext, Part, PartPlan
+from nbmlm_fairseq.parts.conversion import MOST_COMPARED, documents_to_compare_on, in_both_widths, shows_a_loss
 from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.parts.stages import HydraSettings, Stages
 from nbmlm_fairseq.pipeline.commands import NEVER, best_checkpoint_setting
@@ -51,14 +54,14 @@ class TransformerPart(Part):
         self.blocks = {"nb-mlm": self._held_out_logits}
         (fold,) = context.folds
         name = str(context.settings.encoder or DEFAULT_ENCODER)
-        self._fitted = load(train_classifier(context.stages, fold, name, context.deadline), {})
-        encoder = self._fitted.encoder
-        if encoder.classes != context.examples.classes:
+        trained = open_transformer(train_classifier(context.stages, fold, name, context.deadline))
+        if trained.classes != context.examples.classes:
             raise RuntimeError("The transformer has other classes than the documents that it was trained on")
-        held = encoder.cutter([context.examples.labelled.texts[row] for row in fold.held])
-        logits = encoder(held.texts).logits
-        encoder.config.nbmlm_neutral_logits = logits.mean(axis=0).tolist()
-        self._held_logits = held.pooled(logits, self._fitted.neutral)
+        encoder, head = _narrowest_without_loss(context, trained, fold), trained.head
+        held = encoder.framing.passages([context.examples.labelled.texts[row] for row in fold.held])
+        logits = encoder.run(held.items) @ head.weights + head.bias
+        self._fitted = Transformer(encoder, replace(head, neutral=logits.mean(axis=0)))
+        self._held_logits = held.pooled(logits, self._fitted.head.neutral)
 
     def features(self, fold: Fold) -> Features:
         return Features.dense(self._hidden_layer, fold.fit)
@@ -75,6 +78,20 @@ class TransformerPart(Part):
         return DocumentRows("nb-mlm", ids, self._fitted.embed(texts))
 
 
+def _narrowest_without_loss(context: FitContext, encoder: Any, fold: Fold) -> Runner:
+    """Only the weights are narrowed, so that a GPU and an export to Transformers give the saved model's answers."""
+    widths = in_both_widths(encoder, "The fine-tuned transformer", integer_products=False)
+    if widths.wide is None:
+        return widths.narrow
+    examples, head = context.examples, encoder.head
+    rows = np.random.default_rng(context.settings.seed).permutation(fold.held)[:MOST_COMPARED]
+    samples = encoder.framing.windows([examples.labelled.texts[row] for row in rows]).items
+    samples = samples[: documents_to_compare_on(sum(map(len, samples)) / len(samples))]
+    narrow_logits, wide_logits = (own.run(samples) @ head.weights + head.bias for own in (widths.narrow, encoder))
+    labels = examples.labels[rows[: len(samples)]]
+    return widths.wide() if shows_a_loss(examples.kind, labels, narrow_logits, wide_logits) else widths.narrow
+
+
 def train_classifier(
     stages: Stages, fold: Fold, encoder: str, deadline: float | None = None, as_baseline: bool = False
 ) -> Path:
@@ -83,10 +100,11 @@ def train_classifier(
     The second paper's baseline is not adapted, and learns from a text's first window alone.
     """
     from nbmlm_fairseq.checkpoints.convert import as_transformers, to_transformers  # these import torch
-    from nbmlm_fairseq.encoders.prediction import cutter_for_training
+    from nbmlm_fairseq.encoders.prediction import framing_for_training
 
     encoder = as_transformers(encoder, stages.folder / "encoder")
-    data = stages.preprocess("data", fold, encoder, Passages.whole if as_baseline else cutter_for_training(encoder))
+    cut = Passages.whole if as_baseline else framing_for_training(encoder).cut
+    data = stages.preprocess("data", fold, encoder, cut)
     choose = partial(_choose_settings, stages, encoder, DataDirectory(data), deadline, adapt=not as_baseline)
     adaptation, finetuning = stages.kept("schedule", choose)
     start: str | Path = encoder

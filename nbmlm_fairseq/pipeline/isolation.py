@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from nbmlm_fairseq.encoders.running import has_gpu
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.pipeline.running import WHOLE_MACHINE, Allotment
 
@@ -31,9 +32,7 @@ def run_isolated(activity: str, work: Callable[[], Result], allotment: Allotment
 
     ``activity`` begins the message if that process dies, as in "Timing the encoder".
     """
-    from nbmlm_fairseq.encoders.devices import gpu_count  # imports torch
-
-    if not gpu_count():
+    if not has_gpu():
         return work()
     # PYTHONSAFEPATH keeps the working directory's files from being imported in place of a library.
     environment = {**allotment.environment(), "PYTHONSAFEPATH": "1"}

@@ -1,41 +1,45 @@
 """Lets a transformer read a text that is longer than its window: it is cut into passages, whose logits are pooled.
 
 In training, each passage has the label of its text. Those that say nothing of it learn to give neutral logits.
+An exported classifier does the same inside its graph, in ``exports/classifier.onnxtxt``. Change the two together.
 """
 
 from __future__ import annotations
 
-import re
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, pairwise
-from typing import Any
+from itertools import chain
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from nbmlm_fairseq.tokens.ragged import offsets_of
+SHORTEST_SENTENCE = 4  # tokens; a shorter one, such as "Mr.", is joined to the next
+LONGEST_SENTENCE = 64  # tokens; a longer one is cut
 
-_SENTENCE_END = re.compile(r"""[.!?\u2026\u061f\u0964]["')\]\u201d]*(?=\s|<br)|[\u3002\uff01\uff1f\n]""")
-_SHORTEST_SENTENCE = 4  # tokens; a shorter one, such as "Mr.", is joined to the next
-_LONGEST_SENTENCE = 64  # tokens; a longer one is cut
-_MARGIN = 2  # tokens, as a passage may be tokenized a little differently by itself
+# A cut's flaw is in tenths of a passage's length: that is how far it is moved to fall between sentences instead.
+_FLAW_BETWEEN_WORDS = 8
+_FLAW_INSIDE_A_WORD = 10
+_STOPS = tuple(".!?\u2026\u061f\u0964")  # these end a sentence if a new word follows
+_FULL_STOPS = tuple("\u3002\uff01\uff1f")  # and these, like a line break, whatever follows
 
-# A cut's flaw is its distance from the middle, as a share of the length, plus this unless it is between sentences.
-_FLAW_BETWEEN_WORDS = 0.4
-_FLAW_INSIDE_A_WORD = 0.5
+Item = TypeVar("Item", str, np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
-class Passages:
-    """The passages of some texts, in order. Every text has at least one."""
+class Passages(Generic[Item]):
+    """The passages of some texts, in order, as strings or as a model's samples. Every text has at least one."""
 
-    texts: list[str]
+    items: list[Item]
     counts: np.ndarray  # by text
 
     @classmethod
-    def whole(cls, texts: Sequence[str]) -> Passages:
-        return cls(list(texts), np.ones(len(texts), np.int64))
+    def whole(cls, items: Sequence[Item]) -> Passages[Item]:
+        return cls(list(items), np.ones(len(items), np.int64))
+
+    @classmethod
+    def joined(cls, by_text: Sequence[Sequence[Item]]) -> Passages[Item]:
+        return cls(list(chain.from_iterable(by_text)), np.array([len(own) for own in by_text], np.int64))
 
     @property
     def owners(self) -> np.ndarray:
@@ -51,83 +55,53 @@ class Passages:
 
         So one telling passage is not drowned by many that say nothing, and its place in the text does not matter.
         """
-        if neutral is None or len(self.texts) == len(self.counts):  # each text is one passage
+        if neutral is None or len(self.items) == len(self.counts):  # each text is one passage
             return logits
         weights = (logits.astype(np.float64) - neutral) ** 2 + 1e-30
         return self._sums(weights * logits) / self._sums(weights)
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, offsets_of(self.counts)[:-1])
+        return np.add.reduceat(values, np.cumsum(self.counts) - self.counts)
 
 
-Cut = Callable[[Sequence[str]], Passages]
+Cut = Callable[[Sequence[str]], Passages[str]]
 
 
-class Cutter:
-    """Cuts the texts that have more than ``room`` tokens, and leaves the others whole.
+class TokenEdges(NamedTuple):
+    """The flaw of a cut between two tokens is the second's ``flaw`` less the first's ``relief``, or else zero."""
+
+    flaw: int
+    relief: int
+
+    @classmethod
+    def of(cls, spelled_twice: str) -> TokenEdges:
+        """Tell the edges from how a tokenizer decodes the token twice in a row, which shows any space before it."""
+        begins_a_word = any(map(str.isspace, spelled_twice))
+        flaw = _FLAW_BETWEEN_WORDS if begins_a_word else _FLAW_INSIDE_A_WORD
+        if "\n" in spelled_twice or spelled_twice.endswith(_FULL_STOPS):
+            return cls(flaw, _FLAW_INSIDE_A_WORD)
+        ends_with_a_stop = spelled_twice.rstrip("\"')]\u201d").endswith(_STOPS)
+        return cls(flaw, _FLAW_BETWEEN_WORDS if ends_with_a_stop else 0)
+
+
+def stretches(edges: Sequence[TokenEdges], room: int, by_sentence: bool) -> Iterator[slice]:
+    """Cut a text's tokens into stretches of at most ``room``.
 
     A model that is fine-tuned finds what matters in a full window. A frozen one averages over its window, so it is
     better off reading ``by_sentence``.
     """
-
-    def __init__(self, backend: Any, room: int, by_sentence: bool = False) -> None:
-        self._backend = backend
-        self._room = room
-        self._by_sentence = by_sentence
-
-    def __call__(self, texts: Sequence[str]) -> Passages:
-        by_text = [self._passages(text) for text in texts]
-        return Passages(list(chain.from_iterable(by_text)), np.array([len(own) for own in by_text], np.int64))
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        """A copy of the ``tokenizers`` back end that cuts nothing off. It is slow to make, and seldom needed."""
-        tokenizer = self._backend.from_str(self._backend.to_str())
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
-
-    def _passages(self, text: str) -> list[str]:
-        if len(text.encode()) < self._room:  # a token takes at least a byte
-            return [text]
-        ends = np.array([end for _, end in self._tokenizer.encode(text, add_special_tokens=False).offsets])
-        if len(ends) <= self._room:
-            return [text]
-
-        # A place is the number of tokens before it.
-        sentence_places = np.searchsorted(ends, [match.end() for match in _SENTENCE_END.finditer(text)], "right")
-        ends_a_word = np.array([True, *(text[end : end + 1].isspace() for end in ends)])
-        flaws = np.where(ends_a_word, _FLAW_BETWEEN_WORDS, _FLAW_INSIDE_A_WORD)  # of a cut, by place
-        flaws[sentence_places] = 0
-        most = max(1, self._room - _MARGIN)
-        places = [0, len(ends)]
-        if self._by_sentence:
-            most = min(most, _LONGEST_SENTENCE)
-            places = _spaced_out(sentence_places, len(ends))
-        cuts = [cut for start, stop in pairwise(places) for cut in _halved(start, stop, most, flaws)]
-        bounds = [0, *ends[np.array(cuts[:-1]) - 1], len(text)]
-        return [passage for start, stop in pairwise(bounds) if (passage := text[start:stop].strip())] or [text]
-
-
-def _spaced_out(places: np.ndarray, last: int) -> list[int]:
-    """Return the places from 0 to ``last``, without those that would leave too short a sentence."""
-    kept = [0]
-    for place in places.tolist():
-        if min(place - kept[-1], last - place) >= _SHORTEST_SENTENCE:
-            kept.append(place)
-    return [*kept, last]
-
-
-def _halved(start: int, stop: int, most: int, flaws: np.ndarray) -> Iterator[int]:
-    """Halve a stretch until no piece has over ``most`` tokens, and yield where each ends.
-
-    A cut goes near the middle: best between sentences, and else between words.
-    """
-    if stop - start <= most:
-        yield stop
-        return
-    places = np.arange(start + 1, stop)
-    off_centre = np.abs((places - start) / (stop - start) - 0.5)
-    cut = int(places[np.argmin(off_centre + flaws[places])])
-    yield from _halved(start, cut, most, flaws)
-    yield from _halved(cut, stop, most, flaws)
+    count = len(edges)
+    flaws_before, reliefs = np.array(edges).T
+    flaws = np.maximum(flaws_before[1:] - reliefs[:-1], 0)  # of a cut after each token but the last
+    latest_end = max(0, count - SHORTEST_SENTENCE) if by_sentence else 0
+    sentence_ends = np.append(np.flatnonzero(flaws[:latest_end] == 0) + 1, count)
+    most = min(room, LONGEST_SENTENCE) if by_sentence else room
+    start = 0
+    while start < count:
+        stop = int(sentence_ends[np.searchsorted(sentence_ends, min(start + SHORTEST_SENTENCE, count))])
+        if stop - start > most:
+            even_length = (stop - start) // math.ceil((stop - start) / most)
+            off_even = np.abs(np.arange(1, most + 1) - even_length)
+            stop = start + 1 + int(np.argmin(10 * off_even + even_length * flaws[start : start + most]))
+        yield slice(start, stop)
+        start = stop

@@ -11,7 +11,6 @@ from nbmlm_fairseq.tokens.ragged import cut_into
 from nbmlm_fairseq.tokens.vocabulary import Specials
 
 WINDOW = 512  # BERT's and RoBERTa's, with both end tokens
-MOST_CHARACTERS_A_TOKEN = 40  # a text is cut by this before it is tokenized, so that a huge one costs nothing
 LONG_DOCUMENTS = ("first", "random", "all")
 END_TOKENS = 2  # <s> and </s>
 

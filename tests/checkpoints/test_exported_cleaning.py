@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import ROOT
+from helpers import ROOT, read_by
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import normalizers
@@ -121,12 +121,12 @@ def folder_with_class(tiny_model, tmp_path):
 def test_the_cleaning_survives_loading_and_our_own_loaders_leave_it_out(kind, folder_with_class):
     folder = folder_with_class(kind)
     expected = dict(AutoTokenizer.from_pretrained(folder)([ALL(text) for text in RAW]))
-    ids, vectors = load_subwords(str(folder)).encode(RAW).ids, SentenceEncoder(str(folder)).embed(RAW)
+    ids, vectors = load_subwords(str(folder)).encode(RAW).ids, read_by(SentenceEncoder(str(folder)), RAW, "vectors")
     add_cleaning(folder, ALL)
 
     AutoTokenizer.from_pretrained(folder).save_pretrained(folder)  # as after more training with Transformers
     assert dict(AutoTokenizer.from_pretrained(folder)(RAW)) == expected
-    np.testing.assert_array_equal(SentenceEncoder(str(folder)).embed(RAW), vectors)
+    np.testing.assert_array_equal(read_by(SentenceEncoder(str(folder)), RAW, "vectors"), vectors)
     load_subwords(str(folder)).save(folder)  # as preprocess does with the tokenizer of an --encoder
     np.testing.assert_array_equal(load_subwords(str(folder)).encode(RAW).ids, ids)
 

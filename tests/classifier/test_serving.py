@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -175,7 +176,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 def test_damage_is_found_and_its_file_is_named(models, tmp_path):
     for source, name in [
-        (models["auto"], "sentence/model.safetensors"),
+        (models["auto"], "sentence/encoder.onnx"),
         (models["auto"], "dv/table.npy"),
         (STORED / "dv+bon", "dv/table.npy"),
     ]:
@@ -205,7 +206,7 @@ def test_an_export_gives_the_models_probabilities_and_an_ensemble_is_refused(tex
     from transformers import pipeline
 
     ensemble = TextClassifier.load(STORED / "nb-mlm+bon")._classifier
-    part = type(ensemble.parts["nb-mlm"])(ensemble.parts["nb-mlm"].encoder, scale=7.0)
+    part = replace(ensemble.parts["nb-mlm"], scale=7.0, weights=None)
     bias = np.arange(len(ensemble.classes), dtype=float)
     Classifier(ensemble.classes, {"nb-mlm": part}, bias, about=ensemble.about).save(tmp_path / "model", False)
     assert nbmlm("convert", tmp_path / "model", tmp_path / "export").status == 0
@@ -214,4 +215,4 @@ def test_an_export_gives_the_models_probabilities_and_an_ensemble_is_refused(tex
     exported = [[score["score"] for score in sorted(answer, key=lambda one: one["label"])] for answer in answers]
     np.testing.assert_allclose(exported, TextClassifier.load(tmp_path / "model").predict_proba(texts[:20]), atol=1e-5)
     assert "dev accuracy" in (tmp_path / "export/README.md").read_text()
-    assert "no Transformers folder can give its answers" in refusal("convert", STORED / "nb-mlm+bon", tmp_path / "no")
+    assert "an export can hold only one encoder" in refusal("convert", STORED / "nb-mlm+bon", tmp_path / "no")

@@ -13,7 +13,7 @@ import pytest
 from helpers import ENVIRONMENT, SAMPLE, nbmlm, refusal, run
 from huggingface_hub import constants
 
-from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+from nbmlm_fairseq.tokens.hub import revision_of
 
 NAME = "someone/tiny"
 GATED = "someone/gated"
@@ -106,15 +106,16 @@ def test_a_sentence_encoder_is_fetched_whole_at_its_revision_and_then_asks_nothi
     script = f"""
 from pathlib import Path
 from nbmlm_fairseq.encoders import pretrained, sentences
+from nbmlm_fairseq.tokens import hub
 pretrained.fetch("{NAME}@v1")
 for attempt in range(2):
     encoder = sentences.SentenceEncoder("{NAME}@v1")
-    print(encoder.revision, encoder.embed(["good"]).shape)
+    print(hub.revision_of(encoder.name), encoder.run(encoder.framing.windows(["good"]).items, "vectors").shape)
     Path({str(hub.submitted)!r}).touch()
 """
     assert run(sys.executable, "-c", script, **hub.variables).count(f"{COMMITS['v1']} (1, 12)") == 2
     assert hub.late_requests == []
-    assert SentenceEncoder(str(hub.model)).revision is None
+    assert revision_of(str(hub.model)) is None
 
 
 @pytest.mark.parametrize(

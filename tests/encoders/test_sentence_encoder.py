@@ -8,14 +8,16 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from helpers import PACKAGE, SAMPLE, nbmlm, run
+from helpers import PACKAGE, SAMPLE, nbmlm, read_by, run
 from safetensors.torch import load_file, save_file
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
+from nbmlm_fairseq.classifier.encoder import OnnxEncoder
 from nbmlm_fairseq.encoders import devices, pretrained
 from nbmlm_fairseq.encoders.folder import StoredHead
 from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+from nbmlm_fairseq.encoders.tracing import converted
 from nbmlm_fairseq.layouts import LAYOUTS
 
 ODD_TEXTS = ["  Spaces at both ends  ", "A [SEP] and a </s> in the text", "A good start. " + "long " * 3000 + "bad end"]
@@ -82,20 +84,24 @@ def test_the_vectors_are_the_librarys_in_both_directions(kind, usage, tiny_model
     theirs = saved_by_the_library(tiny_model(kind), tmp_path / "theirs", **usage)
     expected = library(theirs).encode(some)
     encoder = SentenceEncoder(str(theirs))
-    np.testing.assert_allclose(encoder.embed(some), expected, atol=2e-5)
+    np.testing.assert_allclose(read_by(encoder, some, "vectors"), expected, atol=2e-5)
+
+    in_onnx = OnnxEncoder(converted(encoder))
+    np.testing.assert_allclose(read_by(in_onnx, some, "vectors"), expected, atol=2e-5)
+    np.testing.assert_allclose(read_by(in_onnx, some), read_by(encoder, some), atol=2e-5)
 
     ours = tmp_path / "ours"
     encoder.save(ours)
     np.testing.assert_allclose(library(ours).encode(some), expected, atol=2e-5)
-    np.testing.assert_array_equal(SentenceEncoder(str(ours)).features(some), encoder.features(some))
+    np.testing.assert_array_equal(read_by(SentenceEncoder(str(ours)), some), read_by(encoder, some))
     (layout,) = (layout for layout in LAYOUTS if layout.marker == "config.json")
     files = [path.relative_to(ours).as_posix() for path in ours.rglob("*") if path.is_file()]
-    assert [file for file in files if not re.fullmatch(layout.internal, file)] == []
+    assert [file for file in (*files, *in_onnx.files) if not re.fullmatch(layout.internal, file)] == []
 
 
 def test_a_chat_template_takes_room_in_the_window(tiny_model, tmp_path):
     saved_by_the_library(tiny_model("bert"), tmp_path, tokenizer={"chat_template": CHAT})
-    assert SentenceEncoder(str(tmp_path)).lengths([""]) > SentenceEncoder(str(tiny_model("bert"))).lengths([""])
+    assert SentenceEncoder(str(tmp_path)).framing.before and not SentenceEncoder(str(tiny_model("bert"))).framing.before
 
 
 def test_the_features_are_two_pooled_layers_before_any_dense_layer(tiny_model, texts, tmp_path, in_fp32):
@@ -104,7 +110,7 @@ def test_the_features_are_two_pooled_layers_before_any_dense_layer(tiny_model, t
         ids = model.preprocess(texts[:1])["input_ids"]
         pooled = model.transformers_model.eval()(ids).last_hidden_state.mean(1).numpy()
     layer = pooled / np.sqrt((pooled**2).mean())  # of two layers, both depths fall on the last
-    np.testing.assert_allclose(SentenceEncoder(str(tmp_path)).features(texts[:1]), np.hstack([layer, layer]), atol=1e-5)
+    np.testing.assert_allclose(read_by(SentenceEncoder(str(tmp_path)), texts[:1]), np.hstack([layer, layer]), atol=1e-5)
 
 
 def test_a_plain_folder_gets_mean_pooling_even_if_it_holds_a_decoder(wordpiece, tmp_path, in_fp32):
@@ -115,7 +121,9 @@ def test_a_plain_folder_gets_mean_pooling_even_if_it_holds_a_decoder(wordpiece, 
     model.save_pretrained(tmp_path)
     wordpiece.save_pretrained(tmp_path)
     expected = model.model(wordpiece("a good film", return_tensors="pt").input_ids).last_hidden_state.mean(1)
-    np.testing.assert_allclose(SentenceEncoder(str(tmp_path)).embed(["a good film"]), expected.detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        read_by(SentenceEncoder(str(tmp_path)), ["a good film"], "vectors"), expected.detach(), atol=1e-5
+    )
 
 
 def test_a_saved_copy_still_lowers_the_case(tiny_model, tmp_path):
@@ -126,31 +134,34 @@ def test_a_saved_copy_still_lowers_the_case(tiny_model, tmp_path):
     RobertaTokenizer(model["vocab"], list(map(tuple, model["merges"]))).save_pretrained(theirs)
     (theirs / "sentence_bert_config.json").write_text(json.dumps({"do_lower_case": True}))
     SentenceEncoder(str(theirs)).save(tmp_path / "ours")
-    upper, lower = SentenceEncoder(str(tmp_path / "ours")).embed(["GOOD FILM", "good film"])
+    upper, lower = read_by(SentenceEncoder(str(tmp_path / "ours")), ["GOOD FILM", "good film"], "vectors")
     np.testing.assert_allclose(upper, lower, atol=1e-6)
 
 
 def test_an_encoder_can_be_sent_to_another_process_after_use(tiny_model, texts):
     encoder = SentenceEncoder(str(tiny_model("bert")))
-    features = encoder.features(texts[:3])
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(encoder)).features(texts[:3]), features)
+    features = read_by(encoder, texts[:3])
+    np.testing.assert_array_equal(read_by(pickle.loads(pickle.dumps(encoder)), texts[:3]), features)
 
 
 def test_a_texts_features_do_not_depend_on_the_texts_beside_it(tiny_model, texts):
     encoder = SentenceEncoder(str(tiny_model("bert")))
-    alone = np.concatenate([encoder.features([text]) for text in texts[:20]])
-    np.testing.assert_allclose(encoder.features(texts)[:20], alone, atol=1e-5)
-    assert encoder.features([]).shape == (0, 64) and encoder.features([""]).shape == (1, 64)
+    alone = np.concatenate([read_by(encoder, [text]) for text in texts[:20]])
+    np.testing.assert_allclose(read_by(encoder, texts)[:20], alone, atol=1e-5)
+    assert read_by(encoder, []).shape == (0, 64) and read_by(encoder, [""]).shape == (1, 64)
 
 
-def test_a_model_of_another_family_gets_a_window_that_it_can_take(wordpiece, tmp_path):
+def test_a_model_of_another_family_gets_a_window_that_it_can_take(wordpiece, tmp_path, in_fp32):
     from transformers import MPNetConfig, MPNetModel
 
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     MPNetModel(MPNetConfig(vocab_size=len(wordpiece), max_position_embeddings=20, **shape)).save_pretrained(tmp_path)
     wordpiece.save_pretrained(tmp_path)
     encoder = SentenceEncoder(str(tmp_path))
-    assert encoder.window == 18 and encoder.embed(["long " * 100]).shape == (1, 16)
+    assert encoder.window == 18 and read_by(encoder, ["long " * 100], "vectors").shape == (1, 16)
+    np.testing.assert_allclose(
+        read_by(OnnxEncoder(converted(encoder)), ["a film"]), read_by(encoder, ["a film"]), atol=2e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,7 +176,7 @@ def test_a_model_of_another_family_gets_a_window_that_it_can_take(wordpiece, tmp
 def test_e5_gets_the_prompt_of_its_model_card(name, prompt, tiny_model, texts, tmp_path, in_fp32):
     folder = saved_by_the_library(tiny_model("bert"), tmp_path / name)
     expected = library(folder).encode(texts[:5], prompt=prompt)
-    np.testing.assert_allclose(SentenceEncoder(str(folder)).embed(texts[:5]), expected, atol=2e-5)
+    np.testing.assert_allclose(read_by(SentenceEncoder(str(folder)), texts[:5], "vectors"), expected, atol=2e-5)
 
 
 def modules_file(kind, path=""):
@@ -220,7 +231,10 @@ def test_a_checkpoint_without_the_librarys_files_is_exported_as_its_notes_say(ti
     classifier.encoder.load_state_dict(source.model.state_dict())
     classifier.save_pretrained(tmp_path / "exported")
     library(tmp_path).tokenizer.save_pretrained(tmp_path / "exported")
-    np.testing.assert_array_equal(SentenceEncoder(str(tmp_path / "exported")).embed(texts[:5]), source.embed(texts[:5]))
+    np.testing.assert_array_equal(
+        read_by(SentenceEncoder(str(tmp_path / "exported")), texts[:5], "vectors"),
+        read_by(source, texts[:5], "vectors"),
+    )
 
 
 def test_finetuning_a_model_with_a_chat_template_exports_one_without(tiny_model, tmp_path):
@@ -228,7 +242,7 @@ def test_finetuning_a_model_with_a_chat_template_exports_one_without(tiny_model,
     classifier = PooledClassifier.starting_from(source, pretrained.load_config(str(tmp_path)))
     classifier.save_pretrained(tmp_path / "exported")
     library(tmp_path).tokenizer.save_pretrained(tmp_path / "exported")
-    assert SentenceEncoder(str(tmp_path / "exported")).lengths(["the film"]) == [2]
+    assert len(SentenceEncoder(str(tmp_path / "exported")).framing.windows(["the film"]).items[0]) == 2
 
 
 def test_finetuning_starts_from_the_head_and_reads_texts_as_the_encoder_does(tiny_model, roberta_data, texts, tmp_path):
@@ -236,7 +250,7 @@ def test_finetuning_starts_from_the_head_and_reads_texts_as_the_encoder_does(tin
     saved_by_the_library(tiny_model("roberta"), tmp_path / "start", prompt="the film:", dense=True, truncate_dim=8)
     encoder = SentenceEncoder(str(tmp_path / "start"))
     weights = np.random.default_rng(0).normal(size=(64, 2))
-    head = StoredHead(["negative", "positive"], weights, -encoder.features(texts).mean(axis=0) @ weights)
+    head = StoredHead(["negative", "positive"], weights, -read_by(encoder, texts).mean(axis=0) @ weights)
     head.save(tmp_path / "start")
     frozen = TextClassifier.load(tmp_path / "start").predict_proba(texts)
     assert frozen.std() > 0.1

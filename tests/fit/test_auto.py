@@ -8,16 +8,16 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import SAMPLE, nbmlm, refusal, run, shared, write_csv
+from helpers import SAMPLE, nbmlm, read_by, refusal, run, shared, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import TextClassifier
+from nbmlm_fairseq.classifier.encoder import OnnxEncoder
 from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.classifier.saved import Referral
-from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 from nbmlm_fairseq.evaluation.kinds import OneLabel
 from nbmlm_fairseq.fit import tune
 from nbmlm_fairseq.fit.finish import lowest_threshold
@@ -25,6 +25,7 @@ from nbmlm_fairseq.fit.held_out import HeldOut, Prior
 from nbmlm_fairseq.linear.dense import DenseRegression
 from nbmlm_fairseq.parts.examples import Examples, held_rows
 from nbmlm_fairseq.parts.sentence import choosing, finetuning
+from nbmlm_fairseq.parts.sentence.caches import converted_once
 from nbmlm_fairseq.parts.sentence.choosing import is_english
 from nbmlm_fairseq.parts.sentence.head import Standardizer, self_trained
 from nbmlm_fairseq.parts.sentence.reading import Reading, select
@@ -34,15 +35,21 @@ AFTER_QUICK_PARTS = Prior.firm([tune._SCALE_OF_QUICK_PARTS, 1])
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """Counts how often the encoder reads each text."""
+    """Counts how often the encoder reads each sample, in eight bits."""
     counts = Counter()
 
-    def features(self, texts, threads=0, original=SentenceEncoder.features):
-        counts.update(text for text in texts if text)
-        return original(self, texts, threads)
+    def run(self, samples, *args, original=OnnxEncoder.run, **options):
+        if b"MatMulIntegerToFloat" in self.files["encoder.onnx"]:
+            counts.update(sample.tobytes() for sample in samples if len(sample) > 4)  # a shorter one warms it up
+        return original(self, samples, *args, **options)
 
-    monkeypatch.setattr(SentenceEncoder, "features", features)
+    monkeypatch.setattr(OnnxEncoder, "run", run)
     return counts
+
+
+def samples_of(texts, fitted):
+    framing = fitted._classifier.parts["sentence"].encoder.framing
+    return {sample.tobytes() for sample in framing.passages(texts).items if len(sample) > 4}
 
 
 def clusters(count, seed):
@@ -136,9 +143,7 @@ def test_auto_keeps_what_the_old_default_gave_and_stands_alone(tiny_model, texts
     encoder = shutil.copytree(tiny_model("bert"), tmp_path / "encoder")
     data = {"X": texts[:150], "y": labels[:150], "unlabeled": texts[150:]}
     auto = TextClassifier(sentence_encoder=encoder, epochs=3, threads=1).fit(**data)
-    assert set(encoded) == set(auto._classifier.parts["sentence"].encoder.cutter(texts).texts) and set(
-        encoded.values()
-    ) == {1}
+    assert set(encoded) == samples_of(texts, auto) and set(encoded.values()) == {1}
     shutil.rmtree(encoder)
 
     old = TextClassifier("dv+bon", epochs=3, threads=1).fit(**data)
@@ -176,7 +181,7 @@ def test_a_slow_encoder_reads_a_sample_and_then_only_unsure_texts(tiny_model, te
     encoded.clear()
     probabilities, quick_probabilities = fitted.predict_proba(new), quick.predict_proba(new)
     unsure = quick_probabilities.max(axis=1) < fitted._classifier.referral.below
-    assert 0 < unsure.sum() < len(new) and set(encoded) == set(np.array(new)[unsure])
+    assert 0 < unsure.sum() < len(new) and set(encoded) == samples_of(np.array(new)[unsure], fitted)
     np.testing.assert_array_equal(probabilities[~unsure], quick_probabilities[~unsure])
     one_by_one = np.concatenate([fitted.predict_proba([text]) for text in new[:30]])
     np.testing.assert_allclose(one_by_one, probabilities[:30], atol=1e-5)
@@ -227,7 +232,7 @@ def test_with_a_budget_auto_finetunes_and_keeps_what_dev_prefers(rate, kept, tin
     fitted = TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1, threads=1)
     fitted.fit(texts[:600], labels[:600], valid=(texts[600:800], labels[600:800]))
     assert f"Keeping the {kept} one" in caplog.text and "model.pooling=own" in caplog.text
-    start = SentenceEncoder(str(tiny_model("bert"))).embed(texts[:5])
+    start = read_by(converted_once(str(tiny_model("bert"))).narrow, texts[:5], "vectors")
     is_unchanged = np.array_equal(fitted._classifier.parts["sentence"].embed(texts[:5]), start)
     assert is_unchanged == (kept == "frozen")
     assert kept == "frozen" or fitted.score(texts[800:], labels[800:]) > 0.95

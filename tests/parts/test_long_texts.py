@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.tokens.passages import Cutter, Passages
+from nbmlm_fairseq.tokens.framing import Framing
+from nbmlm_fairseq.tokens.passages import Passages
 
 
 def buried(texts, count, seed, at_end):
@@ -23,16 +24,21 @@ def buried(texts, count, seed, at_end):
 @settings(max_examples=60)
 @given(st.text("ab .!\n中。", max_size=300), st.integers(8, 40), st.booleans())
 def test_passages_fit_and_lose_nothing(wordpiece, text, room, by_sentence):
-    backend = wordpiece.backend_tokenizer
-    passages = Cutter(backend, room, by_sentence)([text]).texts
-    assert "".join("".join(passages).split()) == "".join(text.split())
-    assert all(len(backend.encode(passage, add_special_tokens=False)) <= room for passage in passages)
-    if len(backend.encode(text, add_special_tokens=False)) <= room:
-        assert passages == [text]
+    framing = Framing(wordpiece.backend_tokenizer.to_str(), [5], [6], room + 2, by_sentence)
+    ids = wordpiece.backend_tokenizer.encode(text, add_special_tokens=False).ids
+    samples, strings = framing.passages([text]).items, framing.cut([text]).items
+    assert [token for sample in samples for token in sample[1:-1]] == ids
+    assert all(len(sample) <= room + 2 and (sample[0], sample[-1]) == (5, 6) for sample in samples)
+    assert "".join("".join(strings).split()) == "".join(text.split()) and len(strings) == len(samples)
+    if len(ids) <= room:
+        assert strings == [text]
 
 
-def test_a_cut_falls_between_sentences(bpe, texts):
-    passages = Cutter(bpe.backend_tokenizer, 126)([" ".join(texts[:20])]).texts
+@pytest.mark.parametrize("by_sentence", [False, True])
+def test_a_cut_falls_between_sentences(by_sentence, bpe, texts):
+    framing = Framing(bpe.backend_tokenizer.to_str(), [0], [2], 128, by_sentence)
+    sentences = [sentence for text in texts for sentence in text.split(". ") if 40 < len(sentence) < 90]
+    passages = framing.cut([". ".join(sentences[:30]) + "."]).items
     assert len(passages) > 4 and all(passage[-1] in ".!?" for passage in passages)
 
 

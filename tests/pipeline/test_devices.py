@@ -12,7 +12,7 @@ from helpers import ROOT, simulated_gpu
 
 from nbmlm_fairseq.classifier.opening import open_transformer
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.encoders import devices
+from nbmlm_fairseq.encoders import devices, prediction
 from nbmlm_fairseq.encoders.prediction import EncoderClassifier
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare.jobs import Job, Point, Runner
@@ -81,7 +81,7 @@ def test_fit_times_the_encoder_in_another_process_and_within_the_cards_memory(
 def classifier(monkeypatch):
     """Return a classifier on the CPU."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    return open_transformer(STORED / "tuned.pt").encoder
+    return open_transformer(STORED / "tuned.pt")
 
 
 def autocast_as_on_a_gpu(monkeypatch, capability):
@@ -89,11 +89,12 @@ def autocast_as_on_a_gpu(monkeypatch, capability):
     autocast = torch.autocast
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (capability, 0))
+    monkeypatch.setattr(prediction, "best_device", lambda: "cpu")
     monkeypatch.setattr(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs))
 
 
 def first_linear_layer(classifier):
-    return next(module for module in classifier._model.modules() if isinstance(module, torch.nn.Linear))
+    return next(module for module in classifier.model.modules() if isinstance(module, torch.nn.Linear))
 
 
 def assert_rounded(found, exact):
@@ -124,4 +125,4 @@ def test_a_batch_that_overflows_fp16_is_predicted_in_fp32(classifier, texts, mon
 def test_prediction_on_a_gpu_agrees_with_the_cpus(classifier, texts, monkeypatch):
     exact = classifier(texts[:8])
     monkeypatch.undo()
-    assert_rounded(open_transformer(STORED / "tuned.pt").encoder(texts[:8]), exact)
+    assert_rounded(open_transformer(STORED / "tuned.pt")(texts[:8]), exact)

@@ -37,6 +37,8 @@ _LIBRARIES = [
     "scipy.stats",
     "matplotlib.figure",
     "numba",
+    "onnx",
+    "torch.onnx",
 ]
 _STREAMS = [0, 1, 2]
 _FORK_VARIABLES = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}

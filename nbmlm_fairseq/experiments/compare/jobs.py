@@ -114,13 +114,13 @@ class Job:
         data = DataDirectory(self.data)
         assert data.manifest
         with _LOADING:
-            encoder = open_transformer(Path(self.folder, f"step{step}/checkpoint_best.pt")).encoder
+            encoder = open_transformer(Path(self.folder, f"step{step}/checkpoint_best.pt"))
         for split in ("test", "valid"):  # dev comes last, as its file marks the point as finished
             if not data.manifest.counts["documents"][split]:
                 continue
             items, _ = data.labelled(split)
             ids = [record["id"] for record in data.labelled_documents(split)]
-            probabilities = softmax(encoder.run(items).logits.astype(float), axis=1)
+            probabilities = softmax(encoder.classify(items).logits.astype(float), axis=1)
             with new_file(self.predictions(step, split)) as path, open(path, "w", encoding="utf-8", newline="") as file:
                 PredictionWriter(file, encoder.classes).write(ids, probabilities)
 

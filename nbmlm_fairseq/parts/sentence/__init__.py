@@ -19,7 +19,9 @@ from nbmlm_fairseq.parts.sentence.choosing import open_encoder
 from nbmlm_fairseq.parts.sentence.finetuning import finetuned, has_begun, longest_finetuning, obstacle_to_finetuning
 from nbmlm_fairseq.parts.sentence.head import Standardizer, self_trained
 from nbmlm_fairseq.parts.sentence.reading import Reading, Selection, select
+from nbmlm_fairseq.parts.sentence.width import narrowest_without_loss, texts_worth_of_time
 from nbmlm_fairseq.parts.settings import WITH_ENCODER
+from nbmlm_fairseq.tokens import hub
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +42,15 @@ _ENOUGH_TO_SELF_TRAIN = 50  # unlabelled texts
 def plan(context: FitContext) -> PartPlan:
     examples = context.examples
     reading, reason = open_encoder(examples.labelled.texts, context.settings)
-    seconds = len(examples.labels) * reading.seconds_a_text(examples.labelled.texts)
+    texts_to_read = len(examples.labels) + texts_worth_of_time(context, reading)
+    seconds = texts_to_read * reading.seconds_a_text(examples.labelled.texts)
     if pool := _unlabeled_pool(context):
         seconds += min(len(pool), MOST_UNLABELED) * reading.seconds_a_text(pool)
     obstacle = obstacle_to_finetuning(context, reading) if context.settings.is_auto else "as only auto fine-tunes it"
     outlook = f"The encoder stays frozen, {obstacle}" if obstacle else "It fine-tunes the encoder, if time is left"
     return PartPlan(
         partial(build, reading=reading, finetunes=not obstacle),
-        purpose=f"{reading.encoder.name} for meaning, {reason}. {outlook}",
+        purpose=f"{reading.name} for meaning, {reason}. {outlook}",
         seconds=seconds if obstacle else seconds + longest_finetuning(seconds),
         budget_share=_BUDGET_SHARE,
         enough_seconds=seconds / _READING_SHARE,
@@ -57,6 +60,7 @@ def plan(context: FitContext) -> PartPlan:
 def build(context: FitContext, reading: Reading, finetunes: bool) -> SentencePart:
     """Read the labelled texts that there is time for, and some unlabelled ones if time is left."""
     examples, settings = context.examples, context.settings
+    reading = narrowest_without_loss(context, reading)
     seconds = np.inf
     if context.deadline is not None and not has_begun(context):  # a resumed fine-tuning needs all texts again
         seconds = _READING_SHARE * max(context.deadline - time.monotonic(), 0 if settings.minutes else _LEAST_SECONDS)
@@ -97,8 +101,8 @@ class SentencePart(Part):
         self.folds = selection.folds
         self.reading = self.frozen_reading = reading
         self.facts = {
-            "encoder": reading.encoder.name,
-            "revision": reading.encoder.revision,
+            "encoder": reading.name,
+            "revision": hub.revision_of(reading.name),
             "finetuned": False,
             "labels": len(read),
         }
@@ -107,11 +111,11 @@ class SentencePart(Part):
         self._read = read
         self._finetunes = finetunes
 
-        self._passages = reading.cutter([examples.labelled.texts[row] for row in read])
+        self._passages = reading.framing.passages([examples.labelled.texts[row] for row in read])
         self._owners = read[self._passages.owners]  # the labelled row of each passage
         self._targets = examples.kind.marks(examples.labels[self._owners])
         self._weights = context.weights[self._owners] / self._passages.counts[self._passages.owners]
-        features = np.vstack([reading.features(self._passages.texts), reading.mean_features(unlabeled)])
+        features = np.vstack([reading.run(self._passages.items), reading.mean_features(unlabeled)])
         self._standardizer = Standardizer.of(features)
         self._rows, self._unlabeled = np.split(self._standardizer(features), [len(self._owners)])
 
@@ -126,10 +130,10 @@ class SentencePart(Part):
             return None
         context, fold = self.context, self.folds[0]
         try:
-            encoder = finetuned(context, self.reading, self._stored_head(fold.fit, choices["sentence"].step), fold)
-            if encoder is None:
+            reading = finetuned(context, self.reading, self._stored_head(fold.fit, choices["sentence"].step), fold)
+            if reading is None:
                 return None
-            part = SentencePart(context, Reading(encoder, context.settings.threads), Selection(self._read, [fold]))
+            part = SentencePart(context, reading, Selection(self._read, [fold]))
         except NbmlmError as error:
             frozen_method = worded(f"--method {WITH_ENCODER}", f"method={WITH_ENCODER!r}")
             raise NbmlmError(f"Fine-tuning failed. {error} To keep the encoder frozen, pass {frozen_method}.") from None
@@ -140,17 +144,17 @@ class SentencePart(Part):
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> Sentences:
         choice = choices["sentence"]
         self.facts["C"] = self._grid[choice.step]
-        return Sentences(self.reading.encoder, self._stored_head(self._read, choice.step, choice.scale))
+        return Sentences(self.reading.encoder, self._stored_head(self._read, choice.step), choice.scale)
 
     def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
         places = np.searchsorted(self._read, fold.held)
         for head in self._heads(fold.fit, self._grid):  # the mean passage's row is zero, so its logits are the bias
             yield self._passages.pooled(head.logits(self._rows), neutral=head.bias)[places]
 
-    def _stored_head(self, rows: np.ndarray, step: int, scale: float = 1.0) -> StoredHead:
+    def _stored_head(self, rows: np.ndarray, step: int) -> StoredHead:
         (head,) = self._heads(rows, [self._grid[step]])
         raw = self._standardizer.for_raw_features(head)
-        return StoredHead(self.context.examples.classes, scale * raw.weights, scale * raw.bias, scale * head.bias)
+        return StoredHead(self.context.examples.classes, raw.weights, raw.bias, head.bias)
 
     def _heads(self, rows: np.ndarray, cs: Sequence[float]) -> Iterator[LinearHead]:
         """Fit on the passages of those labelled rows, with each C in turn."""

@@ -31,9 +31,7 @@ def open_encoder(texts: Sequence[str], settings: FitSettings) -> tuple[Reading, 
     without = worded(f"--method {WITHOUT_ENCODER}", f"method={WITHOUT_ENCODER!r}")
     alternative = f"To do without an encoder, which is less accurate on most sets, pass {without}."
     try:
-        from nbmlm_fairseq.encoders.sentences import SentenceEncoder  # imports torch
-
-        return Reading(SentenceEncoder(name), settings.threads), reason
+        return Reading.open(name, settings), reason
     except ImportError as error:
         raise NbmlmError(f"A sentence encoder needs the package {error.name}. Install it. {alternative}") from None
     except NbmlmError as error:

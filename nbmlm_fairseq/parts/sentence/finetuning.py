@@ -6,19 +6,18 @@ import logging
 import math
 import time
 from functools import partial
-from typing import TYPE_CHECKING
 
 from nbmlm_fairseq.encoders.folder import StoredHead
+from nbmlm_fairseq.encoders.running import has_gpu
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.parts.base import FitContext
+from nbmlm_fairseq.parts.conversion import in_both_widths
 from nbmlm_fairseq.parts.examples import Fold
 from nbmlm_fairseq.parts.sentence.reading import Reading
+from nbmlm_fairseq.parts.sentence.width import narrowest_without_loss
 from nbmlm_fairseq.parts.stages import HydraSettings
 from nbmlm_fairseq.pipeline.running import has_fairseq
 from nbmlm_fairseq.progress import duration
-
-if TYPE_CHECKING:
-    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +27,8 @@ _MOST_EPOCHS = 5
 _BATCH = 32
 _RATE = 1e-4  # for a model of the width below; a wider one gets less in proportion
 _WIDTH = 384
-_COST_OF_TRAINING = 4.0  # a text, in times the cost of encoding it
-_FIXED_SECONDS = 60  # for starting two commands, saving, converting, and tuning the new head
+_COST_OF_TRAINING = 4.0  # a text, in times the cost of encoding it under torch
+_FIXED_SECONDS = 70  # for starting two commands, saving, converting, and tuning the new head
 _SHARE_TRAINED_ON = 0.8
 _LOG_LINES = 20
 _SCHEDULE = "sentence-schedule"
@@ -37,15 +36,13 @@ _SCHEDULE = "sentence-schedule"
 
 def obstacle_to_finetuning(context: FitContext, reading: Reading) -> str | None:
     """Return why the encoder cannot be fine-tuned, as the end of a sentence, or None if it can."""
-    from nbmlm_fairseq.encoders.devices import gpu_count  # these import torch
-    from nbmlm_fairseq.encoders.families import FAMILIES
-
-    model_type = reading.encoder.model.config.model_type
     if len(context.examples.labels) < _LEAST_LABELS:
         return f"as fine-tuning needs {_LEAST_LABELS} labels"
-    if not (context.settings.minutes or gpu_count()):
+    if not (context.settings.minutes or has_gpu()):
         return "as fine-tuning on a CPU needs a budget in minutes"
-    if model_type not in FAMILIES:
+    from nbmlm_fairseq.encoders.families import FAMILIES  # imports torch
+
+    if (model_type := reading.encoder.notes["model_type"]) not in FAMILIES:
         return f"as a model of the type {model_type} cannot be fine-tuned here"
     if not has_fairseq():
         return "as fine-tuning needs fairseq, which is not installed"
@@ -62,33 +59,36 @@ def longest_finetuning(reading_seconds: float) -> float:
     return _FIXED_SECONDS + (_MOST_EPOCHS * _COST_OF_TRAINING * _SHARE_TRAINED_ON + 1) * reading_seconds
 
 
-def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fold) -> SentenceEncoder | None:
-    """Return the encoder after training on ``fold.fit``, or None if the budget is too short for that."""
+def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fold) -> Reading | None:
+    """Return a reading by the encoder after training on ``fold.fit``, or None if the budget is too short for that."""
     from nbmlm_fairseq.checkpoints.convert import to_transformers  # these import torch
     from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 
     stages = context.stages
-    settings = stages.kept(_SCHEDULE, partial(_schedule, context, reading, fold))
+    under_torch = Reading(SentenceEncoder(reading.name), reading.name, context.settings)
+    settings = stages.kept(_SCHEDULE, partial(_schedule, context, reading, under_torch, fold))
     if settings is None:
         return None
     start = stages.folder / "sentence-start"
     if not start.exists():
         with new_folder(start, False, "config.json") as folder:
-            reading.encoder.save(folder)
+            under_torch.encoder.save(folder)
             head.save(folder)
-    data = stages.preprocess("sentence-data", fold, str(start), reading.cutter, to_adapt=False)
+    data = stages.preprocess("sentence-data", fold, str(start), reading.framing.cut, to_adapt=False)
     checkpoints = stages.train("sentence-finetune", "finetune", data, start, settings)
     exported = stages.folder / "sentence-finetuned"
     if not exported.exists():
         to_transformers(checkpoints / "checkpoint_last.pt", exported)
-    return SentenceEncoder(str(exported))
+    widths = in_both_widths(SentenceEncoder(str(exported)), "The fine-tuned encoder", integer_products=True)
+    return narrowest_without_loss(context, Reading(widths.narrow, reading.name, context.settings, wide=widths.wide))
 
 
-def _schedule(context: FitContext, reading: Reading, fold: Fold) -> HydraSettings | None:
+def _schedule(context: FitContext, reading: Reading, under_torch: Reading, fold: Fold) -> HydraSettings | None:
     texts = context.examples.labelled.texts
     seconds_a_text = reading.seconds_a_text(texts)
-    passages = reading.cutter([texts[row] for row in fold.fit]).texts
-    epoch_seconds = _COST_OF_TRAINING * reading.seconds_for_all(passages)
+    passages = reading.framing.passages([texts[row] for row in fold.fit]).items
+    seconds_a_token = under_torch.seconds_a_text(texts) / under_torch.mean_length(texts)
+    epoch_seconds = _COST_OF_TRAINING * seconds_a_token * sum(map(len, passages))
     epochs: float = _MOST_EPOCHS
     if context.deadline is not None:
         reading_again = seconds_a_text * len(texts)
@@ -104,7 +104,8 @@ def _schedule(context: FitContext, reading: Reading, fold: Fold) -> HydraSetting
         updates,
         epochs,
     )
-    rate = _RATE * min(1.0, _WIDTH / reading.encoder.model.config.hidden_size)
+    width = under_torch.encoder.model.config.hidden_size  # type: ignore[attr-defined]
+    rate = _RATE * min(1.0, _WIDTH / width)
     return {
         "model.pooling": "own",
         "model.attention_dropout": 0.0,  # torch's fused attention has no dropout on a CPU

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import numpy as np
 
+from nbmlm_fairseq.classifier.encoder import OnnxEncoder
+from nbmlm_fairseq.encoders.running import FEATURES, Runner, has_gpu
 from nbmlm_fairseq.parts.examples import Fold
+from nbmlm_fairseq.parts.sentence.caches import FeatureCache, converted_once, digest, encoder_key
+from nbmlm_fairseq.parts.settings import FitSettings
 from nbmlm_fairseq.pipeline.isolation import run_isolated
-
-if TYPE_CHECKING:
-    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 
 _TEXTS_FOR_MEAN_LENGTH = 500
 _TOKENS_FOR_TIMING = 4000
@@ -22,65 +23,99 @@ _LEAST_TEXTS = 200  # are read whatever the budget, as a head from fewer would b
 
 
 class Reading:
-    """An encoder, and the features of the passages that it has read."""
+    """An encoder, and the features of the passages that it has read. It can stand in for that encoder."""
 
-    def __init__(self, encoder: SentenceEncoder, threads: int) -> None:
+    def __init__(
+        self,
+        encoder: Runner,
+        name: str,
+        settings: FitSettings,
+        cache: Path | None = None,
+        wide: Callable[[], Runner] | None = None,
+    ) -> None:
         self.encoder = encoder
-        self.cutter = encoder.cutter
-        self._threads = threads
-        self._features: dict[str, np.ndarray] = {}
+        self.name = name
+        self.framing = encoder.framing
+        self._settings = settings
+        self._cache_folder = cache
+        self._cache = FeatureCache(cache)
+        self._wide = wide
+        self._is_on_gpu = has_gpu()
         self._tokens = 0
         self._seconds = 0.0
 
-    def features(self, texts: Sequence[str]) -> np.ndarray:
-        """Return a row for each of some passages, or of texts that fit the window."""
-        if new := [text for text in dict.fromkeys(texts) if text not in self._features]:
-            work = partial(_timed_features, self.encoder, new, self._threads)
-            features, seconds = run_isolated("Running the sentence encoder", work)
-            self._features.update(zip(new, features, strict=True))
-            self._tokens += int(self.encoder.lengths(new).sum())
-            self._seconds += seconds
-        rows = [self._features[text] for text in texts]
-        return np.array(rows, np.float32).reshape(len(texts), self.encoder.feature_count)
+    @classmethod
+    def open(cls, name: str, settings: FitSettings) -> Reading:
+        """Open a pretrained encoder, with its weights in eight bits."""
+        widths = converted_once(name)
+        cache = Path(settings.cache, f"{encoder_key(name)}-{'gpu' if has_gpu() else 'cpu'}") if settings.cache else None
+        return cls(widths.narrow, name, settings, cache, widths.wide)
+
+    def widened(self) -> Reading | None:
+        """Return a reading with the same encoder's weights in 32 bits, or None if this one is no narrower."""
+        if self._wide is None:
+            return None
+        return Reading(self._wide(), self.name, self._settings, self._cache_folder and self._cache_folder / "wide")
+
+    def run(self, samples: Sequence[np.ndarray], output: str = FEATURES) -> np.ndarray:
+        """Return the features of each sample."""
+        digests = [digest(sample.tobytes()) for sample in samples]
+        known = self._cache.features
+        if new := {key: sample for key, sample in zip(digests, samples, strict=True) if key not in known}:
+            self._cache.add(list(new), self._read(list(new.values())))
+        return np.array([known[key] for key in digests]) if digests else self.encoder.run([])
 
     def mean_features(self, texts: Sequence[str]) -> np.ndarray:
         """Return a row for each text, however long."""
-        passages = self.cutter(texts)
-        return passages.mean(self.features(passages.texts))
+        passages = self.framing.passages(texts)
+        return passages.mean(self.run(passages.items))
+
+    def features_as_served(self, texts: Sequence[str]) -> np.ndarray:
+        """Return those rows as the saved model will compute them on a CPU, even where this fit reads on a GPU."""
+        passages = self.framing.passages(texts)
+        return passages.mean((self.encoder if self._is_on_gpu else self).run(passages.items))
 
     def has_read(self, text: str) -> bool:
-        return text in self._features or all(passage in self._features for passage in self.cutter([text]).texts)
+        return all(digest(sample.tobytes()) in self._cache.features for sample in self.framing.passages([text]).items)
 
     def seconds_a_text(self, texts: Sequence[str]) -> float:
         """Estimate the mean time for one of the texts. If nothing has been read yet, a few of them are read first."""
-        passages, lengths, count = self._sample(texts)
+        samples, lengths, count = self._sample(texts)
         if not self._tokens:
             # Passages of about one length share batches, as they will when there are many.
             typical_first = np.argsort(np.abs(lengths - np.median(lengths)), kind="stable")
             enough = np.searchsorted(np.cumsum(lengths[typical_first]), _TOKENS_FOR_TIMING) + 1
-            self.features([passages[row] for row in typical_first[:enough]])
+            timed = [samples[row] for row in typical_first[:enough]]
+            self._cache.features.update(zip((digest(one.tobytes()) for one in timed), self._read(timed), strict=True))
         return max(lengths.sum() / count, 1) * self._seconds / max(self._tokens, 1)
-
-    def seconds_for_all(self, passages: Sequence[str]) -> float:
-        """Estimate the time for reading every one of the passages, as training does, however often it is repeated."""
-        return int(self.encoder.lengths(passages).sum()) * self._seconds / max(self._tokens, 1)
 
     def mean_length(self, texts: Sequence[str]) -> float:
         """Estimate the mean number of tokens that the encoder reads for one of the texts."""
         _, lengths, count = self._sample(texts)
         return lengths.sum() / count
 
-    def _sample(self, texts: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
+    def _sample(self, texts: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray, int]:
         """Return the distinct passages of some evenly spread texts, their lengths, and the number of those texts."""
         rows = np.unique(np.linspace(0, len(texts) - 1, _TEXTS_FOR_MEAN_LENGTH, dtype=int))
-        passages = list(dict.fromkeys(self.cutter([texts[row] for row in rows]).texts))
-        return passages, self.encoder.lengths(passages), len(rows)
+        passages = self.framing.passages([texts[row] for row in rows])
+        samples = list({sample.tobytes(): sample for sample in passages.items}.values())
+        return samples, np.array([len(sample) for sample in samples]), len(rows)
+
+    def _read(self, samples: list[np.ndarray]) -> np.ndarray:
+        runner = self.encoder
+        if self._is_on_gpu and isinstance(runner, OnnxEncoder):
+            runner = runner.under_torch
+        work = partial(_timed_features, runner, samples, self._settings.threads)
+        features, seconds = run_isolated("Running the sentence encoder", work)
+        self._tokens += sum(map(len, samples))
+        self._seconds += seconds
+        return features
 
 
-def _timed_features(encoder: SentenceEncoder, texts: Sequence[str], threads: int) -> tuple[np.ndarray, float]:
-    encoder.features([""], threads)  # the first pass loads the weights and the kernels
+def _timed_features(encoder: Runner, samples: list[np.ndarray], threads: int) -> tuple[np.ndarray, float]:
+    encoder.run([samples[0][:4]], threads=threads)  # the first pass loads the weights and the kernels
     started = time.monotonic()
-    return encoder.features(texts, threads), time.monotonic() - started
+    return encoder.run(samples, threads=threads), time.monotonic() - started
 
 
 @dataclass(frozen=True, eq=False)

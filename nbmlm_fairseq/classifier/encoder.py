@@ -1,0 +1,65 @@
+"""A saved model's encoder. It runs under ONNX Runtime, and gives a large job to torch where that has a GPU."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nbmlm_fairseq.classifier import with_torch
+from nbmlm_fairseq.encoders.folder import GRAPH_FILE, GRAPH_NOTES_FILE, Files, read_files, write_files
+from nbmlm_fairseq.encoders.running import FEATURES, Runner, has_gpu, run_in_batches
+from nbmlm_fairseq.encoders.runtime import IDS, open_session, usable_cores
+from nbmlm_fairseq.tokens.framing import Framing
+
+_TOKENS_AT_ONCE = 256  # so that a layer's states stay in a core's own cache
+_LARGE_JOB = 30_000  # tokens; two cores take about as long for these as torch takes to start on a GPU
+
+
+def open_encoder(folder: Path) -> Runner:
+    """Open the encoder in a part's folder. One that was never converted, as by an earlier release, needs torch."""
+    if not (folder / GRAPH_FILE).exists():
+        return with_torch.open_folder(folder)
+    encoder = OnnxEncoder(read_files(folder))
+    encoder.run(encoder.framing.windows(["a"]).items)  # so that a service's first request need not wait
+    return encoder
+
+
+class OnnxEncoder:
+    """It holds its files in memory, so that those on disk may change."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        graph_notes = json.loads(files[GRAPH_NOTES_FILE])
+        self.framing = Framing(files["tokenizer.json"].decode(), **graph_notes["framing"])
+        self.notes: dict[str, Any] = json.loads(files["config.json"])
+        self._widths = graph_notes["widths"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxEncoder, (self.files,)
+
+    def run(self, samples: Sequence[np.ndarray], output: str = FEATURES, threads: int = 0) -> np.ndarray:
+        if sum(map(len, samples)) >= _LARGE_JOB and has_gpu():
+            return self.under_torch.run(samples, output)
+        session = self.session
+
+        def network(ids: np.ndarray) -> np.ndarray:
+            return session.run([output], {IDS: ids})[0]
+
+        return run_in_batches(network, samples, self._widths[output], _TOKENS_AT_ONCE, threads or usable_cores())
+
+    @cached_property
+    def session(self) -> Any:
+        return open_session(self.files[GRAPH_FILE])
+
+    @cached_property
+    def under_torch(self) -> Any:
+        """The same encoder, with the same weights, as torch runs it."""
+        return with_torch.open_files(self.files)
+
+    def save(self, folder: Path) -> None:
+        write_files(self.files, folder)

@@ -1,0 +1,102 @@
+"""What every way to run an encoder has in common, under torch or ONNX Runtime: its interface, and its batches."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.progress import progress
+from nbmlm_fairseq.tokens.framing import Framing
+
+FEATURES = "features"  # what a classifier's head reads
+VECTORS = "vectors"  # a sentence encoder's own
+
+
+class Runner(Protocol):
+    """An encoder that is ready to predict."""
+
+    @property
+    def framing(self) -> Framing: ...
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """The fields of its Transformers config, ours among them."""
+
+    def run(self, samples: Sequence[np.ndarray], output: str = FEATURES, threads: int = 0) -> np.ndarray:
+        """Return a row for each sample, in float32. Zero ``threads`` means one for each core."""
+
+    def save(self, folder: Path) -> None: ...
+
+
+def run_in_batches(
+    network: Callable[[np.ndarray], np.ndarray],
+    samples: Sequence[np.ndarray],
+    width: int,
+    most_tokens: int,
+    at_once: int = 1,
+) -> np.ndarray:
+    """Return the network's row for each sample. A repeated one is run once, and an empty one gets zeros."""
+    first_rows: dict[bytes, int] = {}
+    sources = np.array([first_rows.setdefault(sample.tobytes(), row) for row, sample in enumerate(samples)], np.int64)
+    is_first = sources == np.arange(len(samples))
+    lengths = np.array([len(sample) for sample in samples], np.int64) * is_first
+    batches = list(_batches_of_equal_length(lengths, most_tokens))
+
+    def run(rows: np.ndarray) -> np.ndarray:
+        return network(np.stack([samples[row] for row in rows], dtype=np.int64))
+
+    result = np.zeros((len(samples), width), np.float32)
+    with ExitStack() as stack:
+        outputs: Iterator[np.ndarray] = map(run, batches)
+        if min(at_once, len(batches)) > 1:
+            pool = ThreadPoolExecutor(at_once)
+            stack.callback(pool.shutdown, cancel_futures=True)  # so that an interruption need not wait
+            outputs = pool.map(run, batches)
+        bar = stack.enter_context(progress("Running the encoder", "passages", len(first_rows)))
+        for rows, output in zip(batches, outputs, strict=True):
+            result[rows] = output
+            bar.update(len(rows))
+    if not np.isfinite(result).all():
+        raise NbmlmError("The encoder gave numbers that are not finite. Choose another one.")
+    result[~is_first] = result[sources[~is_first]]
+    return result
+
+
+def _batches_of_equal_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
+    """Yield the rows of each batch. Nothing is padded, so a text's answer does not depend on the texts beside it."""
+    for length in np.unique(lengths[lengths > 0]):
+        rows = np.flatnonzero(lengths == length)
+        count = max(1, most_tokens // length)
+        yield from np.array_split(rows, math.ceil(len(rows) / count))
+
+
+def has_gpu() -> bool:
+    """Return whether torch is installed and sees a GPU. Without a GPU's driver, it is not imported to ask."""
+    if "torch" not in sys.modules and not _may_have_gpu():
+        return False
+    from nbmlm_fairseq.encoders.devices import gpu_count  # imports torch
+
+    return gpu_count() > 0
+
+
+@cache
+def _may_have_gpu() -> bool:
+    if not find_spec("torch"):
+        return False
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return Path("/dev/kfd").exists()  # AMD's
+    return True

@@ -1,0 +1,50 @@
+"""Decides whether a sentence encoder may keep its weights in eight bits."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nbmlm_fairseq.linear.dense import DenseRegression
+from nbmlm_fairseq.parts.base import FitContext
+from nbmlm_fairseq.parts.conversion import documents_to_compare_on, shows_a_loss
+from nbmlm_fairseq.parts.sentence.head import Standardizer
+from nbmlm_fairseq.parts.sentence.reading import Reading, in_stratified_order
+
+_FOLDS = 4
+_C = 100.0
+_COST_OF_WIDTH = 2.5  # reading in 32 bits, in times the cost of reading in eight
+
+
+def narrowest_without_loss(context: FitContext, reading: Reading) -> Reading:
+    """Cross-validate a head on some labelled texts, as each width reads them. Return the reading to go on with."""
+    examples = context.examples
+    generator = np.random.default_rng(context.settings.seed)
+    rows = in_stratified_order(np.arange(len(examples.labels)), examples.kind.strata(examples.labels), generator)
+    rows = rows[: _count(context, reading)]
+    wide = reading.widened() if len(rows) >= _FOLDS else None
+    if wide is None:
+        return reading
+    texts, labels = [examples.labelled.texts[row] for row in rows], examples.labels[rows]
+    fold_of = generator.permutation(len(rows)) % _FOLDS
+    marks = examples.kind.marks(labels)
+
+    def held_out_logits(own: Reading) -> np.ndarray:
+        features = own.features_as_served(texts)
+        features = Standardizer.of(features)(features)
+        logits = np.empty((len(rows), len(examples.classes)))
+        for fold in range(_FOLDS):
+            fit, held = fold_of != fold, fold_of == fold
+            head = DenseRegression(features[fit], examples.kind).fit(marks[fit], np.ones(fit.sum()), _C)
+            logits[held] = head.logits(features[held])
+        return logits
+
+    return wide if shows_a_loss(examples.kind, labels, held_out_logits(reading), held_out_logits(wide)) else reading
+
+
+def texts_worth_of_time(context: FitContext, reading: Reading) -> float:
+    """Return how many texts could be read in the time that this decision takes."""
+    return _COST_OF_WIDTH * min(_count(context, reading), len(context.examples.labels))
+
+
+def _count(context: FitContext, reading: Reading) -> int:
+    return documents_to_compare_on(reading.mean_length(context.examples.labelled.texts))
