@@ -199,7 +199,7 @@ class NgramVocabulary:
         return {word: i for i, word in enumerate(self.words, RESERVED)}
 
     @cached_property
-    def _table(self) -> KeyTable:
+    def _key_table(self) -> KeyTable:
         return KeyTable(self.keys, self._first_keyed_id)
 
     def _ngrams(self, texts: Ragged, unigrams: np.ndarray) -> Ragged:
@@ -222,7 +222,7 @@ class NgramVocabulary:
         found[0] = unigrams.take(chunk.ids, mode="clip")
         for n in range(1, self.order):
             positions, keys = _keys(found[n - 1], found[0], chunk.offsets)
-            found[n][positions] = self._table.ids_of(keys)
+            found[n][positions] = self._key_table.ids_of(keys)
         return found
 
     def _extended(self, texts: Ragged) -> NgramVocabulary:
