@@ -115,12 +115,11 @@ def test_a_later_fit_with_a_cache_reads_only_new_texts(tiny_model, texts, labels
     fit(140, cache=tmp_path / "cache")
     (tmp_path / "cache" / next((tmp_path / "cache").iterdir()) / "cut short.npz").write_bytes(b"PK")
     read = []
-    monkeypatch.setattr(reading, "_TOKENS_FOR_TIMING", 0)  # it then times itself on one text
     monkeypatch.setattr(
         reading, "_timed_features", lambda *args, own=reading._timed_features: read.extend(args[1]) or own(*args)
     )
     np.testing.assert_allclose(fit(150, cache=tmp_path / "cache"), expected, atol=1e-3)  # the solver's tolerance
-    assert 10 <= len(read) <= 2 * 10 + 1  # in both widths
+    assert 10 <= len(read) <= 2 * 10  # in both widths
 
 
 def test_a_saved_encoder_can_start_another_fit(tiny_model, tmp_path):

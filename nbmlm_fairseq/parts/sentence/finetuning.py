@@ -66,7 +66,7 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
 
     stages = context.stages
     under_torch = Reading(SentenceEncoder(reading.name), reading.name, context.settings)
-    settings = stages.kept(_SCHEDULE, partial(_schedule, context, reading, under_torch, fold))
+    settings = stages.kept(_SCHEDULE, partial(_schedule, context, under_torch, fold))
     if settings is None:
         return None
     start = stages.folder / "sentence-start"
@@ -83,11 +83,11 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
     return narrowest_without_loss(context, Reading(widths.narrow, reading.name, context.settings, wide=widths.wide))
 
 
-def _schedule(context: FitContext, reading: Reading, under_torch: Reading, fold: Fold) -> HydraSettings | None:
+def _schedule(context: FitContext, under_torch: Reading, fold: Fold) -> HydraSettings | None:
     texts = context.examples.labelled.texts
-    seconds_a_text = reading.seconds_a_text(texts)
-    passages = reading.framing.passages([texts[row] for row in fold.fit]).items
-    seconds_a_token = under_torch.seconds_a_text(texts) / under_torch.mean_length(texts)
+    seconds_a_text = under_torch.seconds_a_text(texts)
+    passages = under_torch.framing.passages([texts[row] for row in fold.fit]).items
+    seconds_a_token = seconds_a_text / under_torch.mean_length(texts)
     epoch_seconds = _COST_OF_TRAINING * seconds_a_token * sum(map(len, passages))
     epochs: float = _MOST_EPOCHS
     if context.deadline is not None:

@@ -19,6 +19,7 @@ from nbmlm_fairseq.pipeline.isolation import run_isolated
 
 _TEXTS_FOR_MEAN_LENGTH = 500
 _TOKENS_FOR_TIMING = 4000
+_LEAST_SECONDS_A_TEXT = 1e-4  # for tokenizing it
 _LEAST_TEXTS = 200  # are read whatever the budget, as a head from fewer would be of no use
 
 
@@ -39,6 +40,7 @@ class Reading:
         self._settings = settings
         self._cache_folder = cache
         self._cache = FeatureCache(cache)
+        self._of_earlier_fits = set(self._cache.features)
         self._wide = wide
         self._is_on_gpu = has_gpu()
         self._tokens = 0
@@ -80,26 +82,26 @@ class Reading:
 
     def seconds_a_text(self, texts: Sequence[str]) -> float:
         """Estimate the mean time for one of the texts. If nothing has been read yet, a few of them are read first."""
-        samples, lengths, count = self._sample(texts)
-        if not self._tokens:
+        samples, count = self._sample(texts)
+        samples = [sample for sample in samples if digest(sample.tobytes()) not in self._of_earlier_fits]
+        lengths = np.array([len(sample) for sample in samples])
+        if samples and not self._tokens:
             # Passages of about one length share batches, as they will when there are many.
             typical_first = np.argsort(np.abs(lengths - np.median(lengths)), kind="stable")
             enough = np.searchsorted(np.cumsum(lengths[typical_first]), _TOKENS_FOR_TIMING) + 1
-            timed = [samples[row] for row in typical_first[:enough]]
-            self._cache.features.update(zip((digest(one.tobytes()) for one in timed), self._read(timed), strict=True))
-        return max(lengths.sum() / count, 1) * self._seconds / max(self._tokens, 1)
+            self.run([samples[row] for row in typical_first[:enough]])
+        return max(lengths.sum() / count * self._seconds / max(self._tokens, 1), _LEAST_SECONDS_A_TEXT)
 
     def mean_length(self, texts: Sequence[str]) -> float:
         """Estimate the mean number of tokens that the encoder reads for one of the texts."""
-        _, lengths, count = self._sample(texts)
-        return lengths.sum() / count
+        samples, count = self._sample(texts)
+        return sum(map(len, samples)) / count
 
-    def _sample(self, texts: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray, int]:
-        """Return the distinct passages of some evenly spread texts, their lengths, and the number of those texts."""
+    def _sample(self, texts: Sequence[str]) -> tuple[list[np.ndarray], int]:
+        """Return the distinct passages of some evenly spread texts, and the number of those texts."""
         rows = np.unique(np.linspace(0, len(texts) - 1, _TEXTS_FOR_MEAN_LENGTH, dtype=int))
         passages = self.framing.passages([texts[row] for row in rows])
-        samples = list({sample.tobytes(): sample for sample in passages.items}.values())
-        return samples, np.array([len(sample) for sample in samples]), len(rows)
+        return list({sample.tobytes(): sample for sample in passages.items}.values()), len(rows)
 
     def _read(self, samples: list[np.ndarray]) -> np.ndarray:
         runner = self.encoder

@@ -7,8 +7,9 @@ import numpy as np
 from nbmlm_fairseq.linear.dense import DenseRegression
 from nbmlm_fairseq.parts.base import FitContext
 from nbmlm_fairseq.parts.conversion import documents_to_compare_on, shows_a_loss
+from nbmlm_fairseq.parts.sentence.caches import digest
 from nbmlm_fairseq.parts.sentence.head import Standardizer
-from nbmlm_fairseq.parts.sentence.reading import Reading, in_stratified_order
+from nbmlm_fairseq.parts.sentence.reading import Reading
 
 _FOLDS = 4
 _C = 100.0
@@ -18,14 +19,14 @@ _COST_OF_WIDTH = 2.5  # reading in 32 bits, in times the cost of reading in eigh
 def narrowest_without_loss(context: FitContext, reading: Reading) -> Reading:
     """Cross-validate a head on some labelled texts, as each width reads them. Return the reading to go on with."""
     examples = context.examples
-    generator = np.random.default_rng(context.settings.seed)
-    rows = in_stratified_order(np.arange(len(examples.labels)), examples.kind.strata(examples.labels), generator)
-    rows = rows[: _count(context, reading)]
+    # By their digests, so that a later fit takes nearly the same texts, and finds them in its cache.
+    digests = [digest(text.encode()) for text in examples.labelled.texts]
+    rows = np.array(sorted(range(len(digests)), key=digests.__getitem__)[: _count(context, reading)])
     wide = reading.widened() if len(rows) >= _FOLDS else None
     if wide is None:
         return reading
     texts, labels = [examples.labelled.texts[row] for row in rows], examples.labels[rows]
-    fold_of = generator.permutation(len(rows)) % _FOLDS
+    fold_of = np.arange(len(rows)) % _FOLDS
     marks = examples.kind.marks(labels)
 
     def held_out_logits(own: Reading) -> np.ndarray:
