@@ -45,7 +45,7 @@ _ENCODER = _any_of(
 )
 _VECTORS = r"(ngrams|inference|compact_table|head)\.npz|table\.npy|settings\.json"
 _BAG = r"(ngrams|weights|centroids)\.npz|idf\.npy"
-_MODEL = rf"model\.json|dv/({_VECTORS})|bon/({_BAG})|(nb-mlm|sentence)/{_ENCODER}"
+_MODEL = rf"model\.json|scope\.npz|dv/({_VECTORS})|bon/({_BAG})|(nb-mlm|sentence)/{_ENCODER}"
 _DATA = _any_of(
     rf"(shard\d+/|documents/|classify/input0/|classify/label/)?(dict\.txt|{_SPLIT}\.(bin|idx))",
     rf"manifest\.json|documents/{_SPLIT}\.jsonl|tokenizer/({_TOKENIZER}|ngrams\.npz|sentencepiece\.model)",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, compress
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from nbmlm_fairseq.api.inputs import (
 from nbmlm_fairseq.api.pickling import SavedFormEstimator
 from nbmlm_fairseq.classifier.explaining import explain
 from nbmlm_fairseq.classifier.opening import open_classifier
-from nbmlm_fairseq.classifier.saved import Classifier
+from nbmlm_fairseq.classifier.saved import Answers, Classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.corrections import corrected
 from nbmlm_fairseq.corpus.documents import Document
@@ -64,6 +65,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             say so by themselves.
         teacher: A method that is fitted first, and labels the unlabelled texts for this one to learn from.
         teacher_for: What its labels serve: "weights" for Naive Bayes, "training", or by default both.
+        abstain: Whether to give no label to a text that belongs to no class. See ``in_scope``.
         cache: A folder that keeps what the sentence encoder has read, so that a later fit reads only new texts.
 
     Attributes:
@@ -81,6 +83,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     multi_label = False
     teacher: str | None = None
     teacher_for: str | None = None
+    abstain = False
     cache: str | Path | None = None
 
     def __init__(
@@ -99,6 +102,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         multi_label: bool = False,
         teacher: str | None = None,
         teacher_for: str | None = None,
+        abstain: bool = False,
         cache: str | Path | None = None,
     ) -> None:
         self.method = method
@@ -114,6 +118,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.multi_label = multi_label
         self.teacher = teacher
         self.teacher_for = teacher_for
+        self.abstain = abstain
         self.cache = cache
 
     @advising_python()
@@ -127,6 +132,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         sample_weight: Any = None,
         corrections: Any = None,
         report: str | Path | None = None,
+        out_of_scope: Any = None,
     ) -> TextClassifier:
         """Fit the classifier, and return it.
 
@@ -142,6 +148,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
                 of one, a dictionary such as ``{"train:3": "refund", "unlabeled:0": "other"}``, or a list of those.
             report: A folder for a page on what the model gets wrong, and for the tables to correct. An earlier report
                 there is replaced, though a table that you have changed is kept.
+            out_of_scope: Texts that belong to no class. They imply ``abstain``.
         """
         # These bring in numba and all else that trains, which a model that is only loaded does without.
         from nbmlm_fairseq.fit.run import fit_classifier
@@ -186,6 +193,9 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
 
         corrected_inputs = corrected(inputs, as_corrections(corrections), Cleaning(), multi_label)
         examples, _ = load_examples(corrected_inputs, Cleaning(), multi_label=multi_label, train_weights=weights)
+        if out_of_scope is not None:
+            examples = replace(examples, strangers=as_texts(out_of_scope, "out_of_scope", columns))
+            settings = replace(settings, abstain=True)
         with temporary_stages() as folder:
             fitted = fit_classifier(examples, settings, folder, started)
         classifier = fitted.classifier
@@ -209,14 +219,30 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         """Return the most likely label for each of the texts ``X``, of the same type as the labels in training.
 
         Of several labels, return those that reach their thresholds: as a matrix if ``y`` was one, and else as lists.
+        A model that abstains gives None, or of several labels none, to a text that is out of its scope.
         """
         check_is_fitted(self)
         if not self._gives_several_labels():
-            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+            answers = self._answers(X)
+            labels = self.classes_[self._in_own_order(answers.probabilities).argmax(axis=1)]
+            return np.where(answers.is_in_scope, labels.astype(object), None) if self._abstains() else labels
         marks = self._marks(X)
         if "label_columns" in self._classifier.about:
             return marks.astype(int)
         return [self.classes_[row].tolist() for row in marks]
+
+    def _abstains(self) -> bool:
+        return self.__sklearn_is_fitted__() and self._classifier.scope is not None
+
+    def in_scope(self, X: Any) -> np.ndarray:
+        """Return a score from 0 to 1 for each of the texts ``X``, higher for those more like the model's own.
+
+        Below 0.5, ``predict`` gives no label. About 95% of the texts that do belong to a class reach that.
+        """
+        check_is_fitted(self)
+        if not self._abstains():
+            raise NbmlmError("This model does not abstain, so it has no in_scope. Fit it with abstain=True.")
+        return np.asarray(self._answers(X).in_scope)
 
     def _gives_several_labels(self) -> bool:
         return self.__sklearn_is_fitted__() and not self._classifier.kind.exclusive
@@ -236,7 +262,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             predicted = [self.classes_[row].tolist() for row in self._marks(X)]
             gold = as_label_sets(y, len(predicted), unnamed_columns=self.classes_.tolist())
         else:
-            predicted = [[label] for label in self.predict(X).tolist()]
+            predicted = [[] if label is None else [label] for label in self.predict(X).tolist()]
             gold = _checked_labels(y, len(predicted), multi_label=False)
         is_right = [_are_the_same(*pair) for pair in zip(predicted, gold.rows, strict=True)]
         return float(
@@ -248,11 +274,15 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
+    def _answers(self, X: Any) -> Answers:
+        return self._classifier.answers(as_texts(X, "X", self._classifier.text_columns))
+
     def _probabilities(self, X: Any) -> np.ndarray:
-        return self._classifier.probabilities(as_texts(X, "X", self._classifier.text_columns))[0]
+        return self._answers(X).probabilities
 
     def _marks(self, X: Any) -> np.ndarray:
-        return self._in_own_order(self._classifier.kind.chosen(self._probabilities(X)))
+        answers = self._answers(X)
+        return self._in_own_order(self._classifier.kind.chosen(answers.probabilities) & answers.is_in_scope[:, None])
 
     def _in_own_order(self, columns: np.ndarray) -> np.ndarray:
         """Put the classifier's columns in the order of ``classes_``. A label that ``y`` never marked gets zeros."""
@@ -299,6 +329,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             sentence_encoder=str(self.sentence_encoder) if self.sentence_encoder else None,
             teacher=self.teacher,
             teacher_for=self.teacher_for,
+            abstain=bool(self.abstain),
             cache=str(self.cache) if self.cache else None,
         )
 

@@ -20,6 +20,10 @@ class Texts(NamedTuple):
     ids: Sequence[str]
     texts: Sequence[str]
 
+    @classmethod
+    def numbered(cls, texts: Sequence[str]) -> Texts:
+        return cls([str(row) for row in range(len(texts))], texts)
+
 
 @dataclass(frozen=True, eq=False)
 class DocumentRows:

@@ -7,11 +7,12 @@ import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbmlm_fairseq.classifier.rows import FittedPart, Texts, stack_logits
+from nbmlm_fairseq.classifier.scope import Evidence, Scope
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.errors import NbmlmError, check_format_version, first_line
 from nbmlm_fairseq.evaluation.kinds import LabelKind, OneLabel, SeveralLabels, softmax
@@ -45,6 +46,21 @@ class Referral:
         return softmax(quick_logits).max(axis=1) < self.below
 
 
+class Answers(NamedTuple):
+    probabilities: np.ndarray  # a row for each text
+    blank: int  # the number of texts in which no part knew a feature
+    in_scope: np.ndarray | None  # a score for each text, from a model that may abstain
+    is_in_scope: np.ndarray  # marks the texts that reach the threshold, which are all if there is none
+
+
+class _Said(NamedTuple):
+    """What some parts say of some texts."""
+
+    logits: np.ndarray
+    blank: np.ndarray  # marks the texts in which none of the parts knew a feature
+    features: dict[str, np.ndarray]  # by the name of each part that has an encoder, and has read all the texts
+
+
 @dataclass(frozen=True, eq=False)
 class Classifier:
     classes: list[str]
@@ -55,6 +71,7 @@ class Classifier:
     referral: Referral | None = None  # where one of the parts is slow, and is asked after the others
     thresholds: np.ndarray | None = None  # one for each label, where a text may have several
     shift: np.ndarray | None = None  # added to the logits last, in favour of rare classes
+    scope: Scope | None = None  # where it may abstain; the encoder then reads every text
 
     @property
     def kind(self) -> LabelKind:
@@ -72,21 +89,36 @@ class Classifier:
 
     def probabilities(self, texts: Sequence[str]) -> tuple[np.ndarray, int]:
         """Return one row of probabilities a text, and the number of texts in which no part knew a feature."""
+        answers = self.answers(texts)
+        return answers.probabilities, answers.blank
+
+    def answers(self, texts: Sequence[str]) -> Answers:
+        scope = self.scope
         probabilities = np.empty((len(texts), len(self.classes)))
+        in_scope = np.empty(len(texts))
         blank_texts = 0
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             batch = [self.cleaning(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
-            logits, blank = self._logits(batch)
-            probabilities[start : start + len(batch)] = self.kind.probabilities(logits)
+            rows = slice(start, start + len(batch))
+            logits, blank, features = self._said(batch)
+            probabilities[rows] = self.kind.probabilities(logits)
             blank_texts += int(blank.sum())
-        return probabilities, blank_texts
+            if scope:
+                evidence = Evidence(features=features[scope.part]) if scope.part else Evidence(batch, logits)
+                in_scope[rows] = np.where(blank, 0, scope.scores(evidence))
+        if scope is None:
+            return Answers(probabilities, blank_texts, None, np.ones(len(texts), bool))
+        return Answers(probabilities, blank_texts, in_scope, in_scope >= scope.threshold)
+
+    def logits(self, cleaned_texts: Sequence[str]) -> np.ndarray:
+        return self._said(cleaned_texts).logits if cleaned_texts else np.empty((0, len(self.classes)))
 
     def decision(self, cleaned_text: str) -> tuple[np.ndarray, list[tuple[FittedPart, float]]]:
         """Return one text's logits, and each part that had a say in them, with the factor of its own logits."""
-        (logits,), _ = self._logits([cleaned_text])
+        (logits,) = self.logits([cleaned_text])
         deciders = [(part, 1.0) for part in self._quick_parts]
         referral = self.referral
-        if referral and referral.takes(self._summed(self._quick_parts, [cleaned_text])[0] + self.bias)[0]:
+        if referral and referral.takes(self._summed(self._quick_parts, [cleaned_text]).logits + self.bias)[0]:
             deciders = [(part, referral.quick_scale) for part in self._quick_parts]
             deciders.append((self.parts[referral.part], 1.0))
         return logits, deciders
@@ -95,24 +127,28 @@ class Classifier:
     def _quick_parts(self) -> list[FittedPart]:
         return [part for name, part in self.parts.items() if not (self.referral and name == self.referral.part)]
 
-    def _logits(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the logits of cleaned texts, and a mask of those in which no part knew a feature."""
+    def _said(self, texts: Sequence[str]) -> _Said:
+        """Return what the whole says of cleaned texts."""
         referral = self.referral
-        logits, blank = self._summed(self._quick_parts, texts)
+        logits, blank, features = self._summed(self._quick_parts, texts)
         logits += self.bias
         if referral:
             rows = np.flatnonzero(referral.takes(logits)).tolist()
-            slow_logits, slow_blank = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
-            logits[rows] = referral.quick_scale * logits[rows] + slow_logits + referral.bias
-            blank[rows] = slow_blank & blank[rows] if self._quick_parts else slow_blank
-        return logits if self.shift is None else logits + self.shift, blank
+            slow = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
+            logits[rows] = referral.quick_scale * logits[rows] + slow.logits + referral.bias
+            blank[rows] = slow.blank & blank[rows] if self._quick_parts else slow.blank
+            if referral.below is None:
+                features |= slow.features
+        return _Said(logits if self.shift is None else logits + self.shift, blank, features)
 
-    def _summed(self, parts: Sequence[FittedPart], texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        ids = [str(row) for row in range(len(texts))]
-        by_part = [part(Texts(ids, texts)).in_order_of(ids) for part in parts]
+    def _summed(self, parts: Sequence[FittedPart], texts: Sequence[str]) -> _Said:
+        documents = Texts.numbered(texts)
+        ids = documents.ids
+        by_part = [part(documents).in_order_of(ids) for part in parts]
         logits = stack_logits(by_part, ids).sum(axis=0) if parts else np.zeros((len(texts), len(self.classes)))
         blanks = [rows.blank for rows in by_part if rows.blank is not None]
-        return logits, np.all(blanks, axis=0) if blanks else np.zeros(len(texts), bool)
+        features = {rows.name: rows.features for rows in by_part if rows.features is not None}
+        return _Said(logits, np.all(blanks, axis=0) if blanks else np.zeros(len(texts), bool), features)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Return the document vectors if there are any, and else those of the first part that has ``embed``."""
@@ -129,6 +165,7 @@ class Classifier:
             for name, part in self.parts.items():
                 (folder / name).mkdir()
                 saved_parts[name] = part.save(folder / name)
+            saved_scope = self.scope.save(folder) if self.scope else None
             fields = {
                 "format_version": FORMAT_VERSION,
                 "classes": self.classes,
@@ -138,6 +175,8 @@ class Classifier:
                 "about": self.about,
                 "checksums": _checksums_of(folder),
             }
+            if saved_scope:
+                fields["scope"] = saved_scope
             if self.referral:
                 fields["referral"] = asdict(self.referral)
             if self.thresholds is not None:
@@ -160,8 +199,9 @@ class Classifier:
             referral = Referral(**fields["referral"]) if "referral" in fields else None
             thresholds = np.array(fields["thresholds"]) if "thresholds" in fields else None
             shift = np.array(fields["shift"]) if "shift" in fields else None
+            scope = Scope.load(folder, fields["scope"]) if "scope" in fields else None
             bias = np.array(fields["bias"])
-            return cls(fields["classes"], parts, bias, cleaning, fields["about"], referral, thresholds, shift)
+            return cls(fields["classes"], parts, bias, cleaning, fields["about"], referral, thresholds, shift, scope)
         except NbmlmError:
             raise
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:

@@ -74,6 +74,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="SRC",
         help="new labels, in tables with id and new_label such as a report's; a later table wins over an earlier",
     )
+    add("--abstain", action="store_true", help="give no label to a text that belongs to no class, and add in_scope")
+    add("--out-of-scope", metavar="SRC", help="examples of texts that belong to no class; it implies --abstain")
     add("--cache", metavar="DIR", help="keep what the encoder has read here, so that a later fit reads only new texts")
     options.add_overwrite(parser)
     options.add_data(parser)
@@ -85,9 +87,19 @@ def run(args: Namespace) -> None:
     from nbmlm_fairseq.parts.settings import FitSettings
     from nbmlm_fairseq.workflows.fit import fit_files
 
+    args.abstain = args.abstain or bool(args.out_of_scope)
     settings = FitSettings(**{field.name: getattr(args, field.name) for field in fields(FitSettings)})
     _print_scores(
-        fit_files(sources, settings, args.out, args.overwrite, args.keep_stages, args.report, args.corrections)
+        fit_files(
+            sources,
+            settings,
+            args.out,
+            args.overwrite,
+            args.keep_stages,
+            args.report,
+            args.corrections,
+            args.out_of_scope,
+        )
     )
     print(f"Wrote {args.out}")
     if args.report:
@@ -113,6 +125,17 @@ def _print_scores(classifier: Classifier) -> None:
         recalls.append((name, *(percent(scores["recall"][index]) for scores in whole_model.values())))
     print("Recall by class")
     print(table(recalls))
+    if "scope" in about:
+        print(_scope(about["scope"]))
+
+
+def _scope(scope: dict[str, Any]) -> str:
+    rows = [(f"of {scope['held_out']:,} held-out documents, keeps", percent(scope["kept"]))]
+    if "test_kept" in scope:
+        rows.append(("of the test documents, keeps", percent(scope["test_kept"])))
+    if "strangers" in scope:
+        rows.append((f"of {scope['strangers']:,} held-out strangers, turns away", percent(scope["turned_away"])))
+    return f"Abstaining, which the scores above leave aside\n{table(rows)}"
 
 
 def _score_table(by_name: dict[str, dict[str, Any]]) -> str:

@@ -58,6 +58,7 @@ class PredictionWriter:
         min_confidence: With this, there is a column ``confidence``, and a row below it gets no label.
         explains: Whether there is a column ``because``.
         kind: What chooses the ``label``. By default a text has one.
+        scope_threshold: With this, there is a column ``in_scope``, and a row below it gets no label.
     """
 
     def __init__(
@@ -68,14 +69,18 @@ class PredictionWriter:
         min_confidence: float | None = None,
         explains: bool = False,
         kind: LabelKind | None = None,
+        scope_threshold: float | None = None,
     ) -> None:
         self._writer = csv.writer(file, lineterminator="\n")
         self._classes = classes
         self._kind = kind or OneLabel(len(classes))
         self._min_confidence = min_confidence
+        self._scope_threshold = scope_threshold
         own = ["id", "label", *(f"p_{name}" for name in classes)]
         if min_confidence is not None:
             own.append(_CONFIDENCE)
+        if scope_threshold is not None:
+            own.append(_IN_SCOPE)
         if explains:
             own.append("because")
         self._writer.writerow([*map(as_text, _apart_from(kept_columns, own)), *own])
@@ -86,15 +91,19 @@ class PredictionWriter:
         probabilities: np.ndarray,
         kept_cells: Sequence[Sequence[str]] | None = None,
         explanations: Sequence[Sequence[tuple[str, float]]] | None = None,
+        in_scope: np.ndarray | None = None,
     ) -> None:
         """Write a row for each id. ``probabilities`` has a row a document and a column a class."""
         labels = spelled_labels(self._kind.chosen(probabilities), self._classes)
         for number, (id_, label, row) in enumerate(zip(ids, labels, probabilities.tolist(), strict=True)):
             is_open = self._min_confidence is not None and max(row) < self._min_confidence
+            is_strange = in_scope is not None and in_scope[number] < self._scope_threshold
             cells = as_cells(kept_cells[number]) if kept_cells else []
-            cells += [as_text(id_), "" if is_open else as_text(label), *(f"{p:.8g}" for p in row)]
+            cells += [as_text(id_), "" if is_open or is_strange else as_text(label), *(f"{p:.8g}" for p in row)]
             if self._min_confidence is not None:
                 cells.append(f"{max(row):.8g}")
+            if in_scope is not None:
+                cells.append(f"{in_scope[number]:.8g}")
             if explanations is not None:
                 cells.append(as_text("; ".join(f"{word} {effect:+.2f}" for word, effect in explanations[number])))
             self._writer.writerow(cells)

@@ -127,6 +127,9 @@ def _referral(mixed: Mixed, quick_logits: np.ndarray) -> tuple[Referral, np.ndar
     referral = Referral(name, below=None, quick_scale=mixed.earlier_scale, bias=mixed.bias.tolist())
     if not (part.is_worth_sparing and round_.context.examples.kind.exclusive):  # of many labels, one is always in doubt
         return referral, mixed.logits
+    if round_.context.settings.abstain:
+        log.info("The encoder will read every text, as the other parts can be sure of a stranger")
+        return referral, mixed.logits
     referral = replace(referral, below=lowest_threshold(quick_logits, mixed.logits))
     is_referred = referral.takes(quick_logits)
     share = f"{is_referred.mean():.0%}"

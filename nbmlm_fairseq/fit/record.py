@@ -33,7 +33,9 @@ def record_test(fitted: Fitted, examples: Examples, test: TestSplit) -> Fitted:
     if not test.texts:
         return fitted
     log.info("Scoring the test texts")
-    probabilities, _ = classifier.probabilities(test.texts)
+    probabilities, _, _, is_in_scope = classifier.answers(test.texts)
+    if classifier.scope:
+        classifier.about["scope"]["test_kept"] = float(is_in_scope.mean())
     classifier.about["test"] = classifier.kind.scores(test.labels, probabilities).summary()
 
     unlabeled: Sequence[str] = []

@@ -1,4 +1,4 @@
-"""The whole of a fit, in order: teach, plan, make features, tune, mix, finish, save."""
+"""The whole of a fit, in order: teach, plan, make features, tune, mix, finish, set the scope, save."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from nbmlm_fairseq.fit.finish import Fitted, finish, settle_answers
 from nbmlm_fairseq.fit.mix import after_any_challenge, mix
 from nbmlm_fairseq.fit.plan import make_plan
 from nbmlm_fairseq.fit.record import record_fit, record_test, warn_of_poor_result
+from nbmlm_fairseq.fit.scope import with_scope
 from nbmlm_fairseq.fit.teach import teach
 from nbmlm_fairseq.fit.tune import tune
 from nbmlm_fairseq.parts.examples import Examples, TestSplit
@@ -48,6 +49,8 @@ def fit_classifier(
         mixed = after_any_challenge(mixed)  # this is where auto fine-tunes its encoder
         fitted = finish(fitted, mixed)
     fitted = settle_answers(fitted)
+    if settings.abstain:
+        fitted = with_scope(fitted)
 
     record_fit(fitted, plan.tuned_on)
     warn_of_poor_result(fitted, started)

@@ -70,6 +70,7 @@ class Examples:
     lessons: Lessons | None = None  # a teacher's labels for some of ``unlabeled``
     groups: np.ndarray | None = None  # of the labelled documents, as in ``Catalog``
     sample_weights: np.ndarray | None = None  # the user's own, for each labelled document, with a mean of 1
+    strangers: Sequence[str] = ()  # texts that belong to no class
 
     def only(self, rows: np.ndarray, given_dev: int) -> Examples:
         """Return the examples with just those labelled rows, in that order. The last of them are the dev split."""

@@ -38,6 +38,7 @@ class FitSettings:
     sentence_encoder: str | None = None  # None chooses one by the language
     teacher: str | None = None  # a method
     teacher_for: str | None = None  # None is both uses
+    abstain: bool = False  # give no label to a text that belongs to no class
     cache: str | None = None  # a folder for the encoder's features
 
     def __post_init__(self) -> None:
@@ -98,6 +99,7 @@ class FitSettings:
             minutes=share * self.minutes if self.minutes else None,
             teacher=None,
             teacher_for=None,
+            abstain=False,
         )
 
     @property

@@ -5,11 +5,13 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from nbmlm_fairseq.classifier import saved
 from nbmlm_fairseq.corpus.corrections import corrected, read_corrections
 from nbmlm_fairseq.corpus.lessons import check_can_be_taught
+from nbmlm_fairseq.corpus.reader import locate, read
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.files import check_folder, check_outside
@@ -31,6 +33,7 @@ def fit_files(
     keep_stages: bool = False,
     report: Path | None = None,
     correction_files: Sequence[str] = (),
+    out_of_scope: str | None = None,
 ) -> saved.Classifier:
     """Fit a classifier, score it on the test split if there is one, and save it in ``out``.
 
@@ -45,7 +48,9 @@ def fit_files(
     if settings.teacher:
         check_can_be_taught(multi_label, bool(sources.unlabeled or sources.partly_labeled))
     check_folder(out, overwrite, saved.NAME)
-    paths = [*sources.paths, *correction_files]
+    paths = [*sources.paths, *correction_files, *([out_of_scope] if out_of_scope else [])]
+    for path in paths:
+        locate(path)
     check_outside(paths, out)
     check_outside(paths, stages)
     check_outside([encoder for encoder in (settings.encoder, settings.sentence_encoder) if encoder], stages)
@@ -57,6 +62,11 @@ def fit_files(
     inputs = corrected(reader.inputs(), corrections, sources.cleaning, multi_label)
     inputs = _used_inputs(inputs, sources, settings, bool(report) or bool(corrections))
     examples, test = load_examples(inputs, sources.cleaning, sources.adapted, multi_label)
+    if out_of_scope:
+        strangers = read(
+            out_of_scope, sources.options, labelled=False, lenient=True, train_columns=reader.train_columns
+        )
+        examples = replace(examples, strangers=[sources.cleaning(document.text) for document in strangers])
     fitted = fit_and_save(
         examples,
         test,

@@ -87,29 +87,40 @@ class _Answerer:
         self._extras = extras
         self._columns = list(_cells(first)) if extras.keep_columns else []
         self._writer = PredictionWriter(
-            file, classifier.classes, self._columns, extras.min_confidence, bool(extras.explain), classifier.kind
+            file,
+            classifier.classes,
+            self._columns,
+            extras.min_confidence,
+            bool(extras.explain),
+            classifier.kind,
+            classifier.scope.threshold if classifier.scope else None,
         )
         self._counts: Counter[str] = Counter()
         self._open = 0
+        self._strange = 0
         self._blank = 0
         self._late_fields: set[str] = set()
 
     def answer(self, batch: list[Document]) -> None:
         texts = [document.text for document in batch]
-        probabilities, blank = self._classifier.probabilities(texts)
+        probabilities, blank, in_scope, is_in_scope = self._classifier.answers(texts)
         kept_cells = [self._kept_cells(document) for document in batch] if self._columns else None
         explanations = self._explanations(texts) if self._extras.explain else None
-        self._writer.write([document.id for document in batch], probabilities, kept_cells, explanations)
-        answered = probabilities[probabilities.max(axis=1) >= (self._extras.min_confidence or 0)]
+        self._writer.write([document.id for document in batch], probabilities, kept_cells, explanations, in_scope)
+        is_sure = probabilities.max(axis=1) >= (self._extras.min_confidence or 0)
+        answered = probabilities[is_in_scope & is_sure]
         classes = self._classifier.classes
         sizes = class_sizes(self._classifier.kind.chosen(answered), len(classes))
         self._counts.update({classes[index]: int(sizes[index]) for index in sizes.nonzero()[0]})
-        self._open += len(batch) - len(answered)
+        self._open += int((is_in_scope & ~is_sure).sum())
+        self._strange += int((~is_in_scope).sum())
         self._blank += blank
 
     def report(self) -> None:
         if self._counts:
             log.info("Predicted %s", show_counts(self._counts))
+        if scope := self._classifier.scope:
+            log.info("Gave no label to %s documents, whose in_scope is below %g", f"{self._strange:,}", scope.threshold)
         if self._extras.min_confidence is not None:
             log.info("Left %s documents open, below a confidence of %g", f"{self._open:,}", self._extras.min_confidence)
         if self._blank:
