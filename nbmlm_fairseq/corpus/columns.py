@@ -120,6 +120,7 @@ class ColumnChooser:
         self._taken += text
         if needs_label and label is None:
             label, label_note = self._guess_label(), " (a guess; see --label-column)"
+        self._taken.append(label)
         if label and label in text:
             raise NbmlmError(f"{self._table.name}: {self._show(label)} cannot be both the text and the label.")
         if (text_note or label_note) and self._nested and self._text_fields is None:
@@ -134,12 +135,10 @@ class ColumnChooser:
             notes.append(f"ids from {self._show(id_)}" if id_ else "ids are row numbers (see --id-column)")
         if group:
             notes.append(f"groups from {self._show(group)}")
-        if not (named_text or request.labels_only) and (unused := [key for key in self._wordy() if key != label]):
+        if not (named_text or request.labels_only) and (unused := self._wordy()):
             notes.append(f"the text in {self._show(unused[0])} is left out (repeat --text-column to join it)")
 
-        labels = {key: self._names.get(key, key).strip() or key for key in marks}
-        if not self._names:
-            labels = {key: str(self._table.keys.index(key) + 1) for key in marks}
+        labels = {key: self._label_of_marks(key) for key in marks}
         text_names = [name for name in map(self._name, text) if name]
         remembered = tuple(text_names) if len(text_names) == len(text) else options.text_columns
         names = ColumnNames(remembered, self._name(label), tuple(labels.values()), self._name(id_))
@@ -276,6 +275,11 @@ class ColumnChooser:
             advice = f"Pass --{role}-column{more_advice}. {self._listing()}"
             raise NbmlmError(f"{self._table.name}: cannot tell which column is the {role}. {advice}")
         return candidates[0]
+
+    def _label_of_marks(self, key: str) -> str:
+        """Return the name of a column of zeros and ones, or else its number."""
+        name = self._names.get(key, key).strip() if self._names else ""
+        return name or str(self._table.keys.index(key) + 1)
 
     def _name(self, key: str | None) -> str | None:
         """Return the name by which a later table may have this column, if it has a real one."""

@@ -35,6 +35,7 @@ LAYOUTS = {
     "title over other names.csv": "Umfrage 2024;\n;\nBewertung;Klasse\n" + lines("{text};{label}"),
     "quoted, with a comma to spare.csv": '"id","text","label"\n' + lines('"{n}","{text}","{label}",'),
     "spaced header.txt": "Review, stars\n" + lines("{text}, {label}"),
+    "spaced header of phrases.txt": "Review text, star rating\n" + lines("{text}, {label}"),
     "spaced, other names.csv": "feedback, stars\n" + lines("{text}, {label}"),
     "from R.tsv": '"text"\t"label"\n' + lines('"{n}"\t"{text}"\t"{label}"'),
     "with times.csv": lines('"{label}","Mon Apr 06 22:{n:02}:45 PDT 2009","{text}"'),

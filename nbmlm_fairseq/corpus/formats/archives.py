@@ -114,9 +114,7 @@ def _extract_wanted(archive: Path, wanted: list[Path], folder: Path, name: str) 
             unpacked_size += max(member.size, _LEAST_FILE_SIZE)
             check_expansion(unpacked_size, stored_size, name)
             path = PurePosixPath(member.name.replace("\\", "/"))  # some Windows programs write backslashes
-            if not any(
-                parts[: len(place.parts)] == place.parts for place in wanted for parts in (path.parts, path.parts[1:])
-            ):
+            if not any(_lies_in(path, place) for place in wanted):
                 continue
             if not member.is_plain_file or ".." in path.parts or folder not in (folder / path).parents:
                 cause = f"{quoted(member.name)} is a link, or leads out of the archive"
@@ -127,6 +125,12 @@ def _extract_wanted(archive: Path, wanted: list[Path], folder: Path, name: str) 
             with member.open() as content, open(folder / path, "xb") as target:
                 shutil.copyfileobj(content, target)
             bar.update()
+
+
+def _lies_in(path: PurePosixPath, place: Path) -> bool:
+    """Tell whether a member's path begins with ``place``, either at once or after one top folder."""
+    depth = len(place.parts)
+    return place.parts in (path.parts[:depth], path.parts[1 : 1 + depth])
 
 
 def _tar_members(archive: Path) -> Iterator[_Member]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from nbmlm_fairseq.corpus.cells import are_phrases, names_a_column
+from nbmlm_fairseq.corpus.cells import TEXT_NAMES, are_phrases, fold, is_wordy, names_a_column
 from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, ReadRequest, quoted, too_long
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
 from nbmlm_fairseq.corpus.formats.rows import Row, Rows, table_of_rows, title_rows, without_empty_tail
@@ -138,7 +138,7 @@ def _choose_delimiter(head: list[str], usual: str, request: ReadRequest) -> tupl
         return delimiter, title + sum(cell.count("\n") for row in _split(head, delimiter)[:title] for cell in row)
     best = max(delimiters, key=lambda delimiter: _regularity(head, delimiter))
     needs_columns = request.labelled or request.options.text_columns or request.options.id_column
-    may_be_prose = not needs_columns and _is_prose(head, best) and are_phrases(_outer_fields(head, best)[1])
+    may_be_prose = not needs_columns and _is_prose(head, best)
     return _ONE_COLUMN if may_be_prose or _regularity(head, best) < _LEAST_REGULARITY else best, 0
 
 
@@ -182,9 +182,8 @@ def is_table(head: list[str], request: ReadRequest) -> bool:
         first_fields, last_fields = _outer_fields(head, delimiter)
         is_spaced = f"{delimiter} " in head[0]  # "Hello, message" is a sentence, unless there are columns below it
         has_columns = len(head) > 1 and regularity >= _LEAST_REGULARITY
-        is_a_sentence = is_spaced and (
-            not has_columns or (are_phrases(first_fields[:1]) and _is_prose(head, delimiter))
-        )
+        names_no_texts = fold(last_fields[0]) in TEXT_NAMES and not is_wordy(last_fields)  # "Good product, review"
+        is_a_sentence = is_spaced and (not has_columns or (names_no_texts and are_phrases(first_fields)))
         if title_rows(_split(head[:1], delimiter), request) == 0 and not is_a_sentence:
             return True
         if is_spaced:  # "so dull, neg" has a label, but "Hi, Ann" and "Rates fall | Reuters" have none
@@ -217,11 +216,9 @@ def _outer_fields(head: list[str], delimiter: str) -> tuple[list[str], list[str]
 
 
 def _is_prose(head: list[str], delimiter: str) -> bool:
-    """Tell whether the delimiter seems to end clauses: it follows a phrase, and a space always follows it."""
-    is_punctuation = delimiter in ",;" and not any(
-        '"' in line or re.search(rf"{delimiter}(?! )", line) for line in head
-    )
-    return is_punctuation and are_phrases(_outer_fields(head, delimiter)[0])
+    """Tell whether the delimiter only parts clauses: a space always follows it, and phrases stand on both sides."""
+    is_punctuation = delimiter in ",;" and not re.search(rf'"|{delimiter}(?! )', "".join(head))
+    return is_punctuation and all(map(are_phrases, _outer_fields(head, delimiter)))
 
 
 def _look_like_labels(fields: list[str]) -> bool:

@@ -40,13 +40,15 @@ def read_workbook(path: Path, name: str, request: ReadRequest) -> Table:
             sheets = {one.title: _rows(openpyxl, one, typed[one.title]) for one in saved.worksheets}
             heads = {title: list(islice(rows, _ROWS_SEARCHED)) for title, rows in sheets.items()}
             titles = [title for title in sheets if any(heads[title])] or list(sheets)[:1]
-            title, *others = sorted(
-                titles, key=lambda one: (saved[one].sheet_state != "visible", _is_a_note(heads[one]))
-            )
+            titles.sort(key=lambda one: (saved[one].sheet_state != "visible", _is_a_note(heads[one])))
+            title, *others = titles
             rows = [*heads[title], *sheets[title]]
     if others:
         log.warning("%s: only one sheet is read, not %s. To read another, save it alone", name, listed(others))
+    return _table_on_a_sheet(name, title, rows, request)
 
+
+def _table_on_a_sheet(name: str, title: str, rows: list[Row], request: ReadRequest) -> Table:
     filled = [number for number, row in enumerate(rows) if row] or [0]
     start = filled[0] + (title_rows([row or [""] for row in rows[filled[0] :]], request) or 0)
     rows = rows[start : filled[-1] + 1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from nbmlm_fairseq.corpus.label_sets import parsed_cell
 from nbmlm_fairseq.corpus.records import Record, as_cell, keys_of, objects_in, paths_below
@@ -21,9 +21,8 @@ class Argilla(Export):
     @staticmethod
     def wrote(record: Record) -> bool:
         is_nested = isinstance(record.get("fields"), dict) and "responses" in record
-        return (
-            is_nested or "_server_id" in record or any(key.endswith((f"{_FLAT}.users", _EARLY_FLAT)) for key in record)
-        )
+        is_flat = "_server_id" in record or any(key.endswith((f"{_FLAT}.users", _EARLY_FLAT)) for key in record)
+        return is_nested or is_flat
 
     def text_fields(self) -> list[str]:
         if "fields" in self.keys:
@@ -40,16 +39,13 @@ class Argilla(Export):
         for question in questions:
             for number, response in enumerate(responses.get(question, ())):
                 if response.get("status") in (None, "submitted"):
-                    by_user.setdefault(str(response.get("user_id") or number), []).extend(
-                        as_answer(response.get("value"))
-                    )
+                    user = str(response.get("user_id") or number)
+                    by_user.setdefault(user, []).extend(as_answer(response.get("value")))
         return list(by_user.values())
 
     def is_set_aside(self, record: Record, questions: list[str]) -> bool:
-        statuses = [
-            as_cell(response.get("status")) for responses in _responses(record).values() for response in responses
-        ]
-        return set(statuses) == {"discarded"}
+        responses = chain.from_iterable(_responses(record).values())
+        return {as_cell(response.get("status")) for response in responses} == {"discarded"}
 
 
 def _responses(record: Record) -> dict[str, list[Record]]:
@@ -68,9 +64,8 @@ def _responses(record: Record) -> dict[str, list[Record]]:
         elif key.endswith(_FLAT):
             lists = [parsed_cell(record.get(key + end)) for end in ("", ".users", ".status")]
             rows = zip_longest(*(one if isinstance(one, list) else [] for one in lists))
-            by_question[key.removesuffix(_FLAT)] = [
-                dict(zip(("value", "user_id", "status"), row, strict=True)) for row in rows
-            ]
+            responses = [{"value": value, "user_id": user, "status": status} for value, user, status in rows]
+            by_question[key.removesuffix(_FLAT)] = responses
     return by_question
 
 
