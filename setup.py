@@ -36,7 +36,6 @@ setup(
         "nbmlm_fairseq": ["config/*.*", "config/*/*.yaml", "sample/*", "reports/templates/*", "exports/*.onnxtxt"]
     },
     install_requires=[
-        'backports.tarfile; python_full_version < "3.11.4"',  # for the data filter
         "chardet>=7.8,<8",
         "filelock>=3.30",  # the first with lock_descriptor
         "huggingface_hub>=1.3",
@@ -49,6 +48,7 @@ setup(
         "onnxruntime>=1.20",
         "protobuf",
         "py3langid>=0.3",
+        "PyYAML>=5.1",
         "scikit-learn>=1.3",
         "scipy>=1.10",
         "sentence-transformers>=6.3,<7",
