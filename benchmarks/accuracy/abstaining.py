@@ -9,20 +9,24 @@ examples    --out-of-scope with 4 texts from each of half the unknown classes; t
 few-classes TREC and AG News, which leave three and two known classes
 """
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from common import chosen_names, hardware, markdown, note
+from common import CACHE, chosen_names, hardware, markdown, note
 from sklearn.metrics import roc_auc_score
 from suite_sets import SETS, few_labels
 
 from nbmlm_fairseq import TextClassifier
+from nbmlm_fairseq.parts.sentence.reading import Reading
+from nbmlm_fairseq.parts.settings import FitSettings
 
 SEEDS = range(5)
 LABELS_A_CLASS = 16
 EXAMPLES_A_CLASS = 4
 FAR_TEXTS_A_SET = 200
 THRESHOLD = 0.5
+_READINGS = {}  # by a vector from the encoder, as each fit chooses how many bits its weights have
 
 
 @cache
@@ -40,6 +44,15 @@ def auroc(own, strange):
     return 100 * roc_auc_score([1] * len(own) + [0] * len(strange), np.concatenate([own, strange]))
 
 
+def reading_once(classifier):
+    """Return the classifier with an encoder that remembers the test texts from the runs before."""
+    part = classifier.parts.get("sentence")
+    if part is None:
+        return classifier
+    reading = _READINGS.setdefault(part.embed(["a probe"]).tobytes(), Reading(part.encoder, "", FitSettings(threads=1)))
+    return replace(classifier, parts={**classifier.parts, "sentence": replace(part, encoder=reading)})
+
+
 def one_run(name, method, seed, gives_examples):
     train, test, *_ = data_set(name)
     classes = np.random.default_rng(seed).permutation(np.unique(train[:, 1]))
@@ -52,10 +65,10 @@ def one_run(name, method, seed, gives_examples):
 
     labelled = drawn(known, LABELS_A_CLASS)
     strangers = drawn(shown, EXAMPLES_A_CLASS)[:, 0] if gives_examples else None
-    model = TextClassifier(method, abstain=True, threads=1, random_state=seed)
+    model = TextClassifier(method, abstain=True, threads=1, random_state=seed, cache=CACHE / "features")
     model.fit(labelled[:, 0], labelled[:, 1], out_of_scope=strangers)
 
-    answers = model._classifier.answers([*test[:, 0], *far_texts(name)])  # both scores from one reading
+    answers = reading_once(model._classifier).answers([*test[:, 0], *far_texts(name)])
     gold = np.append(test[:, 1], [""] * (len(answers.in_scope) - len(test)))
     groups = {"near": np.isin(gold, np.setdiff1d(unknown, shown)), "far": gold == ""}
     if gives_examples:
