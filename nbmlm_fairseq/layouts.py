@@ -59,7 +59,7 @@ _TRAINING = _any_of(
 )
 _STAGES = _any_of(
     rf"{FINGERPRINT}|(schedule|sentence-schedule|commands)\.json",
-    rf"(data|sentence-data)\.(log|done|taught\.csv|{_SPLIT}\.jsonl)|{_SPLIT}\.jsonl",
+    rf"(data|sentence-data)\.(log|done|taught\.csv|classes\.jsonl|{_SPLIT}\.jsonl)|{_SPLIT}\.jsonl",
     _output("data|sentence-data", _DATA, _TABLE),
     _output("encoder|classifier|sentence-start|sentence-finetuned", _ENCODER, _CARD),
     _output("vectors", _VECTORS),

@@ -15,6 +15,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from nbmlm_fairseq.api.class_names import as_class_names, names_as_given
 from nbmlm_fairseq.api.corrections import as_corrections, files_among
 from nbmlm_fairseq.api.inputs import (
     LabelSets,
@@ -65,24 +66,30 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             say so by themselves.
         teacher: A method that is fitted first, and labels the unlabelled texts for this one to learn from.
         teacher_for: What its labels serve: "weights" for Naive Bayes, "training", or by default both.
+        classes: The names of the classes: a list, a dictionary from names to descriptions, or a file. With them,
+            labels are guessed for the unlabelled texts, so a class needs no example, and ``y`` may be left out.
         abstain: Whether to give no label to a text that belongs to no class. See ``in_scope``.
         cache: A folder that keeps what the sentence encoder has read, so that a later fit reads only new texts.
 
     Attributes:
         classes_: The labels, in the order of the columns of ``predict_proba``.
         dev_scores_: The accuracy, macro_f1 and recall by class on held-out documents. There is an entry for always
-            answering with the majority class, one for each part, and one for the whole.
+            answering with the majority class, one for each part, and one for the whole. It is empty after a fit from
+            names in which no true labels could be held out.
+        guesses_: After a fit from names, each class's share of the unlabelled texts, and its typical words.
 
     Example:
         >>> classifier = TextClassifier().fit(texts, labels)
         >>> classifier.predict(["A fine film."])
+        >>> TextClassifier(classes=["negative", "positive"]).fit(texts).guesses_
     """
 
-    _fitted_attributes = ("_classifier", "_order", "classes_", "dev_scores_")
+    _fitted_attributes = ("_classifier", "_order", "classes_", "dev_scores_", "guesses_")
     sentence_encoder: str | None = None  # for a pickle from before there were these arguments
     multi_label = False
     teacher: str | None = None
     teacher_for: str | None = None
+    classes: Any = None
     abstain = False
     cache: str | Path | None = None
 
@@ -102,6 +109,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         multi_label: bool = False,
         teacher: str | None = None,
         teacher_for: str | None = None,
+        classes: Any = None,
         abstain: bool = False,
         cache: str | Path | None = None,
     ) -> None:
@@ -118,14 +126,15 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.multi_label = multi_label
         self.teacher = teacher
         self.teacher_for = teacher_for
+        self.classes = classes
         self.abstain = abstain
         self.cache = cache
 
     @advising_python()
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: Any = None,
+        y: Any = None,
         unlabeled: Any = (),
         valid: tuple[Any, Any] | None = None,
         groups: Any = None,
@@ -139,7 +148,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         Args:
             X: The texts, as a list, an array or a column. Or a table of text columns, which are joined and remembered.
             y: A label for each text, which is a string or a number. Where a text may have several, a list of labels
-                for each, or a matrix of zeros and ones with a column for each label.
+                for each, or a matrix of zeros and ones with a column for each label. With ``classes`` it may be None,
+                and the texts of ``X`` are then unlabelled.
             unlabeled: More texts, from which every part but "bon" learns without labels. A teacher labels them.
             valid: A dev split of your own, as ``(texts, labels)``. Without one, documents of ``X`` are held out.
             groups: A value for each text, such as its customer. Texts with the same value are held out together.
@@ -163,14 +173,17 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             check_report_folder(Path(report), files_among(corrections), [], overwrite=True)
         y = list(y) if isinstance(y, Iterator) else y
         columns = text_columns_of(X, y)
-        texts = as_texts(X, "X", columns)
+        texts = as_texts(() if X is None else X, "X", columns)
+        unlabeled_texts = as_texts(() if unlabeled is None else unlabeled, "unlabeled", columns)
+        if y is None and settings.classes:
+            texts, y, unlabeled_texts = [], [], [*texts, *unlabeled_texts]
         multi_label = bool(self.multi_label) or holds_label_sets(y)
         if multi_label:
             settings = settings.for_several_labels()
         labels = _checked_labels(y, len(texts), multi_label)
         if not multi_label:
             warn_of_minus_one([label for (label,) in labels.rows])
-        if not texts:
+        if not (texts or (settings.classes and unlabeled_texts)):
             raise NbmlmError("X holds no texts.")
         train: Iterable[tuple[Document, str | None]]
         train = zip(_documents("y", texts, labels, multi_label), as_groups(groups, len(texts)), strict=True)
@@ -187,19 +200,22 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             dev_texts = as_texts(valid[0], "valid", columns)
             dev_labels = _checked_labels(valid[1], len(dev_texts), multi_label, "valid")
             inputs.append(SplitInput(Split.VALID, "valid", _documents("valid", dev_texts, dev_labels, multi_label)))
-        if unlabeled is not None:
-            documents = _documents("unlabeled", as_texts(unlabeled, "unlabeled", columns))
-            inputs.append(SplitInput(Split.UNLABELED, "unlabeled", documents))
+        inputs.append(SplitInput(Split.UNLABELED, "unlabeled", _documents("unlabeled", unlabeled_texts)))
 
-        corrected_inputs = corrected(inputs, as_corrections(corrections), Cleaning(), multi_label)
-        examples, _ = load_examples(corrected_inputs, Cleaning(), multi_label=multi_label, train_weights=weights)
+        new_labels = as_corrections(corrections)
+        corrected_inputs = corrected(inputs, new_labels, Cleaning(), multi_label, settings.classes)
+        settings = settings.after_corrections(new_labels)
+        examples, _ = load_examples(
+            corrected_inputs, Cleaning(), multi_label=multi_label, train_weights=weights, class_names=settings.classes
+        )
         if out_of_scope is not None:
             examples = replace(examples, strangers=as_texts(out_of_scope, "out_of_scope", columns))
             settings = replace(settings, abstain=True)
         with temporary_stages() as folder:
             fitted = fit_classifier(examples, settings, folder, started)
         classifier = fitted.classifier
-        classifier.about["labels"] = _labels_as_given(examples.classes, chain.from_iterable(labels.rows))
+        given_labels = chain(*labels.rows, names_as_given(self.classes))
+        classifier.about["labels"] = _labels_as_given(examples.classes, given_labels)
         classifier.about["text_columns"] = columns
         if labels.columns:
             known = set(map(_key, labels.columns))
@@ -329,6 +345,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             sentence_encoder=str(self.sentence_encoder) if self.sentence_encoder else None,
             teacher=self.teacher,
             teacher_for=self.teacher_for,
+            classes=as_class_names(self.classes),
             abstain=bool(self.abstain),
             cache=str(self.cache) if self.cache else None,
         )
@@ -348,6 +365,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         else:
             self._order = np.argsort(labels)  # here the string "10" comes before "2"
             self.classes_ = np.array(labels)[self._order]
+        self.guesses_ = classifier.about.get("names", {}).get("guesses", {})
         self.dev_scores_ = {}
         for name, scores in classifier.about.get("dev", {}).items():
             recall = dict(enumerate(scores["recall"]))

@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--sentence-encoder",
         metavar="NAME_OR_PATH",
-        help="for auto and sentence: a hub name or a folder (default: chosen by the language of the texts)",
+        help="for auto, sentence and --classes: a hub name or a folder (default: chosen by the language of the texts)",
     )
     add(
         "--encoder",
@@ -78,7 +78,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out-of-scope", metavar="SRC", help="examples of texts that belong to no class; it implies --abstain")
     add("--cache", metavar="DIR", help="keep what the encoder has read here, so that a later fit reads only new texts")
     options.add_overwrite(parser)
-    options.add_data(parser)
+    options.add_data(parser, takes_classes=True)
     options.add_teacher(parser)
 
 
@@ -88,6 +88,7 @@ def run(args: Namespace) -> None:
     from nbmlm_fairseq.workflows.fit import fit_files
 
     args.abstain = args.abstain or bool(args.out_of_scope)
+    args.classes = options.class_names(args)
     settings = FitSettings(**{field.name: getattr(args, field.name) for field in fields(FitSettings)})
     _print_scores(
         fit_files(
@@ -108,13 +109,19 @@ def run(args: Namespace) -> None:
 
 def _print_scores(classifier: Classifier) -> None:
     about = classifier.about
-    whole_model = {"dev": list(about["dev"].values())[-1]}  # the rows before it are the baseline and the parts
+    whole_model = {}
+    if "names" in about:
+        print(_guesses(about["names"]))
     if teacher := about.get("teacher"):
         uses = " and ".join(teacher["for"])
         print(f"Teacher: {teacher['method']}, whose labels for {teacher['model_labelled']:,} texts served the {uses}")
-    print(f"Tuned for {about['tuned_for']}")
-    print(f"Dev: {about['tuned_on']}, {about['dev']['majority class']['n']:,} documents")
-    print(_score_table(about["dev"]))
+    if "dev" in about:
+        whole_model["dev"] = list(about["dev"].values())[-1]  # the rows before it are the baseline and the parts
+        print(f"Tuned for {about['tuned_for']}")
+        print(f"Dev: {about['tuned_on']}, {about['dev']['majority class']['n']:,} documents")
+        print(_score_table(about["dev"]))
+    else:
+        print("There is no dev score, as no true labels can be held out. For a score, give some as --test or --valid")
     if "test" in about:
         whole_model["test"] = about["test"]
         print(f"Test: {about['test']['n']:,} documents, whose texts were {Exposure.recorded_in(about)}")
@@ -123,10 +130,21 @@ def _print_scores(classifier: Classifier) -> None:
     recalls = [("", *whole_model)]
     for index, name in enumerate(classifier.classes):
         recalls.append((name, *(percent(scores["recall"][index]) for scores in whole_model.values())))
-    print("Recall by class")
-    print(table(recalls))
+    if whole_model:
+        print("Recall by class")
+        print(table(recalls))
     if "scope" in about:
         print(_scope(about["scope"]))
+
+
+def _guesses(names: dict[str, Any]) -> str:
+    counts = f"{names['true_labels']:,} true labels and {names['model_labelled']:,} model-labelled texts"
+    lines = [f"Learned from the names, {counts}"]
+    if guesses := names["guesses"]:
+        shares = table([("", "share"), *((name, percent(own["share"])) for name, own in guesses.items())])
+        words = ["typical words", *(", ".join(own["words"]) for own in guesses.values())]
+        lines += [f"{left}  {right}".rstrip() for left, right in zip(shares.split("\n"), words, strict=True)]
+    return "\n".join(lines)
 
 
 def _scope(scope: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import ReadOptions
 
 if TYPE_CHECKING:
+    from nbmlm_fairseq.corpus.class_names import ClassNames
     from nbmlm_fairseq.corpus.sources import Sources
     from nbmlm_fairseq.datadir.selection import Selection
 
@@ -121,10 +122,21 @@ def read_options(args: Namespace) -> ReadOptions:
     )
 
 
-def add_data(parser: ArgumentParser) -> None:
+def add_data(parser: ArgumentParser, takes_classes: bool = False) -> None:
     add = parser.add_argument_group("data").add_argument
     source = partial(add, action=_LastSource, metavar="SRC")
-    source("--train", nargs="+", required=True, help="labelled texts: tables, class folders, or .texts and .labels")
+    source(
+        "--train",
+        nargs="+",
+        required=not takes_classes,
+        help="labelled texts: tables, class folders, or .texts and .labels",
+    )
+    if takes_classes:
+        add(
+            "--classes",
+            metavar="FILE",
+            help="one name a line, or a table with name and description; with it and --unlabeled, --train is optional",
+        )
     source(
         "--valid", help="the dev split (default: a fifth of --train, at most 10,000; fit cross-validates small sets)"
     )
@@ -148,10 +160,11 @@ def sources(args: Namespace, test_has_labels: bool = True) -> Sources:
     adapt_on = None
     if args.adapt_on is not None:
         adapt_on = tuple(name.strip() for name in args.adapt_on.split(","))
-    train, *more_train = dict.fromkeys(args.train)
+    train, *more_train = dict.fromkeys(args.train or [None])
     return Sources(
         train=train,
         more_train=tuple(more_train),
+        classes=getattr(args, "classes", None),
         valid=args.valid,
         test=args.test,
         unlabeled=tuple(args.unlabeled),
@@ -162,6 +175,12 @@ def sources(args: Namespace, test_has_labels: bool = True) -> Sources:
         test_has_labels=test_has_labels,
         partly_labeled=getattr(args, "partly_labeled", None),
     )
+
+
+def class_names(args: Namespace) -> ClassNames | None:
+    from nbmlm_fairseq.corpus.class_names import read_class_names
+
+    return read_class_names(args.classes) if args.classes else None
 
 
 def add_teacher(parser: ArgumentParser) -> Callable[..., Action]:

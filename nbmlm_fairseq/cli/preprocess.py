@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from nbmlm_fairseq.cli import options
 from nbmlm_fairseq.cli.options import at_least
+from nbmlm_fairseq.errors import NbmlmError
 
 if TYPE_CHECKING:
     from nbmlm_fairseq.datadir.manifest import Manifest
@@ -24,22 +25,30 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--workers", type=at_least(1), metavar="N", help="tokenizer threads (default: all cores)")
     add("--unlabeled-test", action="store_true", help="--test has no labels, and is there only to be adapted on")
     options.add_overwrite(parser)
-    options.add_data(parser)
+    options.add_data(parser, takes_classes=True)
     add = options.add_teacher(parser)
     add("--teacher-labels", type=Path, metavar="FILE", help="instead of --teacher: predictions for --unlabeled, as CSV")
+    add("--sentence-encoder", metavar="NAME_OR_PATH", help="reads the names of --classes (default: by the language)")
     options.add_selection(parser)
     options.add_naive_bayes(parser)
 
 
 def run(args: Namespace) -> None:
-    from nbmlm_fairseq.workflows.preprocess import TokenOptions, chosen_teacher, preprocess
+    from nbmlm_fairseq.workflows.preprocess import TokenOptions, chosen_teacher, preprocess, teacher_with_names
 
     tokens = TokenOptions(args.tokenizer, args.srcdict, args.workers, args.ngrams, args.min_count)
     sources = options.sources(args, test_has_labels=not args.unlabeled_test)
     naive_bayes_changes = options.naive_bayes_changes(args)
-    teacher = chosen_teacher(args.teacher, args.teacher_labels, args.teacher_for, args.seed)
+    names = options.class_names(args)
+    teacher_flags = (args.teacher, args.teacher_labels, args.teacher_for)
+    if names:
+        teacher = teacher_with_names(names, sources, *teacher_flags, args.sentence_encoder)
+    elif args.sentence_encoder:
+        raise NbmlmError("--sentence-encoder reads the names of --classes. Give those, or leave it out.")
+    else:
+        teacher = chosen_teacher(*teacher_flags, args.seed)
     selection = options.selection(args)
-    manifest = preprocess(sources, tokens, selection, naive_bayes_changes, args.destdir, args.overwrite, teacher)
+    manifest = preprocess(sources, tokens, selection, naive_bayes_changes, args.destdir, args.overwrite, teacher, names)
     print(f"Wrote {args.destdir}")
     for name, text in _summary(manifest).items():
         if text:

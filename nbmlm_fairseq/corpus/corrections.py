@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from nbmlm_fairseq.corpus.class_names import name_key
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
 from nbmlm_fairseq.corpus.label_sets import distinct_labels, split_cell
@@ -77,7 +78,11 @@ def corrections_in(rows: Iterable[tuple[Mapping[str, str], str]], name: str) -> 
 
 
 def corrected(
-    inputs: Iterable[SplitInput], corrections: Sequence[Correction], cleaning: Cleaning, multi_label: bool
+    inputs: Iterable[SplitInput],
+    corrections: Sequence[Correction],
+    cleaning: Cleaning,
+    multi_label: bool,
+    class_names: Iterable[str] | None = None,
 ) -> Iterable[SplitInput]:
     """Return the inputs with their new labels. Of two corrections of one document, the later wins.
 
@@ -99,7 +104,7 @@ def corrected(
         id_ = finder.id_of(correction)
         relabelled[id_] = _relabelled(documents[id_], correction, multi_label)
     train, *others = loaded
-    _tell_of_changes(relabelled, documents)
+    _tell_of_changes(relabelled, documents, class_names or ())
     _warn_of_copies(relabelled, documents)
 
     train_documents = [relabelled.get(full_id(Split.TRAIN, document.id), document) for document in train.documents]
@@ -214,7 +219,9 @@ def _is_labelled(document: Document) -> bool:
     return document.label is not None or document.labels is not None
 
 
-def _tell_of_changes(relabelled: Mapping[str, Document], documents: Mapping[str, Document]) -> None:
+def _tell_of_changes(
+    relabelled: Mapping[str, Document], documents: Mapping[str, Document], class_names: Iterable[str]
+) -> None:
     added = changed = 0
     for id_, document in relabelled.items():
         if not _is_labelled(documents[id_]):
@@ -224,9 +231,9 @@ def _tell_of_changes(relabelled: Mapping[str, Document], documents: Mapping[str,
     counts = (f"{count:,}" for count in (changed, len(relabelled) - changed - added, added))
     log.info("The corrections change %s labels, confirm %s, and label %s unlabelled texts", *counts)
 
-    if known := _classes_of(documents.values()):
+    if known := set(map(name_key, [*_classes_of(documents.values()), *class_names])):
         labels = (label for document in relabelled.values() for label in document.all_labels)
-        if new := Counter(label for label in labels if label_key(label) not in known):
+        if new := Counter(label for label in labels if name_key(label) not in known):
             log.warning("The corrections name classes that no document had: %s. Is one a slip?", show_counts(new))
 
 

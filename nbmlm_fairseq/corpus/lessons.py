@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from nbmlm_fairseq.errors import NbmlmError, worded
 FOR_WEIGHTS = "weights"
 FOR_TRAINING = "training"
 USES = (FOR_WEIGHTS, FOR_TRAINING)
+FROM_NAMES = "class names"  # what stands for the teacher under --classes
 
 
 def teacher_uses(teacher: str | None, listed: str | None) -> tuple[str, ...]:
@@ -53,15 +54,24 @@ class Material:
     rows: np.ndarray  # those of the unlabelled texts that it may read and label
 
 
+class Sketch(NamedTuple):
+    """What a class's name was taken to mean."""
+
+    share: float  # of the texts that were guessed
+    words: list[str]  # the most typical first
+    surest: list[int]  # rows among the unlabelled texts
+
+
 @dataclass(frozen=True, eq=False)
 class Lessons:
     """Model-made labels for some of the unlabelled texts."""
 
-    teacher: str  # a method, or the name of a file of predictions
+    teacher: str  # a method, the name of a file of predictions, or FROM_NAMES
     uses: tuple[str, ...]
     rows: np.ndarray  # among the unlabelled texts, in rising order
     labels: np.ndarray  # an index into the classes for each of those rows
     dev_scores: dict[str, Any] | None = None  # the teacher's own, where they are known
+    sketches: Sequence[Sketch] = ()  # one for each class, where the labels were guessed from names
 
 
 Teacher = Callable[[Material], Lessons]

@@ -19,7 +19,7 @@ from nbmlm_fairseq.progress import progress
 class Sources:
     """The DATA arguments of ``preprocess``, ``fit`` and ``compare``."""
 
-    train: str
+    train: str | None  # with ``classes``, there may be none
     valid: str | None = None
     test: str | None = None
     unlabeled: tuple[str, ...] = ()
@@ -30,16 +30,22 @@ class Sources:
     test_has_labels: bool = True
     partly_labeled: bool | None = None  # None in a command that has no such flag
     more_train: tuple[str, ...] = ()  # the sources of --train after the first
+    classes: str | None = None  # the file of their names
 
     def __post_init__(self) -> None:
         for path in self.paths:
             locate(path)
+        if not (self.train or (self.classes and self.unlabeled)):
+            raise NbmlmError(
+                "There is nothing to learn from. Give labelled texts as --train, or the names of the classes as "
+                "--classes and texts as --unlabeled."
+            )
         for name in self.adapt_on or ():
             if name not in SPLIT_NAMES:
                 raise NbmlmError(
                     f"--adapt-on has no split {name!r}. Join some of {', '.join(SPLIT_NAMES)} with commas."
                 )
-            is_in_train = name == "valid" or (name == "unlabeled" and self.partly_labeled)
+            is_in_train = name in ("train", "valid") or (name == "unlabeled" and self.partly_labeled)
             if not is_in_train and not getattr(self, name):
                 raise NbmlmError(f"--adapt-on names {name}, but there is no --{name}. Give one, or leave it out.")
         if not self.test_has_labels and "test" not in self.adapted:
@@ -56,11 +62,11 @@ class Sources:
 
     @property
     def all_train(self) -> tuple[str, ...]:
-        return (self.train, *self.more_train)
+        return (self.train, *self.more_train) if self.train else ()
 
     @property
     def paths(self) -> list[str]:
-        return [path for _, path in self.by_split()]
+        return [path for _, path in self.by_split()] + ([self.classes] if self.classes else [])
 
     def by_split(self) -> list[tuple[Split, str]]:
         """Return every path with its split, in the order of reading."""
@@ -81,7 +87,7 @@ class SourceReader:
     def inputs(self) -> Iterator[SplitInput]:
         """Yield each source with its split. Read its documents, if at all, before asking for the next source."""
         with Unpacker(self.sources.paths) as unpacker:
-            train_name = " and ".join(self.sources.all_train)
+            train_name = " and ".join(self.sources.all_train) or "The train split"
             yield SplitInput(Split.TRAIN, train_name, self._train_documents(unpacker))
             for split, path in self.sources.by_split():
                 if split in (Split.VALID, Split.TEST):
@@ -111,7 +117,7 @@ class SourceReader:
         request = ReadRequest(
             options=replace(options, skip_unlabeled=True) if partly_labeled else options,
             labelled=self.sources.test_has_labels if split == Split.TEST else split != Split.UNLABELED,
-            lenient=split == Split.UNLABELED,
+            lenient=split == Split.UNLABELED and bool(self.sources.train),
             train_columns=self.train_columns,
             needs_groups=split == Split.TRAIN and bool(options.group_column),
             partly_labeled=partly_labeled,
@@ -119,7 +125,8 @@ class SourceReader:
             not_classes=self.sources.unlabeled,
         )
         opened = open_source(path, request, unpacker)
-        if split == Split.TRAIN and self.train_columns == ColumnNames():
+        stands_for_train = split == Split.UNLABELED and not self.sources.train
+        if (split == Split.TRAIN or stands_for_train) and self.train_columns == ColumnNames():
             self.train_columns = opened.columns
         for document in opened.documents:
             yield document._replace(id=prefix + document.id) if prefix else document

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from nbmlm_fairseq.corpus.class_names import ClassNames, NamedClasses
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.documents import Document, digest, in_batches, quoted
 from nbmlm_fairseq.corpus.draws import NO_GROUP
@@ -84,13 +85,14 @@ def load_splits(
     cleaning: Cleaning,
     receive: Callable[[Split, list[Document]], None],
     multi_label: bool = False,
+    class_names: ClassNames | None = None,
 ) -> Catalog:
     """Read the inputs in turn, and hand each batch of cleaned documents to ``receive``.
 
     The train split must come first. Its classes are settled as soon as it ends, so a wrong label column is refused
-    before the long unlabelled sources are read.
+    before the long unlabelled sources are read. With ``class_names``, those are the classes, and it may be empty.
     """
-    classes = Classes(multi_label)
+    classes = NamedClasses(class_names) if class_names else Classes(multi_label)
     splits = array("b")
     is_labelled = array("b")
     labels = array("i")  # those of all documents, end to end
@@ -153,7 +155,7 @@ def _warn_of_contradictions(
         log.warning("%s. All their rows are trained on. See the ids %s", counted, "; ".join(disputed[:_IDS_SHOWN]))
 
 
-def _provisional_labels(classes: Classes, split: Split, document: Document) -> list[int]:
+def _provisional_labels(classes: Classes | NamedClasses, split: Split, document: Document) -> list[int]:
     if split == Split.TRAIN:
         return [classes.add(label) for label in document.all_labels]
     return [classes.find(label, document.place) for label in document.all_labels]

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from nbmlm_fairseq.corpus.class_names import ClassNames
 from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, Lessons, Teacher, check_can_be_taught
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.corpus.splits import SPLIT_NAMES, Catalog, Split
@@ -51,6 +52,7 @@ def build_directory(
     naive_bayes: NaiveBayes,
     overwrite: bool = False,
     teacher: Teacher | None = None,
+    names: ClassNames | None = None,
 ) -> manifest.Manifest:
     """Write ``destdir``, and return its manifest.
 
@@ -61,7 +63,7 @@ def build_directory(
         check_can_be_taught(sources.options.multi_label, bool(sources.unlabeled))
     with new_folder(destdir, overwrite, manifest.NAME) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         tokenization = make_tokenization()
-        tokenized = tokenize(sources, tokenization, Path(scratch), keep_texts=bool(teacher))
+        tokenized = tokenize(sources, tokenization, Path(scratch), keep_texts=bool(teacher), names=names)
         catalog = tokenized.catalog
         uses = selection.uses(catalog, sources)
         vocabulary = tokenization.finish(tokenized.items, uses == ADAPTED, folder / TOKENIZER)
@@ -196,7 +198,7 @@ def _write_documents(
     with ExitStack() as stack:
         files = {
             split: stack.enter_context(open(folder / DOCUMENTS / f"{SPLIT_NAMES[split]}.jsonl", "w", encoding="utf-8"))
-            for split in np.unique(catalog.splits)
+            for split in np.union1d(catalog.splits, [Split.TRAIN])
         }
         for row, (id_, split, use) in enumerate(zip(tokenized.document_ids(), catalog.splits, uses, strict=True)):
             record = {
@@ -226,7 +228,8 @@ def _recorded_label(catalog: Catalog, row: int) -> str | list[str] | None:
 
 
 def _labelled_splits(catalog: Catalog) -> list[Split]:
-    return [split for split in Split if catalog.is_labelled[catalog.splits == split].any()]
+    """The train split is always written. Where the classes are known by name, it may be empty."""
+    return [split for split in Split if split == Split.TRAIN or catalog.is_labelled[catalog.splits == split].any()]
 
 
 def _document_counts(tokenized: Tokenized, uses: np.ndarray) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from nbmlm_fairseq.corpus.class_names import ClassNames
 from nbmlm_fairseq.corpus.documents import Document, digest
 from nbmlm_fairseq.corpus.draws import dev_texts_in_train, draw_dev, families_of, tell_what_stays_together
 from nbmlm_fairseq.corpus.exposure import Exposure
@@ -135,7 +136,13 @@ class Tokenized:
             yield from map(json.loads, file)
 
 
-def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_texts: bool = False) -> Tokenized:
+def tokenize(
+    sources: Sources,
+    tokenization: Tokenization,
+    scratch: Path,
+    keep_texts: bool = False,
+    names: ClassNames | None = None,
+) -> Tokenized:
     """Read and encode all sources into the folder ``scratch``, and settle the dev split."""
     texts: list[str] = []
     copies = _CopyFinder()
@@ -149,7 +156,8 @@ def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_t
             if keep_texts:
                 texts.extend(batch_texts)
 
-        catalog = load_splits(SourceReader(sources).inputs(), sources.cleaning, store, sources.options.multi_label)
+        inputs = SourceReader(sources).inputs()
+        catalog = load_splits(inputs, sources.cleaning, store, sources.options.multi_label, names)
 
     left_out = _settle_dev_split(catalog, copies.originals(Split.TRAIN, Split.VALID), sources)
     also_in_train = {"valid": left_out, "test": 0}
@@ -165,6 +173,8 @@ def tokenize(sources: Sources, tokenization: Tokenization, scratch: Path, keep_t
 
 def _settle_dev_split(catalog: Catalog, originals: np.ndarray, sources: Sources) -> int:
     """Draw a dev split if none was given. Take the labels from its texts that are in train, and return their number."""
+    if not len(originals):  # the classes are known by their names alone
+        return 0
     splits, groups = catalog.splits[: len(originals)], catalog.groups[: len(originals)]  # views of train and dev
     if not sources.valid:
         tell_what_stays_together(originals, groups)
@@ -199,8 +209,8 @@ class _CopyFinder:
 
     def originals(self, *splits: Split) -> np.ndarray:
         """Return the original of each text of those splits, as ``tokens/copies.py`` does."""
-        words = Ragged.concatenate([batch for split in splits for batch in self._words[split]])
-        return originals(words, self._indexer.words)
+        batches = [batch for split in splits for batch in self._words[split]]
+        return originals(Ragged.concatenate(batches), self._indexer.words) if batches else np.empty(0, np.int64)
 
     def test_texts_in_unlabeled(self) -> np.ndarray:
         return np.array([self._is_unlabeled_too[key] for key in self._test_keys], bool)

@@ -111,12 +111,13 @@ def finish(fitted: Fitted, mixed: Mixed) -> Fitted:
 def _record_of(alone: Alone, held: HeldOut, context: FitContext) -> dict[str, Any]:
     """Return what an export of that part alone needs. Its answers are settled as those of the whole will be."""
     thresholds, shift = _thresholds_and_shift(alone.logits, held, context)
+    scores = held.scores(alone.logits if shift is None else alone.logits + shift)
     return {
         "scale": alone.scale,
         "bias": alone.bias.tolist(),
         "thresholds": None if thresholds is None else thresholds.tolist(),
         "shift": None if shift is None else shift.tolist(),
-        "dev": held.scores(alone.logits if shift is None else alone.logits + shift).summary(),
+        "dev": None if context.examples.dev_is_guessed else scores.summary(),
     }
 
 
@@ -180,7 +181,7 @@ def _thresholds_and_shift(
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     examples = context.examples
     thresholds = examples.kind.tuned(logits, held.labels).thresholds
-    if context.settings.metric != AUTO:
+    if context.settings.metric != AUTO or examples.dev_is_guessed:  # guesses lean toward rare classes already
         return thresholds, None
     return thresholds, shift_toward_rare_classes(logits, held.labels, examples.class_sizes)
 

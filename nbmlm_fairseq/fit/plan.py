@@ -64,10 +64,13 @@ def make_plan(examples: Examples, settings: FitSettings, folder: Path, started: 
         log.info("auto takes %s: %s. That takes about %s", "+".join(settings.parts), purposes, duration(seconds))
 
     tuned_on = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else "the dev split"
-    if examples.holds_out_copies(folds[0]):
+    if examples.dev_is_guessed:
+        tuned_on = "held-out guesses"
+    elif examples.holds_out_copies(folds[0]):
         tuned_on += " over copies of the training texts, as no class has two distinct ones"
     log.info("Tuning on %s, with %s documents", tuned_on, f"{len(held_rows(folds)):,}")
-    _warn_of_small_classes(context)
+    if not examples.dev_is_guessed:
+        _warn_of_small_classes(context)
     return Plan(context, tuned_on, parts, deadlines)
 
 

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.fit.finish import Fitted, Tested
@@ -14,16 +15,29 @@ from nbmlm_fairseq.parts.examples import Examples, TestSplit
 log = logging.getLogger(__name__)
 
 
-def record_fit(fitted: Fitted, tuned_on: str) -> None:
-    about = fitted.classifier.about
-    about["settings"] = fitted.context.settings.as_record()
+def record_fit(fitted: Fitted, tuned_on: str, true_labels: int) -> None:
+    about, examples, settings = fitted.classifier.about, fitted.context.examples, fitted.context.settings
+    about["settings"] = settings.as_record()
     about["tuned_on"] = tuned_on
     baseline, *own = ((name, scores.summary()) for name, scores in fitted.scores.items())
-    if lessons := fitted.context.examples.lessons:
+    if settings.classes:
+        about["names"] = _guesses(examples, true_labels)
+    elif lessons := examples.lessons:
         about["teacher"] = {"method": lessons.teacher, "for": list(lessons.uses), "model_labelled": len(lessons.rows)}
         if lessons.dev_scores:
             own.insert(0, (f"the teacher, {lessons.teacher}", lessons.dev_scores))
-    about["dev"] = dict([baseline, *own])
+    if not examples.dev_is_guessed:
+        about["dev"] = dict([baseline, *own])
+
+
+def _guesses(examples: Examples, true_labels: int) -> dict[str, Any]:
+    """Return what came of the names. The surest texts are left out, as a model holds no text."""
+    record: dict[str, Any] = {"true_labels": true_labels, "model_labelled": 0, "guesses": {}}
+    if lessons := examples.lessons:
+        record["model_labelled"] = len(lessons.rows) + (examples.given_dev if examples.dev_is_guessed else 0)
+        for name, sketch in zip(examples.classes, lessons.sketches, strict=True):
+            record["guesses"][name] = {"share": sketch.share, "words": sketch.words}
+    return record
 
 
 def record_test(fitted: Fitted, examples: Examples, test: TestSplit) -> Fitted:
@@ -41,7 +55,7 @@ def record_test(fitted: Fitted, examples: Examples, test: TestSplit) -> Fitted:
     unlabeled: Sequence[str] = []
     if settings.uses_unlabeled and "unlabeled" in examples.adapt_on:
         unlabeled = examples.unlabeled
-    elif settings.teacher:  # it is not shown an exact copy
+    elif settings.labels_unlabeled:  # it is not shown an exact copy
         unlabeled = sorted(set(examples.unlabeled) - set(test.texts))
     exposure = Exposure(bool(examples.test) and settings.uses_unlabeled, examples.copies_among(test.texts, unlabeled))
     for part in classifier.parts.values():
@@ -55,7 +69,7 @@ def warn_of_poor_result(fitted: Fitted, started: float) -> None:
     majority, *_, whole = fitted.scores.values()
     lowest_plausible, _ = whole.accuracy_interval()
     aims_at_accuracy = settings.tuned_for == "accuracy" and fitted.classifier.shift is None
-    if aims_at_accuracy and lowest_plausible <= majority.accuracy:
+    if aims_at_accuracy and not fitted.context.examples.dev_is_guessed and lowest_plausible <= majority.accuracy:
         log.warning(
             "On the held-out documents, the model is not clearly better than always answering with the commonest "
             "class. It may need more labels, more time or another method"

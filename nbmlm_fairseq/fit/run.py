@@ -1,4 +1,4 @@
-"""The whole of a fit, in order: teach, plan, make features, tune, mix, finish, set the scope, save."""
+"""The whole of a fit, in order: teach or guess, plan, make features, tune, mix, finish, set the scope, save."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from nbmlm_fairseq.corpus.documents import ColumnNames
 from nbmlm_fairseq.encoders.folder import encoder_identity
 from nbmlm_fairseq.files import delete_work_folder, make_way, work_folder
 from nbmlm_fairseq.fit.finish import Fitted, finish, settle_answers
+from nbmlm_fairseq.fit.guess import guess
 from nbmlm_fairseq.fit.mix import after_any_challenge, mix
 from nbmlm_fairseq.fit.plan import make_plan
 from nbmlm_fairseq.fit.record import record_fit, record_test, warn_of_poor_result
@@ -35,10 +36,13 @@ def fit_classifier(
     examples: Examples, settings: FitSettings, folder: Path, started: float, test_texts: Sequence[str] = ()
 ) -> Fitted:
     """Fit a classifier. ``folder`` keeps finished stages, and a budget counts from ``started``."""
+    true_labels = len(examples.labels)
     if settings.teacher:
         examples = teach(examples, settings, folder / "teacher", started, test_texts, fit=fit_classifier)
-        if not settings.minutes:  # auto's usual minutes are the student's own
-            started = time.monotonic()
+    elif settings.classes:
+        examples = guess(examples, settings, test_texts)
+    if examples.lessons and not settings.minutes:  # auto's usual minutes are the student's own
+        started = time.monotonic()
 
     plan = make_plan(examples, settings, folder, started)
     fitted = Fitted.with_no_part(plan.context)
@@ -52,7 +56,7 @@ def fit_classifier(
     if settings.abstain:
         fitted = with_scope(fitted)
 
-    record_fit(fitted, plan.tuned_on)
+    record_fit(fitted, plan.tuned_on, true_labels)
     warn_of_poor_result(fitted, started)
     return fitted
 

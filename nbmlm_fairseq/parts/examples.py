@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmlm_fairseq.classifier.rows import Texts
+from nbmlm_fairseq.corpus.class_names import ClassNames
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.corpus.corrections import full_id
 from nbmlm_fairseq.corpus.documents import Document
@@ -71,6 +72,8 @@ class Examples:
     groups: np.ndarray | None = None  # of the labelled documents, as in ``Catalog``
     sample_weights: np.ndarray | None = None  # the user's own, for each labelled document, with a mean of 1
     strangers: Sequence[str] = ()  # texts that belong to no class
+    dev_is_guessed: bool = False  # then it serves for tuning, but agreement with it is no score, and is never shown
+    reading: object = None  # the ``Reading`` that has guessed labels, and so has the texts' features already
 
     def only(self, rows: np.ndarray, given_dev: int) -> Examples:
         """Return the examples with just those labelled rows, in that order. The last of them are the dev split."""
@@ -87,6 +90,23 @@ class Examples:
             given_dev=given_dev,
         )
 
+    def with_first_rows(self, texts: Texts, labels: np.ndarray) -> Examples:
+        """Return the examples with more labelled documents before the others. Any dev split must be drawn by now."""
+        weights = self.sample_weights
+        return replace(
+            self,
+            labelled=Texts([*texts.ids, *self.labelled.ids], [*texts.texts, *self.labelled.texts]),
+            labels=np.append(labels, self.labels),
+            groups=None,
+            sample_weights=None if weights is None else np.append(np.ones(len(labels)), weights),
+        )
+
+    def with_guessed_dev(self, texts: Texts, labels: np.ndarray) -> Examples:
+        """Return the examples, which have no dev split, with one whose labels are only guesses."""
+        count = len(labels)
+        rows = np.roll(np.arange(count + len(self.labels)), -count)
+        return replace(self.with_first_rows(texts, labels).only(rows, given_dev=count), dev_is_guessed=True)
+
     @property
     def taught(self) -> int:
         """How many of the first labelled rows have a teacher's label. Their texts are in ``unlabeled`` too."""
@@ -100,10 +120,8 @@ class Examples:
         """Return a student's examples. Texts whose labels are for training go before its labelled ones."""
         if FOR_TRAINING not in lessons.uses:
             return replace(self, lessons=lessons)
-        ids = [*(f"taught:{row}" for row in lessons.rows), *self.labelled.ids]
-        texts = [*(self.unlabeled[row] for row in lessons.rows), *self.labelled.texts]
-        labels = np.append(lessons.labels, self.labels)
-        return replace(self, labelled=Texts(ids, texts), labels=labels, lessons=lessons, groups=None)  # dev is drawn
+        taught = Texts([f"taught:{row}" for row in lessons.rows], [self.unlabeled[row] for row in lessons.rows])
+        return replace(self.with_first_rows(taught, lessons.labels), lessons=lessons)
 
     def without_lessons(self) -> Examples:
         if not self.lessons:
@@ -207,6 +225,7 @@ def load_examples(
     adapt_on: Sequence[str] = USUAL_ADAPT_ON,
     multi_label: bool = False,
     train_weights: np.ndarray | None = None,
+    class_names: ClassNames | None = None,
 ) -> tuple[Examples, TestSplit]:
     """Load the splits into memory. Dev texts that are in the train split too are left out."""
     texts: dict[Split, list[str]] = {split: [] for split in Split}
@@ -223,7 +242,7 @@ def load_examples(
         else:
             test_ids.extend(full_id(split, document.id) for document in batch)
 
-    catalog = load_splits(inputs, cleaning, keep, multi_label)
+    catalog = load_splits(inputs, cleaning, keep, multi_label, class_names)
     new_rows = _unlabeled_rows_to_keep(catalog, adapt_on)
     if train_weights is not None:  # those that corrections have added, and the dev documents, count once
         train_weights = np.append(train_weights / train_weights.mean(), np.ones(len(ids) - len(train_weights)))
@@ -243,6 +262,8 @@ def load_examples(
 
 
 def _without_dev_texts_in_train(examples: Examples) -> Examples:
+    if not examples.given_dev:
+        return examples
     is_dev = np.arange(len(examples.labels)) >= len(examples.labels) - examples.given_dev
     is_left_out = dev_texts_in_train(is_dev, examples.originals, examples.groups)
     if not is_left_out.any():

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
 
+from nbmlm_fairseq.corpus.class_names import ClassNames, check_can_be_named, with_new_classes
+from nbmlm_fairseq.corpus.corrections import Correction
 from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, teacher_uses
 from nbmlm_fairseq.errors import NbmlmError, check_whole_number, worded
 from nbmlm_fairseq.evaluation.metrics import METRICS
@@ -38,6 +41,7 @@ class FitSettings:
     sentence_encoder: str | None = None  # None chooses one by the language
     teacher: str | None = None  # a method
     teacher_for: str | None = None  # None is both uses
+    classes: ClassNames | None = None  # None learns the classes from the labels alone
     abstain: bool = False  # give no label to a text that belongs to no class
     cache: str | None = None  # a folder for the encoder's features
 
@@ -67,7 +71,9 @@ class FitSettings:
             raise NbmlmError(
                 f"An encoder is for the method {takers}, not {self.method}. Add that, or leave the encoder out."
             )
-        if self.sentence_encoder and "sentence" not in self.parts_with_teachers:
+        if self.classes:
+            check_can_be_named(multi_label=False, has_teacher=bool(self.teacher))
+        elif self.sentence_encoder and "sentence" not in self.parts_with_teachers:
             raise NbmlmError(
                 f"A sentence encoder is for the methods {AUTO} and sentence, not {self.method}. Add +sentence, or "
                 "leave the sentence encoder out."
@@ -79,12 +85,21 @@ class FitSettings:
 
     def for_several_labels(self) -> FitSettings:
         """Return the settings of a multi-label fit. It is tuned for macro-F1, by thresholds and not by weights."""
+        if self.classes:
+            check_can_be_named(multi_label=True, has_teacher=False)
         if self.class_weights == "balanced":
             raise NbmlmError(
                 "With several labels on a text, each label gets a threshold that does the work of class weights. "
                 f"Leave out {worded('--class-weights', 'class_weights')}."
             )
         return replace(self, metric="macro-f1", class_weights="none")
+
+    def after_corrections(self, corrections: Sequence[Correction]) -> FitSettings:
+        """Return the settings with any class added that only corrections name."""
+        if not self.classes:
+            return self
+        latest = {correction.id: correction.label for correction in corrections}
+        return replace(self, classes=with_new_classes(self.classes, latest.values()))
 
     def of_teacher(self) -> FitSettings:
         """Return the settings with which the teacher is fitted. It takes an encoder that it has a use for."""
@@ -101,6 +116,11 @@ class FitSettings:
             teacher_for=None,
             abstain=False,
         )
+
+    @property
+    def labels_unlabeled(self) -> bool:
+        """Whether a teacher, or guesses from the names, give labels to unlabelled texts."""
+        return bool(self.teacher or self.classes)
 
     @property
     def teacher_uses(self) -> tuple[str, ...]:

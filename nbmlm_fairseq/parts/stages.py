@@ -73,6 +73,10 @@ class Stages:
             command.append("--unlabeled-test")
         if not examples.kind.exclusive:
             command.append("--multi-label")
+        if self.settings.classes:
+            path = self.folder / f"{name}.classes.jsonl"
+            _write_once(path, ({"name": name, "description": text} for name, text in self.settings.classes.items()))
+            command += ["--classes", str(path)]
         if examples.lessons:
             path = self.folder / f"{name}.taught.csv"
             _write_lessons(path, examples.lessons, examples.classes)

@@ -12,19 +12,27 @@ from scipy import sparse
 from nbmlm_fairseq.corpus.corrections import NEW_LABEL
 from nbmlm_fairseq.evaluation.predictions import write_table
 from nbmlm_fairseq.fit.finish import Fitted
-from nbmlm_fairseq.reports.held_out import ROWS_SHOWN, HeldOutReport
+from nbmlm_fairseq.reports.guesses import GuessesReport
+from nbmlm_fairseq.reports.held_out import ROWS_SHOWN, FitReport, HeldOutReport
 from nbmlm_fairseq.reports.one_label import OneLabelReport
 from nbmlm_fairseq.reports.pages import render_page
 
 
 def write_report(fitted: Fitted, folder: Path) -> None:
     """Write the report's files into a folder that exists."""
-    fitted = fitted.without_lessons()
-    report = OneLabelReport(fitted) if fitted.classifier.kind.exclusive else SeveralLabelsReport(fitted)
-    _write_table(folder / "held_out.csv", ("id", "label", "predicted", "confidence", "text"), report.held_out)
+    report = _report_of(fitted)
+    if report.held_out:
+        _write_table(folder / "held_out.csv", ("id", "label", "predicted", "confidence", "text"), report.held_out)
     if report.to_label:
         _write_table(folder / "to_label.csv", ("id", "text", "predicted", "confidence"), report.to_label)
     (folder / "report.html").write_text(render_page(report.template, **report.page_values()), encoding="utf-8")
+
+
+def _report_of(fitted: Fitted) -> FitReport:
+    if fitted.context.examples.dev_is_guessed:
+        return GuessesReport(fitted)
+    fitted = fitted.without_lessons()
+    return OneLabelReport(fitted) if fitted.classifier.kind.exclusive else SeveralLabelsReport(fitted)
 
 
 def _write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:

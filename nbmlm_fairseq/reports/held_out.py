@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,25 +24,17 @@ _CHARACTERS_SHOWN = 700
 _SIGNIFICANT_BELOW = 0.05
 
 
-class HeldOutReport:
-    """A place is a position among the held-out documents, and a row is one among all labelled documents."""
+class FitReport:
+    """What needs no held-out labels."""
 
     template: str
+    held_out: Sequence[dict[str, Any]] = ()
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
         self._examples = examples = fitted.context.examples
-        self._kind = kind = fitted.classifier.kind
+        self._kind = fitted.classifier.kind
         self._wording = Wording(examples)
-        self._labels = fitted.held.labels
-        self._probabilities = kind.probabilities(fitted.held_logits)
-        self._predicted = kind.chosen(self._probabilities)
-        self._scores = kind.scores(self._labels, self._probabilities)
-        self._suspects_first = np.argsort(kind.likelihoods(self._labels, self._probabilities), kind="stable")
-        self.held_out = [
-            {**self._document(place), "text": examples.labelled.texts[fitted.held.rows[place]]}
-            for place in self._suspects_first
-        ]
         self.to_label = self._to_label() if any(text.strip() for text in examples.unlabeled) else []
 
     def page_values(self) -> dict[str, Any]:
@@ -49,25 +42,15 @@ class HeldOutReport:
             "method": "+".join(self._fitted.classifier.parts),
             "about": self._fitted.classifier.about,
             "exposure": str(Exposure.recorded_in(self._fitted.classifier.about)),
-            "scores": self._scores,
-            "classes": self._by_class(),
             "test": self._test(),
-            "to_label": [{**one, "text": _shortened(one["text"])} for one in self.to_label[:ROWS_SHOWN]],
+            "to_label": [{**one, "text": shortened(one["text"])} for one in self.to_label[:ROWS_SHOWN]],
             "candidates": len(self.to_label),
             "unlabeled": len(self._examples.unlabeled),
         }
 
-    def _document(self, place: int) -> dict[str, Any]:
-        (label,) = spelled_labels(self._labels[[place]], self._examples.classes)
-        id_ = self._examples.labelled.ids[self._fitted.held.rows[place]]
-        return {"id": id_, "label": label, **self._answer(self._probabilities[place])}
-
     def _answer(self, probabilities: np.ndarray) -> dict[str, Any]:
         (predicted,) = spelled_labels(self._kind.chosen(probabilities[None]), self._examples.classes)
         return {"predicted": predicted, "confidence": float(self._kind.confidences(probabilities[None])[0])}
-
-    def _text(self, place: int) -> str:
-        return _shortened(self._examples.labelled.texts[self._fitted.held.rows[place]])
 
     def _to_label(self) -> list[dict[str, Any]]:
         examples = self._examples
@@ -91,7 +74,7 @@ class HeldOutReport:
         rows = surest_first[is_wrong[surest_first]][:ROWS_SHOWN]
         labels = spelled_labels(split.labels[rows], self._examples.classes)
         mistakes = [
-            {"id": split.ids[row], "label": label, "text": _shortened(split.texts[row])}
+            {"id": split.ids[row], "label": label, "text": shortened(split.texts[row])}
             | self._answer(probabilities[row])
             for row, label in zip(rows, labels, strict=True)
         ]
@@ -99,8 +82,38 @@ class HeldOutReport:
             "scores": scores,
             "wrong": int(is_wrong.sum()),
             "mistakes": mistakes,
-            "differs": differ_beyond_chance(self._scores, scores),
         }
+
+
+class HeldOutReport(FitReport):
+    """A place is a position among the held-out documents, and a row is one among all labelled documents."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        super().__init__(fitted)
+        examples, kind = self._examples, self._kind
+        self._labels = fitted.held.labels
+        self._probabilities = kind.probabilities(fitted.held_logits)
+        self._predicted = kind.chosen(self._probabilities)
+        self._scores = kind.scores(self._labels, self._probabilities)
+        self._suspects_first = np.argsort(kind.likelihoods(self._labels, self._probabilities), kind="stable")
+        self.held_out = [
+            {**self._document(place), "text": examples.labelled.texts[fitted.held.rows[place]]}
+            for place in self._suspects_first
+        ]
+
+    def page_values(self) -> dict[str, Any]:
+        values = {**super().page_values(), "scores": self._scores, "classes": self._by_class()}
+        if test := values["test"]:
+            test["differs"] = differ_beyond_chance(self._scores, test["scores"])
+        return values
+
+    def _document(self, place: int) -> dict[str, Any]:
+        (label,) = spelled_labels(self._labels[[place]], self._examples.classes)
+        id_ = self._examples.labelled.ids[self._fitted.held.rows[place]]
+        return {"id": id_, "label": label, **self._answer(self._probabilities[place])}
+
+    def _text(self, place: int) -> str:
+        return shortened(self._examples.labelled.texts[self._fitted.held.rows[place]])
 
     def _by_class(self) -> list[dict[str, Any]]:
         scores = self._scores
@@ -122,6 +135,6 @@ def differ_beyond_chance(first: Figures, second: Figures) -> bool:
     return fisher_exact([rights, [first.n - rights[0], second.n - rights[1]]]).pvalue < _SIGNIFICANT_BELOW
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     text = unicodedata.normalize("NFC", text[: 2 * _CHARACTERS_SHOWN])
     return text if len(text) <= _CHARACTERS_SHOWN else text[:_CHARACTERS_SHOWN] + "…"

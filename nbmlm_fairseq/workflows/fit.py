@@ -59,9 +59,10 @@ def fit_files(
 
     reader = SourceReader(sources)
     corrections = [correction for path in correction_files for correction in read_corrections(path)]
-    inputs = corrected(reader.inputs(), corrections, sources.cleaning, multi_label)
+    inputs = corrected(reader.inputs(), corrections, sources.cleaning, multi_label, settings.classes)
+    settings = settings.after_corrections(corrections)
     inputs = _used_inputs(inputs, sources, settings, bool(report) or bool(corrections))
-    examples, test = load_examples(inputs, sources.cleaning, sources.adapted, multi_label)
+    examples, test = load_examples(inputs, sources.cleaning, sources.adapted, multi_label, class_names=settings.classes)
     if out_of_scope:
         strangers = read(
             out_of_scope, sources.options, labelled=False, lenient=True, train_columns=reader.train_columns
@@ -91,7 +92,7 @@ def _used_inputs(
     They are of use all the same where a report suggests which to label, or corrections have labelled some.
     """
     for one in inputs:
-        if one.split != Split.UNLABELED or settings.teacher:
+        if one.split != Split.UNLABELED or settings.labels_unlabeled:
             yield one
         elif "unlabeled" not in sources.adapted:
             log.warning("%s is not used, because --adapt-on does not name unlabeled", one.name)

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nbmlm_fairseq.corpus.lessons import Teacher, teacher_uses
+from nbmlm_fairseq.corpus.class_names import ClassNames, check_can_be_named
+from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, FROM_NAMES, Teacher, teacher_uses
 from nbmlm_fairseq.corpus.sources import Sources
 from nbmlm_fairseq.datadir.build import build_directory
 from nbmlm_fairseq.datadir.manifest import Manifest
@@ -52,6 +53,26 @@ def chosen_teacher(method: str | None, labels_file: Path | None, listed_uses: st
     return teacher_of(fit_classifier, str(method), listed_uses, seed)
 
 
+def teacher_with_names(
+    names: ClassNames,
+    sources: Sources,
+    method: str | None,
+    labels_file: Path | None,
+    listed_uses: str | None,
+    sentence_encoder: str | None,
+) -> Teacher | None:
+    """Return what labels the unlabelled texts under --classes: the guesses from the names, unless a file does."""
+    check_can_be_named(sources.options.multi_label, has_teacher=bool(method))
+    uses = teacher_uses(FROM_NAMES, listed_uses)
+    if not sources.train and FOR_WEIGHTS not in uses:
+        raise NbmlmError("Without --train, the weights can come only from the guesses. Leave out --teacher-for.")
+    if labels_file or not sources.unlabeled:
+        return chosen_teacher(None, labels_file, listed_uses, sources.seed)
+    from nbmlm_fairseq.fit.guess import guesser_of  # this is slow to import
+
+    return guesser_of(names, uses, sources.seed, sentence_encoder)
+
+
 def preprocess(
     sources: Sources,
     tokens: TokenOptions,
@@ -60,16 +81,17 @@ def preprocess(
     destdir: Path,
     overwrite: bool = False,
     teacher: Teacher | None = None,
+    names: ClassNames | None = None,
 ) -> Manifest:
     """Write ``destdir``, and return its manifest. ``naive_bayes_changes`` go over the defaults of either paper."""
     if not tokens.ngrams:
         subwords = partial(SubwordTokenization, str(tokens.tokenizer), tokens.srcdict, tokens.workers)
         naive_bayes = NaiveBayes(**naive_bayes_changes)
-        return build_directory(sources, subwords, destdir, selection, naive_bayes, overwrite, teacher)
+        return build_directory(sources, subwords, destdir, selection, naive_bayes, overwrite, teacher, names)
 
     if selection.shards > 1:
         raise NbmlmError("--shards goes with --tokenizer: document vectors train on all texts at once. Leave it out.")
     ngrams = partial(NgramTokenization, tokens.ngrams, tokens.min_count)
     selection = replace(selection, holdout=selection.holdout or 0)  # vectors are validated on the labelled dev split
     naive_bayes = replace(SUBSAMPLING, **naive_bayes_changes)
-    return build_directory(sources, ngrams, destdir, selection, naive_bayes, overwrite, teacher)
+    return build_directory(sources, ngrams, destdir, selection, naive_bayes, overwrite, teacher, names)

@@ -41,7 +41,10 @@ _ENOUGH_TO_SELF_TRAIN = 50  # unlabelled texts
 
 def plan(context: FitContext) -> PartPlan:
     examples = context.examples
-    reading, reason = open_encoder(examples.labelled.texts, context.settings)
+    if isinstance(examples.reading, Reading):
+        reading, reason = examples.reading, "as it has read the texts already"
+    else:
+        reading, reason = open_encoder(examples.labelled.texts, context.settings)
     texts_to_read = len(examples.labels) + texts_worth_of_time(context, reading)
     seconds = texts_to_read * reading.seconds_a_text(examples.labelled.texts)
     if pool := _unlabeled_pool(context):
@@ -81,7 +84,9 @@ def build(context: FitContext, reading: Reading, finetunes: bool) -> SentencePar
 
 
 def _unlabeled_pool(context: FitContext) -> list[str]:
-    return context.examples.texts_without_labels if len(context.examples.labels) < _UNLABELED_BELOW else []
+    examples = context.examples
+    has_enough = len(examples.labels) >= _UNLABELED_BELOW or examples.reading  # guesses are self-trained already
+    return [] if has_enough else examples.texts_without_labels
 
 
 class SentencePart(Part):

@@ -36,7 +36,7 @@ _SCHEDULE = "sentence-schedule"
 
 def obstacle_to_finetuning(context: FitContext, reading: Reading) -> str | None:
     """Return why the encoder cannot be fine-tuned, as the end of a sentence, or None if it can."""
-    if len(context.examples.labels) < _LEAST_LABELS:
+    if context.examples.dev_is_guessed or len(context.examples.labels) < _LEAST_LABELS:
         return f"as fine-tuning needs {_LEAST_LABELS} labels"
     if not (context.settings.minutes or has_gpu()):
         return "as fine-tuning on a CPU needs a budget in minutes"

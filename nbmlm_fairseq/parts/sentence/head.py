@@ -66,7 +66,7 @@ def self_trained(
     head = DenseRegression(rows, kind).fit(targets, weights, c)
     everything = np.vstack([rows, unlabeled])
     regression = DenseRegression(everything, kind)
-    neighbours = _nearest_others(everything, first=len(rows))
+    neighbours = nearest_others(everything, first=len(rows))
     guess_weight = min(1.0, _GUESSES_WEIGHT * weights.sum() / len(unlabeled))
     all_weights = np.append(weights, np.full(len(unlabeled), guess_weight))
     for _ in range(_ROUNDS):
@@ -77,7 +77,7 @@ def self_trained(
     return head
 
 
-def _nearest_others(rows: np.ndarray, first: int) -> np.ndarray:
+def nearest_others(rows: np.ndarray, first: int) -> np.ndarray:
     """For each row from ``first`` on, return the numbers of the other rows that have the highest cosines with it."""
     units = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
     cosines = units[first:] @ units.T

@@ -48,4 +48,6 @@ def texts_worth_of_time(context: FitContext, reading: Reading) -> float:
 
 
 def _count(context: FitContext, reading: Reading) -> int:
+    if context.examples.dev_is_guessed:  # labels that were guessed in eight bits cannot show what those lose
+        return 0
     return documents_to_compare_on(reading.mean_length(context.examples.labelled.texts))
