@@ -1,17 +1,13 @@
-"""``nbmlm fit --method auto`` with a budget, and the speed of its encoder against sentence-transformers.
+"""``nbmlm fit --method auto`` with a budget, and its speed on a small set.
 
 emotion, banking77, imdb   fit with --minutes 20, then predict the test texts, which it has not seen
-encoding                   the encoder alone, on the test sides of rt-polarity and AG News
 short-fit                  2,000 short texts, against a script with a frozen encoder and logistic regression
 """
 
 import sys
-import time
 
-import numpy as np
 from classifiers import ours
 from common import CACHE, chosen_names, hardware, imdb, measure, write_csv
-from sklearn.model_selection import cross_val_score
 from suite_peers import E5, PROMPTS
 from suite_sets import SETS
 
@@ -37,32 +33,6 @@ def run_with_budget(name):
     ours(f"{name}-20-minutes", test, *options, "--minutes", 20)
 
 
-def run_encoding():
-    """Both take turns at slices of the same texts, so that a drift in the machine's speed meets both alike."""
-    from sentence_transformers import SentenceTransformer
-    from sklearn.linear_model import LogisticRegression
-
-    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
-
-    theirs = SentenceTransformer(E5, device="cpu")
-    encoders = {"ours": SentenceEncoder(E5).embed, "theirs": lambda texts: theirs.encode(texts, prompt=PROMPTS[E5])}
-    for name in ("rt-polarity", "ag-news"):
-        texts, labels = SETS[name]().test.T
-        seconds = dict.fromkeys(encoders, 0.0)
-        vectors = {who: [] for who in encoders}
-        for some in np.array_split(texts, 2):
-            for who, encode in encoders.items():
-                encode(list(some[:8]))
-                started = time.perf_counter()
-                vectors[who].append(encode(list(some)))
-                seconds[who] += time.perf_counter() - started
-        for who in encoders:
-            rows = np.concatenate(vectors[who])
-            accuracy = cross_val_score(LogisticRegression(C=30, max_iter=1000), rows - rows.mean(axis=0), labels).mean()
-            print(f"{name}, {who}: {len(texts) / seconds[who]:.0f} texts a second, accuracy {100 * accuracy:.2f}")
-        print(f"  ours is {seconds['theirs'] / seconds['ours']:.2f} times as fast", flush=True)
-
-
 def run_short_fit():
     train = write_csv("train.csv", SETS["rt-polarity"]().train[:2000])
     measure(
@@ -75,12 +45,10 @@ def run_short_fit():
 
 
 def main():
-    runs = ["emotion", "banking77", "imdb", "encoding", "short-fit"]
+    runs = ["emotion", "banking77", "imdb", "short-fit"]
     print(hardware())
     for name in chosen_names(runs, __doc__) or runs:
-        if name == "encoding":
-            run_encoding()
-        elif name == "short-fit":
+        if name == "short-fit":
             run_short_fit()
         else:
             run_with_budget(name)

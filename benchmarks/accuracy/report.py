@@ -145,7 +145,7 @@ def explanations():
         drops = []
         for text in sides(name)[1][:50, 0]:
             words = split_words(text)
-            top = [word for word, _ in explain(classifier, text, 3)]
+            top = [word for word, _ in explain(classifier, [text], 3)[1][0]]
             at_random = generator.permutation(sorted(set(words)))[:3]
             variants = [" ".join(word for word in words if word not in gone) for gone in ([], top, at_random)]
             whole, *without = classifier.probabilities(variants)[0]

@@ -313,7 +313,8 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         check_is_fitted(self)
         check_whole_number("k", k, 1)
         texts = as_texts(X, "X", self._classifier.text_columns)
-        return [[(word, effect) for word, effect in explain(self._classifier, text, k)] for text in texts]
+        _, explanations = explain(self._classifier, texts, k)
+        return [[(word, effect) for word, effect in effects] for effects in explanations]
 
     @advising_python()
     def save(self, path: str | Path, overwrite: bool = False) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from nbmlm_fairseq.classifier import with_torch
 from nbmlm_fairseq.encoders.folder import GRAPH_FILE, GRAPH_NOTES_FILE, Files, read_files, write_files
-from nbmlm_fairseq.encoders.running import FEATURES, Runner, has_gpu, run_in_batches
+from nbmlm_fairseq.encoders.running import FEATURES, STATES, Runner, has_gpu, run_in_batches
 from nbmlm_fairseq.encoders.runtime import IDS, open_session, usable_cores
 from nbmlm_fairseq.tokens.framing import Framing
 
@@ -37,7 +37,7 @@ class OnnxEncoder:
         graph_notes = json.loads(files[GRAPH_NOTES_FILE])
         self.framing = Framing(files["tokenizer.json"].decode(), **graph_notes["framing"])
         self.notes: dict[str, Any] = json.loads(files["config.json"])
-        self._widths = graph_notes["widths"]
+        self.widths = graph_notes["widths"]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxEncoder, (self.files,)
@@ -50,7 +50,22 @@ class OnnxEncoder:
         def network(ids: np.ndarray) -> np.ndarray:
             return session.run([output], {IDS: ids})[0]
 
-        return run_in_batches(network, samples, self._widths[output], _TOKENS_AT_ONCE, threads or usable_cores())
+        return run_in_batches(network, samples, self.widths[output], _TOKENS_AT_ONCE, threads or usable_cores())
+
+    def run_with_states(
+        self, samples: Sequence[np.ndarray], summary: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return the features, and for each sample a ``summary`` of its tokens' states, which are too many to keep."""
+        session = self.session
+        summaries: dict[tuple[int, ...], np.ndarray] = {}
+
+        def network(ids: np.ndarray) -> np.ndarray:
+            features, states = session.run([FEATURES, STATES], {IDS: ids})
+            summaries.update(zip(map(tuple, ids.tolist()), summary(states), strict=True))
+            return features
+
+        features = run_in_batches(network, samples, self.widths[FEATURES], _TOKENS_AT_ONCE, usable_cores())
+        return features, [summaries.get(tuple(sample.tolist()), np.empty((0, 1))) for sample in samples]
 
     @cached_property
     def session(self) -> Any:

@@ -113,15 +113,14 @@ class Classifier:
     def logits(self, cleaned_texts: Sequence[str]) -> np.ndarray:
         return self._said(cleaned_texts).logits if cleaned_texts else np.empty((0, len(self.classes)))
 
-    def decision(self, cleaned_text: str) -> tuple[np.ndarray, list[tuple[FittedPart, float]]]:
-        """Return one text's logits, and each part that had a say in them, with the factor of its own logits."""
-        (logits,) = self.logits([cleaned_text])
-        deciders = [(part, 1.0) for part in self._quick_parts]
+    def factors(self, cleaned_texts: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return what each part's logits are multiplied by in each text's. It is zero where the part has no say."""
         referral = self.referral
-        if referral and referral.takes(self._summed(self._quick_parts, [cleaned_text]).logits + self.bias)[0]:
-            deciders = [(part, referral.quick_scale) for part in self._quick_parts]
-            deciders.append((self.parts[referral.part], 1.0))
-        return logits, deciders
+        if referral is None:
+            return {name: np.ones(len(cleaned_texts)) for name in self.parts}
+        is_referred = referral.takes(self._summed(self._quick_parts, cleaned_texts).logits + self.bias)
+        of_quick_parts = np.where(is_referred, referral.quick_scale, 1.0)
+        return {name: 1.0 * is_referred if name == referral.part else of_quick_parts for name in self.parts}
 
     @property
     def _quick_parts(self) -> list[FittedPart]:

@@ -35,12 +35,13 @@ class Transformer:
         return self.encoder.notes.get("nbmlm_history", {})
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        return self.head.read(self.encoder, self.head.passages(self.encoder, texts))[1]
+        passages = self.head.passages(self.encoder, texts)
+        return passages.mean(self.encoder.run(passages.items))
 
     def __call__(self, documents: Texts) -> DocumentRows:
         passages = self.head.passages(self.encoder, documents.texts)
-        own_logits, features = self.head.read(self.encoder, passages)
-        logits = self.scale * own_logits
+        by_passage = self.encoder.run(passages.items)
+        logits, features = self.scale * self.head.logits(passages, by_passage), passages.mean(by_passage)
         if self.weights is not None:
             logits = logits + features @ self.weights
         is_known = [self.encoder.framing.has_known_token(sample) for sample in passages.items]

@@ -48,10 +48,9 @@ class StoredHead:
     def passages(self, encoder: Runner, texts: Sequence[str]) -> Passages[np.ndarray]:
         return encoder.framing.windows(texts) if self.neutral is None else encoder.framing.passages(texts)
 
-    def read(self, encoder: Runner, passages: Passages[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Return each text's logits, and its mean features."""
-        features = encoder.run(passages.items)
-        return passages.pooled(features @ self.weights + self.bias, self.neutral), passages.mean(features)
+    def logits(self, passages: Passages[np.ndarray], features: np.ndarray) -> np.ndarray:
+        """Return each text's logits, given the features of its passages."""
+        return passages.pooled(features @ self.weights + self.bias, self.neutral)
 
     @classmethod
     def load(cls, folder: Path) -> StoredHead:

@@ -22,6 +22,11 @@ from nbmlm_fairseq.tokens.framing import Framing
 
 FEATURES = "features"  # what a classifier's head reads
 VECTORS = "vectors"  # a sentence encoder's own
+STATES = "states"  # of each token, in the layers from which a sentence encoder's features are pooled
+
+# The shares of the depth at which those layers lie. The last layer is trained to tell what a text is about, and an
+# earlier one keeps more of its form. Stored heads depend on these numbers, so they must not change.
+DEPTHS = (0.75, 1.0)
 
 
 class Runner(Protocol):

@@ -25,15 +25,11 @@ from nbmlm_fairseq.encoders.devices import fast_precision, with_threads
 from nbmlm_fairseq.encoders.families import body_of
 from nbmlm_fairseq.encoders.folder import GRAPH_FILE, StoredHead, read_files, write_files
 from nbmlm_fairseq.encoders.prediction import made_ready_to_serve, run_under_torch
-from nbmlm_fairseq.encoders.running import FEATURES, VECTORS
+from nbmlm_fairseq.encoders.running import DEPTHS, FEATURES, STATES, VECTORS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens import hub
 from nbmlm_fairseq.tokens.framing import Framing
 from nbmlm_fairseq.tokens.windows import WINDOW
-
-# The features come from the layers at these shares of the depth. The last layer is trained to tell what a text is
-# about, and an earlier one keeps more of its form. Stored heads depend on these numbers, so they must not change.
-DEPTHS = (0.75, 1.0)
 
 # The E5 models give their prompt in their model cards alone, so it has to be told from the name or the cache's path.
 _E5_NAME = re.compile(r"\be5-(small|base|large)(-v2|-unsupervised)?(@[^/]+|/snapshots/\w+)?$", re.IGNORECASE)
@@ -103,7 +99,8 @@ class SentenceEncoder:
         for module in list(self.modules)[1:]:
             passed_on = module(passed_on)
         vectors = passed_on["sentence_embedding"][:, : self.modules.truncate_dim]
-        return {FEATURES: self._layers.pooled(states, real_BT), VECTORS: vectors}
+        features = self._layers.pooled(states, real_BT)
+        return {FEATURES: features, VECTORS: vectors, STATES: torch.cat(_at_the_depths(states), dim=2)}
 
     def save(self, folder: Path) -> None:
         """Write a folder that this class and the sentence-transformers library both open."""
@@ -165,12 +162,15 @@ class PooledLayers:
     def pooled(self, states: Sequence[torch.Tensor], real_BT: torch.Tensor) -> torch.Tensor:
         """Return the pooled layers side by side, each scaled so that its mean square is 1."""
         features = []
-        for depth in DEPTHS:
-            layer = states[math.ceil(depth * len(states)) - 1].float()
+        for layer in _at_the_depths(states):
             inputs = {"token_embeddings": layer, "attention_mask": real_BT, "prompt_length": self._prompt_length}
             pooled = self._pooling(inputs)["sentence_embedding"]
             features.append(nn.functional.normalize(pooled) * math.sqrt(self.width / len(DEPTHS)))
         return torch.cat(features, dim=1)
+
+
+def _at_the_depths(states: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [states[math.ceil(depth * len(states)) - 1].float() for depth in DEPTHS]
 
 
 def _states_of_own_pass(model: Any, ids_BT: torch.Tensor, real_BT: torch.Tensor) -> list[torch.Tensor]:

@@ -60,6 +60,10 @@ class Framing:
         # One text at a time takes no threads, and so works after a fork.
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
+    def offsets(self, text: str) -> np.ndarray:
+        """Return a row for each token, with its start and its end in the text."""
+        return np.array(self.tokenizer.encode(text, add_special_tokens=False).offsets, np.int64).reshape(-1, 2)
+
     def windows(self, texts: Sequence[str]) -> Passages[np.ndarray]:
         """Return one sample for each text, of as much as fits."""
         characters = self.window * _MOST_CHARACTERS_A_TOKEN

@@ -51,14 +51,18 @@ class Passages(Generic[Item]):
         return self._sums(values) / self.counts[:, None].astype(values.dtype)
 
     def pooled(self, logits: np.ndarray, neutral: np.ndarray | None) -> np.ndarray:
-        """Return each text's logits. A passage weighs by the square of its departure from the ``neutral`` logits.
+        """Turn the logits of each passage into those of each text."""
+        if len(self.items) == len(self.counts):  # each text is one passage
+            return logits
+        return self._sums(self.shares(logits, neutral) * logits)
+
+    def shares(self, logits: np.ndarray, neutral: np.ndarray | None) -> np.ndarray:
+        """Return each passage's share in its text's logits. It goes by the square of its departure from ``neutral``.
 
         So one telling passage is not drowned by many that say nothing, and its place in the text does not matter.
         """
-        if neutral is None or len(self.items) == len(self.counts):  # each text is one passage
-            return logits
-        weights = (logits.astype(np.float64) - neutral) ** 2 + 1e-30
-        return self._sums(weights * logits) / self._sums(weights)
+        weights = (logits.astype(np.float64) - (0 if neutral is None else neutral)) ** 2 + 1e-30
+        return weights / self._sums(weights)[self.owners]
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, np.cumsum(self.counts) - self.counts)

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from nbmlm_fairseq.classifier.explaining import WordEffect, explain
+from nbmlm_fairseq.classifier.explaining import explain
 from nbmlm_fairseq.classifier.opening import check_model_arguments, open_classifier
 from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.documents import Document, ReadOptions, quoted
@@ -21,7 +21,6 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.predictions import PredictionWriter
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.parts import load_part
-from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -103,9 +102,12 @@ class _Answerer:
 
     def answer(self, batch: list[Document]) -> None:
         texts = [document.text for document in batch]
-        probabilities, blank, in_scope, is_in_scope = self._classifier.answers(texts)
+        if self._extras.explain:
+            answers, explanations = explain(self._classifier, texts, self._extras.explain)
+        else:
+            answers, explanations = self._classifier.answers(texts), None
+        probabilities, blank, in_scope, is_in_scope = answers
         kept_cells = [self._kept_cells(document) for document in batch] if self._columns else None
-        explanations = self._explanations(texts) if self._extras.explain else None
         self._writer.write([document.id for document in batch], probabilities, kept_cells, explanations, in_scope)
         is_sure = probabilities.max(axis=1) >= (self._extras.min_confidence or 0)
         answered = probabilities[is_in_scope & is_sure]
@@ -135,14 +137,6 @@ class _Answerer:
         cells = _cells(document)
         self._late_fields.update(cells.keys() - self._columns)
         return [cells.get(name, "") for name in self._columns]
-
-    def _explanations(self, texts: list[str]) -> list[list[WordEffect]]:
-        explanations = []
-        with progress("Explaining", "documents", len(texts)) as bar:
-            for text in texts:
-                explanations.append(explain(self._classifier, text, self._extras.explain))
-                bar.update()
-        return explanations
 
 
 def _cells(document: Document) -> dict[str, str]:

@@ -99,8 +99,9 @@ def test_an_explanation_is_of_the_whole_model(method, models):
     classifier = model._classifier
     words = ["excellent", "zzz", "awful", "qqq", "boring"]
     (effects,) = model.explain([" ".join(words)], k=5)
-    logits, deciders = classifier.decision(" ".join(words))
-    assert len(deciders) == len(classifier.parts)
+    (logits,) = classifier.logits([" ".join(words)])
+    deciders = [(classifier.parts[name], scale) for name, (scale,) in classifier.factors([" ".join(words)]).items()]
+    assert len(effects) == 5 and all(scale for _, scale in deciders)
     sign = 1 if logits.argmax() else -1
     for word, effect in effects:
         both = Texts(["all", "less"], [" ".join(words), " ".join(other for other in words if other != word)])
@@ -111,6 +112,26 @@ def test_an_explanation_is_of_the_whole_model(method, models):
             else:
                 expected -= scale * np.diff(np.diff(part(both).values), axis=0).item()
         assert effect == pytest.approx(sign * expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["sentence", "dv"])
+def test_the_telling_word_is_found_among_many_with_few_runs(method, tiny_model, texts, monkeypatch):
+    generator = np.random.default_rng(0)
+    fillers = [word for word in dict.fromkeys(" ".join(texts).split()) if word.isalpha() and word.islower()][:25]
+    labels = generator.choice(["good", "bad"], 260)
+    some = [" ".join(generator.permutation([label, *generator.choice(fillers, 14, replace=False)])) for label in labels]
+    encoder = tiny_model("bert") if method == "sentence" else None
+    model = TextClassifier(method, sentence_encoder=encoder, threads=1).fit(some[:200], labels[:200])
+    exhaustive = [max(effects, key=lambda pair: pair[1])[0] for effects in model.explain(some[200:], k=15)]
+    part_class, asked = type(model._classifier.parts[method]), []
+    monkeypatch.setattr(
+        part_class, "__call__", lambda *args, own=part_class.__call__: asked.extend(args[1].texts) or own(*args)
+    )
+    explanations = model.explain(some[200:], k=1)
+    agreement = np.mean([word == best for ((word, _),), best in zip(explanations, exhaustive, strict=True)])
+    assert agreement > 0.7  # two words at random would give 0.13
+    assert len(asked) <= 3 * 60 + 27  # each text whole, and without each of two words; and each word alone
+    assert model.explain(some[200:201], k=1)[0][0] == pytest.approx(explanations[0][0], abs=1e-3)
 
 
 def test_predict_explains_with_signs(models, tmp_path):

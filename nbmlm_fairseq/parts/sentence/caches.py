@@ -22,7 +22,7 @@ from nbmlm_fairseq.tokens import hub
 
 log = logging.getLogger(__name__)
 
-_CONVERSION = 1  # raise this when a conversion's result changes, so that the kept ones are passed over
+_CONVERSION = 2  # raise this when a conversion's result changes, so that the kept ones are passed over
 _UNUSABLE = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)  # a cache's file is then made again
 
 
