@@ -17,7 +17,8 @@ def advising_python() -> Iterator[None]:
     """Have messages name arguments instead of flags. The estimators' methods run under this."""
     token = _called_from_python.set(True)
     try:
-        yield
+        with needing_packages("This method"):
+            yield
     finally:
         _called_from_python.reset(token)
 

@@ -34,7 +34,8 @@ def code_of(who):
         return {}
     if not (FOLDER / RELEASE).exists():
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(FOLDER / RELEASE, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(FOLDER / RELEASE, filter="data")
     return {"PYTHONPATH": str(FOLDER / RELEASE)}
 
 
@@ -95,9 +96,7 @@ def run_serving(size):
         measure("nbmlm", "fit", "--train", train, "--method", "sentence", "--strip-html", "--out", folder / "model")
         measure("nbmlm", "convert", folder / "model", folder / "onnx", "--onnx")
     gaps = measure_script("shipped.py", "compare", folder, test).record
-    print(
-        f"An export's probabilities differ from predict's by {gaps['short']:.1g}, and on long texts {gaps['long']:.1g}"
-    )
+    print(f"An export differs from predict by {gaps['short']:.1g}, and on long texts {gaps['long']:.1g}")
 
 
 def run_explain():

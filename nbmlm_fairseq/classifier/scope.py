@@ -3,6 +3,7 @@
 A few measures are taken of a text, each higher for a familiar one, and the score is a sigmoid of their weighted sum.
 A model with an encoder measures the text's features, and nothing else. Any other measures its words and its logits.
 ``fit/familiarity.py`` finds the arrays, and ``fit/scope.py`` the weights.
+An export computes ``Geometry`` in ``exports/scope.onnxtxt``. Change the two together.
 
 The letters after a name give its shape: N texts, F features, C classes, S axes, and R directions of each class.
 """

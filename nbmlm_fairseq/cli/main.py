@@ -13,7 +13,7 @@ from typing import Any
 
 from nbmlm_fairseq import __version__
 from nbmlm_fairseq.cli import compare, convert, doctor, embed, evaluate, fit, inspect, predict, preprocess, weights
-from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.errors import NbmlmError, needing_packages
 from nbmlm_fairseq.progress import skip_last_collection
 
 COMMANDS = (fit, predict, evaluate, embed, preprocess, weights, inspect, convert, compare, doctor)
@@ -68,7 +68,8 @@ def guarded(command: str, run: Callable[[Any], object], args: Any) -> int:
     log.setLevel(logging.INFO)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
-        run(args)
+        with needing_packages("This command"):
+            run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit

@@ -53,6 +53,8 @@ def _alone(classifier: Classifier, name: str, model: Path) -> Classifier:
     """Return one part, as the fit has tuned it to answer by itself."""
     if name not in classifier.about.get("alone", {}):
         raise NbmlmError(f"{model} is from an earlier release, which did not tune {name} alone. Fit it again.")
+    if classifier.scope and classifier.scope.part != name:
+        raise NbmlmError(f"{model} abstains by its part {classifier.scope.part}. Export that, or fit {name} alone.")
     tuned = classifier.about["alone"][name]
     part: Any = classifier.parts[name]
     if isinstance(part, Transformer):
@@ -67,6 +69,7 @@ def _alone(classifier: Classifier, name: str, model: Path) -> Classifier:
         about,
         thresholds=thresholds,
         shift=shift,
+        scope=classifier.scope,
     )
 
 

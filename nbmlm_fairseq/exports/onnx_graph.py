@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, processors
 
 from nbmlm_fairseq.checkpoints.exported import with_cleaning
 from nbmlm_fairseq.classifier.encoder import OnnxEncoder
+from nbmlm_fairseq.classifier.scope import LEAST_DISTANCE, Scope
 from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.encoders.folder import GRAPH_FILE, Files
 from nbmlm_fairseq.encoders.running import FEATURES
@@ -37,6 +38,8 @@ def write_onnx(folded: Folded, folder: Path) -> None:
     }
     if classifier.thresholds is not None:
         config |= {"problem_type": "multi_label_classification", "thresholds": classifier.thresholds.tolist()}
+    if classifier.scope:
+        config["in_scope_threshold"] = classifier.scope.threshold
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
@@ -64,13 +67,31 @@ def _tokenizer(framing: Framing, cleaning: Cleaning, reads_one_window: bool) -> 
 
 
 def _model(folded: Folded) -> onnx.ModelProto:
-    model = onnx.parser.parse_model(resources.files(__package__).joinpath("classifier.onnxtxt").read_text("utf-8"))
+    model = _template("classifier")
     *_, last_node = model.graph.node
     last_node.op_type = "Softmax" if folded.classifier.kind.exclusive else "Sigmoid"
     model.graph.initializer.extend(from_array(array, name) for name, array in _constants(folded).items())
     each_passage = _loop_body(_loop_body(model.graph))
     _insert_encoder(each_passage, onnx.load_from_string(_converted_files(folded.encoder)[GRAPH_FILE]).graph)
+    if folded.classifier.scope:
+        _add_scope(model.graph, folded.classifier.scope)
     return model
+
+
+def _template(name: str) -> onnx.ModelProto:
+    return onnx.parser.parse_model(resources.files(__package__).joinpath(f"{name}.onnxtxt").read_text("utf-8"))
+
+
+def _add_scope(graph: onnx.GraphProto, scope: Scope) -> None:
+    """Give the graph a second output, ``in_scope``."""
+    arrays = {name.upper(): getattr(scope.familiar, name) for name in scope.familiar.__dataclass_fields__}
+    arrays |= {"LEAST_DISTANCE": LEAST_DISTANCE, "SCOPE_WEIGHTS": scope.weights, "SCOPE_BIAS": scope.bias}
+    addition = _template("scope").graph
+    addition.initializer.extend(from_array(np.array(value, np.float32), name) for name, value in arrays.items())
+    addition = onnx.compose.add_prefix_graph(addition, "scope/", rename_inputs=False, rename_outputs=False)
+    graph.node.extend(addition.node)
+    graph.initializer.extend(addition.initializer)
+    graph.output.extend(addition.output)
 
 
 def _constants(folded: Folded) -> dict[str, np.ndarray]:

@@ -9,11 +9,14 @@ from typing import Any
 from nbmlm_fairseq.checkpoints.exported import add_cleaning, write_card
 from nbmlm_fairseq.classifier.encoder import OnnxEncoder
 from nbmlm_fairseq.corpus.exposure import Exposure
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.exports.folded import Folded
 
 
 def write_folder(folded: Folded, folder: Path) -> None:
     classifier = folded.classifier
+    if classifier.scope:
+        raise NbmlmError("This model may abstain, and a Transformers folder cannot. Export it with --onnx.")
     encoder: Any = folded.encoder.under_torch if isinstance(folded.encoder, OnnxEncoder) else folded.encoder
     config = encoder.model.config
     config.nbmlm_cleaning = asdict(classifier.cleaning)

@@ -9,7 +9,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer, normalizers
 
 from nbmlm_fairseq.tokens.passages import Passages, TokenEdges, stretches
 
@@ -41,8 +40,10 @@ class Framing:
         return {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "tokenizer_json"}
 
     @cached_property
-    def tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> Any:
         """It gives all of a text's tokens, once it is told to add no special ones."""
+        from tokenizers import Tokenizer, normalizers  # a model with no encoder does without
+
         tokenizer = Tokenizer.from_str(self.tokenizer_json)
         tokenizer.no_truncation()
         tokenizer.no_padding()

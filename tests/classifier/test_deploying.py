@@ -2,14 +2,18 @@
 
 import json
 import re
+import runpy
 import socket
 import subprocess
 import sys
 import urllib.request
 from importlib import metadata
 
+import numpy as np
 from helpers import ENVIRONMENT, PACKAGE, ROOT, SAMPLE, run, wait_until
 from packaging.requirements import Requirement
+
+from nbmlm_fairseq import TextClassifier
 
 PAGE = (ROOT / "docs/deploying.md").read_text(encoding="utf-8")
 MODEL = ROOT / "tests/stored/v1/dv+bon"
@@ -44,17 +48,53 @@ def with_their_dependencies(names):
     return found.values()
 
 
-def test_the_listed_packages_are_enough_to_predict(tmp_path):
-    """Python sees nothing but links to those packages, as in a new environment."""
-    for distribution in with_their_dependencies(re.search(r"pip install (filelock.*)", PAGE)[1].split()):
+def environment_of(packages, folder):
+    """Return a function that runs a script where Python sees nothing but links to those packages and ours."""
+    folder.mkdir()
+    for distribution in with_their_dependencies(packages):
         for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
-            (tmp_path / top).symlink_to(distribution.locate_file(top))
-    (tmp_path / PACKAGE.name).symlink_to(PACKAGE)
-    script = f"""
+            if not (folder / top).exists():
+                (folder / top).symlink_to(distribution.locate_file(top))
+    (folder / PACKAGE.name).symlink_to(PACKAGE)
+    assert not {"torch", "transformers", "fairseq", "onnx"} & {path.name for path in folder.iterdir()}
+    return lambda script: run(sys.executable, "-S", "-c", script, PYTHONPATH=str(folder), cwd=folder)
+
+
+def test_the_default_model_predicts_in_an_environment_with_no_torch(tiny_model, texts, labels, tmp_path, monkeypatch):
+    asked = {}
+    monkeypatch.setenv(re.search(r"(NBMLM_\w+)=1 pip install", PAGE)[1], "1")
+    monkeypatch.setattr("setuptools.setup", lambda **options: asked.update(options))
+    runpy.run_path(str(ROOT / "setup.py"))
+    in_environment = environment_of([Requirement(line).name for line in asked["install_requires"]], tmp_path / "site")
+
+    fitted = TextClassifier(sentence_encoder=tiny_model("roberta"), epochs=2, abstain=True).fit(texts, labels)
+    fitted.save(tmp_path / "model")
+    np.save(tmp_path / "expected.npy", fitted.predict_proba(texts))
+    output = in_environment(f"""
+import os, sys, numpy
+del os.environ["ORT_DISABLE_TELEMETRY"]
+from nbmlm_fairseq.cli.main import main
+source = {str(SAMPLE)!r}
+assert main(["predict", "../model", source, "--explain", "2"]) == 0
+assert main(["embed", "../model", source, "--out", "../vectors.npz"]) == 0
+assert "sklearn" not in sys.modules and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+from nbmlm_fairseq import TextClassifier
+found = TextClassifier.load("../model").predict_proba({texts!r})
+numpy.testing.assert_allclose(found, numpy.load("../expected.npy"), atol=1e-6)
+assert main(["predict", {str(ROOT / "tests/stored/v2/sentence")!r}, source]) == 1
+assert main(["fit", "--train", source, "--out", "../other"]) == 1
+""")
+    assert "\n320," in output and "Traceback" not in output
+    assert "was not saved for ONNX Runtime, needs the package torch" in output
+    assert "nbmlm fit: error: This command needs the package" in output
+
+
+def test_the_packages_that_the_last_release_listed_still_serve_its_models(tmp_path):
+    packages = ["filelock", "joblib", "numba", "scikit-learn", "tqdm", "chardet"]
+    output = environment_of(packages, tmp_path / "site")(f"""
 from nbmlm_fairseq import TextClassifier
 from nbmlm_fairseq.cli.main import main
 assert len(TextClassifier.load({str(MODEL)!r}).explain(["good", "bad"])) == 2
 assert main(["predict", {str(MODEL)!r}, {str(SAMPLE)!r}]) == 0
-"""
-    assert "\n320," in run(sys.executable, "-S", "-c", script, PYTHONPATH=str(tmp_path), cwd=tmp_path)
-    assert not (tmp_path / "torch").exists()
+""")
+    assert "\n320," in output

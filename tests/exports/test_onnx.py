@@ -23,13 +23,13 @@ class Served:
         self.session = onnxruntime.InferenceSession(folder / "model.onnx")
         self.config = json.loads((folder / "config.json").read_text())
 
-    def __call__(self, texts):
+    def __call__(self, texts, output="probabilities"):
         encodings = self.tokenizer.encode_batch(texts)
         inputs = {
             "input_ids": [one.ids for one in encodings],
             "attention_mask": [one.attention_mask for one in encodings],
         }
-        return self.session.run(["probabilities"], {name: np.array(rows, np.int64) for name, rows in inputs.items()})[0]
+        return self.session.run([output], {name: np.array(rows, np.int64) for name, rows in inputs.items()})[0]
 
 
 def exported(model, dest, *options):
@@ -103,6 +103,18 @@ def test_a_whole_is_refused_with_its_scores_and_a_part_answers_as_if_fitted_alon
     np.testing.assert_allclose(vectors, alone._classifier.embed(texts[:5]), atol=0.05)
     in_torch = TextClassifier.load(tmp_path / "library").predict_proba(texts[200:])
     assert np.abs(in_torch - served(texts[200:])).mean() < 0.02
+
+
+def test_a_model_that_may_abstain_exports_its_score(tiny_model, texts, tmp_path):
+    strangers = write_csv(tmp_path / "strangers.csv", [(f"{number} {number * 7} x", "") for number in range(40)])
+    options = ["--method", "bon+sentence", "--out-of-scope", strangers]
+    model = fitted(tmp_path, marked(texts), tiny_model("bert"), *options)
+    served = exported(model, tmp_path / "onnx", "--only", "sentence")
+    some = [*texts[200:230], "5 35 x", " ".join(texts[:30]), ""]
+    expected = TextClassifier.load(model)._classifier.answers(some).in_scope
+    assert expected.std() > 0.1 and served.config["in_scope_threshold"] == 0.5
+    np.testing.assert_allclose(served(some, "in_scope"), expected, atol=1e-3)
+    assert "Export it with --onnx" in refusal("convert", model, tmp_path / "no", "--only", "sentence")
 
 
 def test_several_labels_get_sigmoids_and_their_thresholds(tiny_model, texts, tmp_path):
