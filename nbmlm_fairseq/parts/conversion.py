@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -32,15 +33,21 @@ class Widths:
 
 def in_both_widths(encoder: Any, name: str, integer_products: bool) -> Widths:
     """Convert an encoder of torch's. Messages call it ``name``."""
+    if missing := [package for package in ("onnx", "onnxruntime") if not find_spec(package)]:  # as on a cluster's node
+        return _left_to_torch(encoder, name, f"{missing[0]} is not installed")
     from nbmlm_fairseq.encoders.narrowing import narrowed
     from nbmlm_fairseq.encoders.tracing import CannotConvert, converted  # imports torch
 
     try:
         files = converted(encoder)
     except CannotConvert as reason:
-        log.warning("%s cannot be converted for ONNX Runtime (%s), so the model will need torch", name, reason)
-        return Widths(encoder, None)
+        return _left_to_torch(encoder, name, str(reason))
     return Widths(OnnxEncoder(narrowed(files, integer_products)), lambda: OnnxEncoder(files))
+
+
+def _left_to_torch(encoder: Runner, name: str, reason: str) -> Widths:
+    log.warning("%s cannot be converted for ONNX Runtime (%s), so the model will need torch", name, reason)
+    return Widths(encoder, None)
 
 
 def documents_to_compare_on(tokens_a_text: float) -> int:

@@ -68,10 +68,13 @@ def test_a_pretrained_model_is_fitted_and_predicts_as_on_the_cpu(tmp_path):
     output = run("nbmlm", "fit", "--train", SAMPLE, *options, gpu=True)
     assert "in bf16" in output or "in fp16" in output
 
+    a_large_job = "a fine film, and a very good cast\na waste of money and of a whole evening\n" * 10_000
+
     def probabilities(gpu):
         """Return the first class's probability for each of two texts."""
-        output = run("nbmlm", "predict", tmp_path / "model", "-", stdin="a fine film\na waste of money\n", gpu=gpu)
-        _header, *rows = csv.reader(output.splitlines()[:3])
+        output = run("nbmlm", "predict", tmp_path / "model", "-", stdin=a_large_job, gpu=gpu)
+        rows = [row for row in csv.reader(output.splitlines()) if row[:1] in (["19999"], ["20000"])]
+        assert len(rows) == 2
         return [float(probability) for _id, _label, probability, *_ in rows]
 
     assert probabilities(gpu=True) == pytest.approx(probabilities(gpu=False), abs=0.03)  # bf16 has 8 bits
