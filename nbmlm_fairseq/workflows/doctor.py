@@ -21,7 +21,7 @@ from nbmlm_fairseq import __version__
 from nbmlm_fairseq.pipeline.configs import CONFIG_DIR, USER_DIR
 from nbmlm_fairseq.pipeline.running import INSTALL_FAIRSEQ
 
-_VERSIONS_SHOWN = ("numpy", "scipy", "scikit-learn", "numba", "torch", "transformers", "hydra-core")
+_VERSIONS_SHOWN = ("numpy", "scipy", "scikit-learn", "numba", "torch", "transformers", "onnxruntime", "hydra-core")
 _OPTIONAL = {"pyarrow": "Parquet files", "openpyxl": "xlsx files", "accelerate": "Transformers' Trainer"}
 
 _TRY_FAIRSEQ = "import fairseq.data.data_utils_fast, nbmlm_fairseq.tasks; print('loads')"
