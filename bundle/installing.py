@@ -24,6 +24,7 @@ CACHE = ROOT / ".cache"
 INSTALLED = VENV / "installed.json"
 # By the name that is imported, the packages that the node must have.
 FROM_THE_NODE = {
+    "safetensors": "safetensors",
     "huggingface_hub": "huggingface_hub",
     "jinja2": "jinja2",
     "joblib": "joblib",

@@ -47,13 +47,15 @@ def node_failure(top, *arguments):
 
 
 def test_every_requirement_is_carried_or_asked_of_the_node():
-    call = ast.parse((ROOT / "setup.py").read_text()).body[-1].value
-    declared = next(ast.literal_eval(word.value) for word in call.keywords if word.arg == "install_requires")
+    assignments = [line for line in ast.parse((ROOT / "setup.py").read_text()).body if isinstance(line, ast.Assign)]
+    values = {line.targets[0].id: line.value for line in assignments}
+    declared = [*ast.literal_eval(values["PREDICTING"]), *ast.literal_eval(values["TRAINING"])]
     lines = (ROOT / "bundle/requirements.txt").read_text().splitlines()
     carried = {Requirement(line).name for line in lines if line and not line.startswith("#")}
     from_the_node = in_bundle("import installing; print(*installing.FROM_THE_NODE.values())").split()
     left_out = {Requirement(line).name for line in declared} - carried - set(from_the_node)
-    assert left_out == {"py3langid"}  # it is large, and serves only --method auto, which the bundle does not run
+    # These are large. The first serves only --method auto, and without the others a model is saved for torch.
+    assert left_out == {"py3langid", "onnx", "onnxruntime"}
 
 
 def test_the_rehearsals_tests_exist():
