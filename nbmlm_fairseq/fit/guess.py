@@ -76,6 +76,11 @@ def guess(examples: Examples, settings: FitSettings, test_texts: Sequence[str]) 
     )
     _check_material(material, settings.classes)
     student = examples.with_first_rows(*_names_as_texts(settings.classes))
+    if settings.abstain and not (len(rows) or examples.given_dev):  # the names are no sample of the texts to come
+        raise NbmlmError(
+            "To learn when to abstain, some of your texts must be held out, and these labels are too few. "
+            f"{worded('Give --unlabeled', 'Pass unlabelled texts')}, or add labels."
+        )
     if not len(rows):
         return student if examples.given_dev else student.with_guessed_dev(*_names_as_texts(settings.classes, "dev"))
 

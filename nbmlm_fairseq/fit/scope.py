@@ -30,7 +30,6 @@ _CLASSES_FOR_HALF_WEIGHT = 6  # with few classes, their axes are few, and miss m
 _UNUSUAL_WEIGHT = 0.8
 _LOGIT_WEIGHT = 0.25
 _EARLIER_LAYER_EMPHASIS = 0.5
-_LEXICON_WEIGHTS = (1.0, 1.0)
 
 _STRANGERS_WEIGHTS = (0.0, 0.25, 0.5, 0.7, 1.0, 1.4, 2.0, 3.0, 4.0, 6.0, 8.0)
 _TOLERATED_AUROC = 0.005  # a smaller weight is preferred, as the next stranger may be unlike those that were given
@@ -84,7 +83,7 @@ def with_scope(fitted: Fitted) -> Fitted:
     if len(strange):
         about |= {"strangers": len(strange), "turned_away": float(np.mean(strange @ weights < lowest_kept))}
     if len(own) < _ENOUGH_HELD_OUT:
-        log.warning("From only %d held-out documents, the threshold of in_scope is rough. Add labels", len(own))
+        log.warning("From only %d held-out documents, the threshold of in_scope is rough. Add more", len(own))
     classifier = fitted.classifier
     return replace(fitted, classifier=replace(classifier, scope=scope, about=classifier.about | {"scope": about}))
 
@@ -126,6 +125,12 @@ def _distinct_strangers(examples: Examples) -> np.ndarray:
     return np.unique(originals(examples.indexer.encode(examples.strangers), examples.indexer.words))
 
 
+def _share_of_classes(examples: Examples) -> float:
+    """Return, from 0 to 1, how far being unlike each class tells that a text is strange."""
+    axes = len(examples.classes) - 1
+    return axes / (axes + _CLASSES_FOR_HALF_WEIGHT)
+
+
 def _by_features(fitted: Fitted) -> _Method:
     examples = fitted.context.examples
     name = "sentence" if "sentence" in fitted.parts else "nb-mlm"
@@ -145,8 +150,7 @@ def _by_features(fitted: Fitted) -> _Method:
     def features_of(rows: np.ndarray) -> np.ndarray:
         return features[np.searchsorted(read, rows)]
 
-    axes = len(examples.classes) - 1
-    of_classes = axes / (axes + _CLASSES_FOR_HALF_WEIGHT)
+    of_classes = _share_of_classes(examples)
     return _Method(
         name,
         _halved(folds, examples) if len(folds) == FOLDS else folds,
@@ -189,7 +193,7 @@ def _by_words(fitted: Fitted) -> _Method:
     return _Method(
         None,
         folds,
-        _LEXICON_WEIGHTS,
+        (1 - _share_of_classes(examples) / 2, 1),
         lambda rows, strangers: lexicon_of(texts_of(rows), texts_of(strangers)),
         lambda rows: Evidence(texts_of(rows), logits[np.searchsorted(scored, rows)]),
     )

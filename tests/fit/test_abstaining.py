@@ -124,6 +124,15 @@ def test_several_labels_and_the_smallest_of_sets():
         TextClassifier("bon").fit(texts, labels).in_scope(texts)
 
 
+def test_with_names_the_threshold_comes_from_the_unlabelled_texts(tiny_model):
+    texts, labels = map(list, zip(*ROWS, strict=True))
+    model = TextClassifier("sentence", classes=["negative", "positive"], sentence_encoder=tiny_model("roberta"))
+    model.set_params(abstain=True, threads=1).fit(texts[:6], labels[:6], unlabeled=texts[6:220])
+    assert np.mean(model.in_scope(texts[220:]) >= 0.5) > 0.85
+    with pytest.raises(NbmlmError, match="must be held out"):
+        model.fit(texts[:6], labels[:6])
+
+
 def test_the_geometry_tells_near_and_far_strangers():
     generator = np.random.default_rng(0)
     centres = np.pad(3 * generator.normal(size=(20, 8)), [(0, 0), (0, 40)])

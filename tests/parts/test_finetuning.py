@@ -207,7 +207,7 @@ def test_the_estimator_with_a_transformer_is_saved_and_pickled(
 ):
     encoder = shutil.copytree(tiny_model("bert"), tmp_path / "encoder")
     numbers = [10 if label == "positive" else 2 for label in labels]  # as strings, they would sort the other way
-    fitted = TextClassifier(method, encoder=encoder, minutes=LEAST_MINUTES, threads=1, epochs=2)
+    fitted = TextClassifier(method, encoder=encoder, minutes=LEAST_MINUTES, threads=1, epochs=2, abstain=len(parts) > 1)
     fitted.fit(texts[:120], numbers[:120], unlabeled=texts[120:160])
     assert "Skipping adaptation" in caplog.text
     shutil.rmtree(encoder)  # nothing below may need it
@@ -217,11 +217,13 @@ def test_the_estimator_with_a_transformer_is_saved_and_pickled(
     probabilities = fitted.predict_proba(texts)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-6)
     assert len(np.unique(probabilities[:, 0])) > len(texts) / 2  # or any copy that ignores the text would pass
-    assert fitted.predict(texts).tolist() == [10 if ten > two else 2 for two, ten in probabilities]
+    is_kept = fitted.in_scope(texts) >= 0.5 if fitted.abstain else np.ones(len(texts), bool)
+    expected = np.where(is_kept, [10 if ten > two else 2 for two, ten in probabilities], None).tolist()
+    assert fitted.predict(texts).tolist() == expected and is_kept.mean() > 0.8
 
     fitted.save(tmp_path / "model")
     assert all((tmp_path / "model" / part).is_dir() for part in parts)
-    assert predicted(tmp_path / "model").labels.astype(int).tolist() == fitted.predict(texts).tolist()
+    assert [int(label) if label else None for label in predicted(tmp_path / "model").labels] == expected
     unpickled = pickle.loads(pickle.dumps(fitted))
     for copy in (TextClassifier.load(tmp_path / "model"), unpickled, pickle.loads(pickle.dumps(unpickled))):
         assert copy.method == method and copy.classes_.tolist() == [2, 10]
