@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nbmlm_fairseq.corpus.cells import LABEL_NAMES, TEXT_NAMES, fold, is_number, is_running_text, is_wordy, words_in
-from nbmlm_fairseq.corpus.documents import ColumnNames, Document, ReadRequest, listed, quoted
+from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Gap, ReadRequest, listed, quoted
 from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE, label_key
 from nbmlm_fairseq.corpus.records import Record, Table, as_cell, found_at, paths_below, value_at
 from nbmlm_fairseq.errors import NbmlmError
@@ -50,6 +50,7 @@ class Columns:
             label=self._label_cell(record, self.label, place) if self.label else None,
             place=place,
             cells=cells,
+            gap=Gap.UNANNOTATED if self.label and value_at(record, self.label) is Gap.UNANNOTATED else None,
             labels=self._marked_labels(record, place) if self.marks else None,
             group=(_cell(record, self.group, place).strip() or None) if self.group else None,
         )
@@ -226,7 +227,8 @@ class ColumnChooser:
     def _guess_label(self) -> str:
         candidates = self._label_candidates()
         if not candidates:
-            raise NoLabelsError(f"{self._table.name} has no column of labels. {self._nested}".strip())
+            advice = f"See --text-column and --label-column. {self._listing()}"
+            raise NoLabelsError(f"{self._table.name} has no column of labels. {advice if self._names else ''}".strip())
         advice = ", and repeat it if each label has a column of zeros and ones"
         return self._only(candidates, "label", advice if self._request.options.multi_label else "")
 
@@ -245,7 +247,7 @@ class ColumnChooser:
     def _values(self, key: str) -> list[str]:
         """Return a column's first cells. A nested value counts as an empty one, unless it may be a list of labels."""
         nested = dict if self._request.options.multi_label else dict | list
-        values = [found_at(record, key) for record in self._table.head]
+        values = [value_at(record, key) for record in self._table.head]
         return ["" if isinstance(value, nested) else as_cell(value) for value in values]
 
     def _named(self, *folded_names: str) -> list[str]:

@@ -112,7 +112,7 @@ def _warn_of_scores(names: list[str], source: str) -> None:
 
 def _is_a_list(name: str, known: set[str]) -> bool:
     """Tell a label such as "(1, 0, 1)", or one such as "4,27" of which a piece is a class by itself."""
-    pieces = [piece.strip() for piece in re.split("[,;|]", name) if piece.strip()]
+    pieces = [piece.strip() for piece in re.split("[,;|#]", name) if piece.strip()]
     return _BRACKETED_LIST.fullmatch(name) is not None or (len(pieces) > 1 and not known.isdisjoint(pieces))
 
 

@@ -9,8 +9,9 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from nbmlm_fairseq.corpus.cleaning import whole_characters
+from nbmlm_fairseq.corpus.documents import Gap
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # a value is Gap.UNANNOTATED where the format has a mark for that
 Records = Iterator[tuple[str, Record]]  # each comes after its place, for messages
 Item = TypeVar("Item")
 
@@ -106,4 +107,4 @@ def as_cell(value: Any) -> str:
     if isinstance(value, bool | list | dict):
         return whole_characters(json.dumps(value, ensure_ascii=False, default=as_cell))
     is_nan = value != value
-    return "" if value is None or is_nan else str(value)
+    return "" if value is None or value is Gap.UNANNOTATED or is_nan else str(value)

@@ -173,7 +173,19 @@ def test_an_encoding_is_found_after_megabytes_of_ascii(tmp_path):
     assert pairs(tmp_path / "a.texts", labelled=False)[-1] == (text, None)
 
 
-@pytest.mark.parametrize("text", ["café", "it’s fine", "it costs £5 or so", "A café; with “quotes”"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "café",
+        "it’s fine",
+        "it costs £5 or so",
+        "A café; with “quotes”",
+        "Non è male",
+        "Livraison à l'heure",
+        "a naïve film",
+        "a crêpe film",
+    ],
+)
 def test_a_few_western_words_are_read(text, tmp_path):
     (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
     assert pairs(tmp_path / "a.txt", labelled=False) == [(text, None)]
@@ -182,6 +194,29 @@ def test_a_few_western_words_are_read(text, tmp_path):
 def test_one_fasttext_line_keeps_the_space_in_its_label(tmp_path):
     (tmp_path / "a.txt").write_text("__label__very good\tso fine\n")
     assert pairs(tmp_path / "a.txt") == [("so fine", "very good")]
+
+
+def test_a_comma_may_part_some_of_fasttexts_labels(tmp_path):
+    (tmp_path / "a.txt").write_text("__label__a,__label__b one\n__label__a, two\n" + "__label__b three\n" * 2)
+    documents = read(tmp_path / "a.txt", ReadOptions(multi_label=True), labelled=True)
+    assert [(one.text, *one.labels) for one in documents] == [("one", "a", "b"), ("two", "a"), *[("three", "b")] * 2]
+
+
+def test_labels_beside_beat_a_guess_at_columns_but_a_list_of_classes_does_not(tmp_path):
+    texts = [f"{text}; {label}" for text, label in ROWS]
+    (tmp_path / "a.txt").write_text("\n".join(texts))
+    (tmp_path / "a_labels.txt").write_text("x\ny\ny\n" * 4)
+    assert pairs(tmp_path / "a.txt") == list(zip(texts, "xyy" * 4, strict=True))
+    assert [text for text, _ in pairs(tmp_path / "a.txt", labelled=False)] == texts
+    (tmp_path / "a_labels.txt").write_text("good\nbad\n")
+    assert pairs(tmp_path / "a.txt") == ROWS
+
+
+def test_a_file_of_labels_is_not_a_class(tmp_path):
+    (tmp_path / "reviews.txt").write_text("so good\nso bad\n")
+    (tmp_path / "labels.txt").write_text("pos\nneg\n")
+    with pytest.raises(NbmlmError, match="so no labels"):
+        pairs(tmp_path)
 
 
 def test_damaged_utf8_is_refused_and_any_spelling_of_an_encoding_is_taken(tmp_path):

@@ -1,6 +1,7 @@
 """The labels that annotators really gave, in the exports of their tools."""
 
 import json
+import zipfile
 
 import pandas as pd
 import pytest
@@ -198,6 +199,7 @@ def test_rasas_entities_and_other_blocks(tmp_path):
 - intent: no
   examples: |
     - not to [Paris](city) [sic]
+    # - an old example
     - nor [NYC]{"entity": "city", "value": "New York"}
 - synonym: city
   examples: |
@@ -222,6 +224,12 @@ GROUPS = {"greet": ["hi", "good day"], "leave": ["bye now", "see you"]}
     "content",
     [
         GROUPS,
+        {"intents": GROUPS},
+        [{"Tag": label, "Patterns": texts} for label, texts in GROUPS.items()],
+        {
+            "intents": [{"intent": label, "examples": [{"text": one} for one in GROUPS[label]]} for label in GROUPS],
+            "entities": [{"entity": "city"}],
+        },
         [{"intent": label, "examples": texts} for label, texts in GROUPS.items()],
         {"intents": [{"intent": label, "text": texts, "responses": ["ok"]} for label, texts in GROUPS.items()]},
         {
@@ -253,3 +261,62 @@ def test_one_text_with_two_labels_is_reported(tmp_path):
     command = ["preprocess", "--train", write_csv(tmp_path / "a.csv", rows), "--ngrams", 1]
     said = nbmlm(*command, "--destdir", tmp_path / "data").err
     assert "1 texts come more than once, with different labels" in said and "'1' and '3'\n" in said
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".csv"])
+def test_doccanos_zip_has_a_file_for_each_annotator(suffix, tmp_path):
+    def save(table):
+        if suffix == ".csv":
+            return table.assign(label=table["label"].map("#".join)).to_csv(index=False)
+        return table.to_json(orient="records", lines=suffix == ".jsonl")
+
+    def export(**votes):
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            for name, labels in votes.items():
+                rows = [(n, f"task {n}", list(label.strip()), []) for n, label in enumerate(labels, 1)]
+                archive.writestr(name + suffix, save(pd.DataFrame(rows, columns=["id", "text", "label", "Comments"])))
+        return tmp_path / "a.zip"
+
+    path = export(admin="     ", ann="aaab ", bob="abb  ", cy=" b   ")
+    assert by_task(path) == by_task(path, id_column="id") == {1: ["a"], 2: ["b"], 4: ["b"]}
+    assert len(pairs(path, labelled=False)) == 5
+    with pytest.raises(NbmlmError):
+        pairs(export(train="ab", test="ab"))
+
+
+def test_doccanos_fasttext_is_unquoted_and_its_annotators_are_no_classes(tmp_path):
+    for name in ("ann", "bob"):
+        (tmp_path / f"{name}.txt").write_text('"__label__a well, ""fine"" "\n__label__b dull \n')
+    assert pairs(tmp_path / "ann.txt") == [('well, "fine"', "a"), ("dull", "b")]
+    with pytest.raises(NbmlmError, match="name a labelled file"):
+        pairs(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "answer", [{"accept": ["a"], "answer": "accept"}, {"mood": "a", "annotator": 1, "annotation_id": 1}]
+)
+def test_an_export_is_known_though_few_of_its_tasks_are_annotated(answer, tmp_path):
+    records = [{"text": f"task {n}", "label": "old", "id": n} for n in range(5)]
+    records[3] |= answer
+    assert by_task(write_lines(tmp_path / "a.jsonl", records)) == {3: ["a"]}
+
+
+def test_a_column_of_other_answers_is_not_prodigys(tmp_path):
+    rows = [("task 1", "a", "ignore"), ("task 2", "b", "call back")]
+    assert by_task(write_csv(tmp_path / "a.csv", rows, ("text", "label", "answer"))) == {1: ["a"], 2: ["b"]}
+
+
+def test_a_question_that_is_named_by_its_number_is_still_put_to_the_vote():
+    path = CASES / "two-annotators/label-studio.csv"
+    number = pd.read_csv(path).columns.get_loc("sentiment") + 1
+    assert documents(path, label_column=str(number)) == documents(path)
+
+
+def test_spacys_cats_in_a_csv(tmp_path):
+    rows = [("1", {"a": 1.0, "b": 0.0}), ("2", {"a": False, "b": True})]
+    assert by_task(write_csv(tmp_path / "a.csv", rows, ("text", "cats"))) == {1: ["a"], 2: ["b"]}
+
+
+def test_a_class_labels_minus_one_never_means_that_no_label_applies():
+    with pytest.raises(NbmlmError, match="has not been annotated"):
+        documents(CASES / "parquet-class-label/train.parquet", multi_label=True)

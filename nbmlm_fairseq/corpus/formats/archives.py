@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import lzma
 import re
 import shutil
 import stat
 import tarfile
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -18,25 +16,16 @@ from typing import Any, NamedTuple
 
 from nbmlm_fairseq.corpus.documents import check_expansion, quoted
 from nbmlm_fairseq.corpus.formats.folders import visible
+from nbmlm_fairseq.corpus.formats.libraries import faults_of
 from nbmlm_fairseq.corpus.formats.lines import names_of_labels
 from nbmlm_fairseq.corpus.formats.workbooks import is_workbook
-from nbmlm_fairseq.errors import NbmlmError, first_line
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
 
 _ARCHIVE_NAME = re.compile(r".*\.(zip|tar(\.\w+)?|tgz|tbz2?|txz)", re.IGNORECASE)
 _OFFICE_FILES = {"[Content_Types].xml", "mimetype"}  # Microsoft's and OpenDocument's formats are zip files with these
 _LEAST_FILE_SIZE = 512  # every file counts as this many bytes, so that a million empty ones are an expansion too
 _MOST_TAR_PADDING = 1 << 24
-_FAULTS = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-)
 
 
 class _Member(NamedTuple):
@@ -52,7 +41,7 @@ def is_archive(path: Path) -> bool:
     """Tell a zip or tar archive, even one that has lost its suffix. A workbook is a zip file, but does not count."""
     if _ARCHIVE_NAME.fullmatch(path.name) or zipfile.is_zipfile(path):
         return not is_workbook(path)
-    with suppress(*_FAULTS), tarfile.open(path) as tar:
+    with suppress(NbmlmError), faults_of(path.name), tarfile.open(path) as tar:
         return tar.next() is not None
     return False
 
@@ -78,13 +67,8 @@ class Unpacker(ExitStack):
             sources = [source, *(other for other in self._sources if other.is_relative_to(archive))]
             wanted = [place for one in sources for place in _places_inside(archive, one)]
             self._folders[archive] = self.new_folder()
-            try:
+            with faults_of(name, "and that TMPDIR has room"):
                 _extract_wanted(archive, wanted, self._folders[archive], name)
-            except NbmlmError:  # which is a ValueError, and so among the faults
-                raise
-            except _FAULTS as error:
-                advice = "Check that it is whole, and that TMPDIR has room"
-                raise NbmlmError(f"Cannot unpack {name}: {first_line(error)}. {advice}.") from None
         folder = self._folders[archive]
         inside = _places_inside(archive, source)[0]
         if not inside.parts:

@@ -12,9 +12,9 @@ from nbmlm_fairseq.corpus.formats.delimited import RaggedRowError, has_tabbed_co
 from nbmlm_fairseq.corpus.formats.encoding import TextFile, described
 from nbmlm_fairseq.corpus.formats.grouped import read_rasa
 from nbmlm_fairseq.corpus.formats.json_files import read_json
-from nbmlm_fairseq.corpus.formats.parquet import is_parquet, read_parquet
+from nbmlm_fairseq.corpus.formats.parquet import is_parquet, parquet_records
 from nbmlm_fairseq.corpus.formats.workbooks import is_workbook, read_workbook
-from nbmlm_fairseq.corpus.records import head_of
+from nbmlm_fairseq.corpus.records import Table, head_of
 from nbmlm_fairseq.corpus.tables import open_table
 from nbmlm_fairseq.errors import NbmlmError
 
@@ -31,7 +31,7 @@ _WHOLE_OBJECT = re.compile(r'\{\s*"[^"]*"\s*:.*\}')
 def read_file(path: Path, name: str, request: ReadRequest) -> Opened:
     """Open a file of any format. ``name`` is what messages call it."""
     if is_parquet(path):
-        return open_table(read_parquet(path, name, request), request)
+        return open_table(Table.of(name, "Parquet", parquet_records(path, name, request)), request)
     if is_workbook(path):
         return open_table(read_workbook(path, name, request), request)
     file = TextFile.open(path, name, request.options.encoding)
@@ -80,11 +80,12 @@ def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
     if is_fasttext and not (delimiter and lines.has_more_columns(head)):
         return Opened("fastText's lines", lines.read_fasttext(file, head, request))
 
-    if not (delimiter or has_tabbed_columns(head) or is_table(head, request)):
-        if not request.labelled:
-            return Opened(PLAIN_LINES, lines.read_lines(file))
-        if lines.labels_beside(file.path) and not options.label_column:
-            return lines.read_parallel(file, options)
+    has_columns = delimiter or has_tabbed_columns(head) or is_table(head, request)
+    labels = None if options.label_column or is_table(head[:1], request) else lines.labels_beside(file.path)
+    if labels and (not has_columns or lines.has_a_label_for_each_line(file, labels)):
+        return lines.read_parallel(file, options) if request.labelled else Opened(PLAIN_LINES, lines.read_lines(file))
+    if not (has_columns or request.labelled):
+        return Opened(PLAIN_LINES, lines.read_lines(file))
     try:
         return open_table(read_delimited(file, delimiter or "\t", request), request)
     except (NoLabelsError, RaggedRowError) as error:

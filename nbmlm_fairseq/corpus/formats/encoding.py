@@ -9,7 +9,6 @@ import io
 import logging
 import lzma
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +18,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, check_expansion, listed, too_long
-from nbmlm_fairseq.errors import NbmlmError, first_line
+from nbmlm_fairseq.corpus.formats.libraries import faults_of
+from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,11 @@ _BYTE_ORDER_MARK = "\ufeff"
 _CHUNK_SIZE = 1 << 20
 _LINES_OF_EVIDENCE = 2000
 _WORD_BEYOND_ASCII = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f]\w{0,20}")
+_RARE = ["iso8859-4", "iso8859-15"]  # these would often win over Windows-1252, where English has a few accents
+# One "naïve" fits many code pages about as well, and then the commonest should win.
+_HEAD_STARTS: dict[str | None, float] = {"cp1252": 0.02}
+# Read in these, "à" and "è" are words too. But their texts have longer words as well.
+_OTHER_ALPHABETS = ["cp1251", "cp1253", "cp1255", "cp1256", "koi8-r", "koi8-u", *(f"iso8859-{n}" for n in "5678")]
 _ADVICE = "name the encoding with --encoding"
 
 Chunks = Callable[[], Iterable[bytes]]  # each call gives the bytes anew
@@ -97,14 +102,12 @@ def _byte_chunks(path: Path, name: str) -> Iterator[bytes]:
 @contextmanager
 def _open_bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
     """Open a file, and undo the compression that its content shows, whatever its name."""
-    try:
+    with faults_of(name, "and readable"):
         with open(path, "rb") as file:
             start = file.read(10)
         opener = next((one for signature, one in _OPENER_OF_SIGNATURE.items() if re.match(signature, start)), open)
         with opener(path, "rb") as file:
             yield file
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise NbmlmError(f"Cannot read {name}: {first_line(error)}. Check that it is whole and readable.") from None
 
 
 def choose_encoding(chunks: Chunks, name: str, asked: str | None, advice: str = _ADVICE, line: int = 1) -> str:
@@ -131,14 +134,18 @@ def _detected(lines: list[bytes], has_nuls: bool) -> str | None:
         return "utf-8"
     import chardet  # most files are UTF-8, and need not wait for it
 
-    return chardet.detect(
-        b"\n".join(lines),
-        # Rarer encodings would often win over Windows-1252, where English has a few accents or curly quotes.
+    evidence = b"\n".join(lines)
+    has_only_lone_letters = not has_nuls and not re.search(rb"[\x80-\xff]{2}", evidence)
+    guesses = chardet.detect_all(
+        evidence,
+        ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
-        exclude_encodings=["iso8859-4", "iso8859-15"],
+        exclude_encodings=_RARE + _OTHER_ALPHABETS if has_only_lone_letters else _RARE,
         prefer_superset=True,
         compat_names=False,
-    )["encoding"]
+    )
+    head_starts = _HEAD_STARTS if has_only_lone_letters else {}
+    return max(guesses, key=lambda guess: guess["confidence"] + head_starts.get(guess["encoding"], 0))["encoding"]
 
 
 def _lines_beyond_ascii(chunks: Iterable[bytes]) -> list[bytes]:

@@ -7,13 +7,20 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from nbmlm_fairseq.corpus.cells import SPLIT_WORDS
-from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, Document, Opened, ReadRequest, too_long
+from nbmlm_fairseq.corpus.documents import MOST_CHARACTERS, Document, Opened, ReadRequest, listed, too_long
+from nbmlm_fairseq.corpus.formats.delimited import read_delimited
+from nbmlm_fairseq.corpus.formats.detection import JSON_SUFFIXES
 from nbmlm_fairseq.corpus.formats.encoding import TextFile, decoded, described, warn_if_utf8
+from nbmlm_fairseq.corpus.formats.json_files import read_json
 from nbmlm_fairseq.corpus.formats.lines import labels_beside, read_lines
+from nbmlm_fairseq.corpus.records import Table
+from nbmlm_fairseq.corpus.tables import open_table
+from nbmlm_fairseq.corpus.tools.doccano import Doccano
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
@@ -34,6 +41,8 @@ def read_folder(root: Path, name: str, request: ReadRequest, not_classes: Collec
     folders = [entry for entry in entries if entry.is_dir()]
     files = [entry for entry in entries if not entry.is_dir()]
     if not folders:
+        if files and (table := _files_of_annotators(files, name, request)):
+            return open_table(table, request)
         differ_in_suffix_only = len(files) > 1 and len({file.stem for file in files}) == 1
         if differ_in_suffix_only and not any(_NOT_A_CLASS.fullmatch(file.suffix) for file in files):
             return _read_class_files({file: file.suffix.removeprefix(".") for file in files}, name, encoding)
@@ -59,14 +68,35 @@ def read_folder(root: Path, name: str, request: ReadRequest, not_classes: Collec
     return Opened(f"one subfolder a class, one document a file{notes}", _read_files(root, name, classes, encoding))
 
 
+def _files_of_annotators(files: list[Path], name: str, request: ReadRequest) -> Table | None:
+    """Join the files of doccano's export, which has one for each annotator. Return None if these are others."""
+    tables = {}
+    for file in files:
+        if file.suffix not in (".csv", *JSON_SUFFIXES) or _is_named_for_a_split(file) or not file.is_file():
+            return None
+        with suppress(NbmlmError):  # then it is no table, and may still be a document
+            text = TextFile.open(file, os.path.join(name, file.name), request.options.encoding)
+            is_csv = file.suffix == ".csv" and any(map(str.strip, text.lines()))  # an idle annotator's is empty
+            tables[file] = read_delimited(text, ",", request) if is_csv else read_json(text, request)
+        if file not in tables or not all(map(Doccano.wrote, tables[file].head)):
+            return None
+    records = ((place, one | {"annotator": file.stem}) for file in tables for place, one in tables[file].records)
+    return Table.of(name, f"the files of the annotators {listed(file.stem for file in files)}", records)
+
+
+def _is_named_for_a_split(file: Path) -> bool:
+    return not SPLIT_WORDS.isdisjoint(re.split(r"[\s._-]+", file.stem.lower()))
+
+
 def _is_named_for_a_class(file: Path) -> bool:
-    """Tell whether a file is like ``positive.txt``, and is no single document and no split."""
-    is_numbered = any(map(str.isdigit, file.stem))
-    is_a_split = SPLIT_WORDS.intersection(re.split(r"[\s._-]+", file.stem.lower()))
-    if file.suffix.lower() != ".txt" or is_numbered or is_a_split or labels_beside(file) or not file.is_file():
+    """Tell whether a file is like ``positive.txt``: no single document, no split, and with no labels of its own."""
+    is_a_part = any(map(str.isdigit, file.stem)) or _is_named_for_a_split(file)
+    is_of_a_pair = labels_beside(file) or file.stem.lower() in ("label", "labels")
+    if file.suffix.lower() != ".txt" or is_a_part or is_of_a_pair or not file.is_file():
         return False
     with open(file, "rb") as content:
-        return len(content.read(_MOST_BYTES).strip().splitlines()) > 1
+        start = content.read(_MOST_BYTES)
+    return len(start.strip().splitlines()) > 1 and b"__label__" not in start
 
 
 def _read_class_files(labels: dict[Path, str], name: str, encoding: str | None) -> Opened:

@@ -25,6 +25,7 @@ from nbmlm_fairseq.errors import NbmlmError
 # Numbers stay strings, so that the label 1.0 keeps its spelling. NaN and Infinity are missing values.
 _DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str, parse_constant=lambda _: None)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_CHATBOTS_KEYS = ("intents", "rasa_nlu_data", "common_examples")  # beside them lie entities and the like
 _LONGEST_TOKEN = 16  # an error this near the end of the buffer may be a word or an escape that is cut in two
 _OPENS, _CLOSES = object(), object()  # the brackets of the array that is the whole file
 
@@ -61,6 +62,8 @@ def holds_a_table(whole: Record, request: ReadRequest) -> bool:
 
 def _inner_table(name: str, part: Any, request: ReadRequest) -> Table:
     """Open an object that holds a table, or a list of records, bare texts, or rows such as ``["good", "pos"]``."""
+    for wrapper in _CHATBOTS_KEYS:
+        part = part.get(wrapper, part) if isinstance(part, dict) else part
     items = _items_of(name, part, request) if isinstance(part, dict) else part
     if isinstance(items, list) and all(isinstance(item, str | dict) for item in items):
         records = ({"text": item} if isinstance(item, str) else item for item in items)

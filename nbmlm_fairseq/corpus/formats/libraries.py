@@ -1,4 +1,4 @@
-"""Imports the library of a format only when a file needs it."""
+"""Imports the library of a format only when a file needs it, and words what libraries raise."""
 
 from __future__ import annotations
 
@@ -10,17 +10,21 @@ from typing import Any
 from nbmlm_fairseq.errors import NbmlmError
 
 
-@contextmanager
-def reading_with(module: str, packages: str, name: str) -> Iterator[Any]:
-    """Yield ``module``, which pip has in ``packages``, and turn whatever it raises into one message about a file."""
+def library(module: str, packages: str, name: str) -> Any:
+    """Return the ``module`` that the file ``name`` needs, and which pip has in ``packages``."""
     try:
-        library = importlib.import_module(module)
+        return importlib.import_module(module)
     except ImportError:
         raise NbmlmError(f"Reading {name} needs a library. Run: pip install {packages}") from None
+
+
+@contextmanager
+def faults_of(name: str, advice: str = "or export it as CSV") -> Iterator[None]:
+    """Turn whatever a library raises into one message about a file."""
     try:
-        yield library
+        yield
     except (NbmlmError, MemoryError):
         raise
-    except Exception as error:  # each layer of these formats (zip, XML, Thrift) has exceptions of its own
+    except Exception as error:  # each layer of these formats (zip, gzip, XML, Thrift) has exceptions of its own
         cause = " ".join(str(error).split())[:300] or type(error).__name__
-        raise NbmlmError(f"Cannot read {name}: {cause}. Check that it is whole, or export it as CSV.") from None
+        raise NbmlmError(f"Cannot read {name}: {cause}. Check that it is whole, {advice}.") from None

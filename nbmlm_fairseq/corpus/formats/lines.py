@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
+from statistics import fmean
 
 from nbmlm_fairseq.corpus.cells import is_category, names_a_column
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, ReadRequest, quoted
@@ -14,8 +15,11 @@ from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.errors import NbmlmError
 
 _PREFIX = "__label__"
-_FASTTEXT_LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S+)\s?")
+_FASTTEXT_LABEL = re.compile(rf"(?<![^\s,;|]){_PREFIX}(\S+?)(?:[,;|](?={_PREFIX})|[,;|]?(?:\s|$))")
 _LABEL_THEN_COMMA = re.compile(rf"(?<![^\s,;|]){_PREFIX}([^\s,;|]+)[,;|]?\s?")
+_COMMA_AT_A_LABEL = re.compile(rf"(?<!\S){_PREFIX}\S*[,;|]")
+_QUOTED_LINE = re.compile(rf'"({_PREFIX}[^"\s]* ([^"]|"")*)"')  # doccano quotes a line that has a comma
+_MOST_LABELS_WITH_A_COMMA = 0.75  # if more seem to hold one, it stands between the label and the text
 _MOST_WORDS_OF_A_LABEL = 3
 _NAME_OF_TEXTS = re.compile(r"(?P<start>(.*[._-])?)(texts?|sentences)(?P<end>([._-].*)?\.txt(\.(gz|bz2|xz))?)")
 
@@ -53,6 +57,11 @@ def labels_beside(texts: Path) -> Path | None:
     return next(filter(Path.is_file, map(texts.with_name, names_of_labels(texts.name))), None)
 
 
+def has_a_label_for_each_line(texts: TextFile, labels: Path) -> bool:
+    """Tell labels from a list of the classes, which may lie beside a table under the same name."""
+    return sum(1 for _ in _filled_lines(texts)) == sum(1 for line in labels.read_bytes().splitlines() if line.strip())
+
+
 def read_parallel(texts: TextFile, options: ReadOptions) -> Opened:
     """Open a file of texts together with the one beside it, which has a label for each of its lines."""
     path = labels_beside(texts.path)
@@ -81,17 +90,17 @@ def _paired(texts: TextFile, labels: TextFile, options: ReadOptions) -> Iterator
 
 def is_fasttext(head: list[str]) -> bool:
     """Tell whether most of these lines, none of which is blank, begin or end with a label of fastText's."""
-    outer_words = [(line.split(maxsplit=1)[0], line.rsplit(maxsplit=1)[-1]) for line in head]
+    outer_words = [(line.split(maxsplit=1)[0], line.rsplit(maxsplit=1)[-1]) for line in map(_unquoted, head)]
     return sum(first.startswith(_PREFIX) or last.startswith(_PREFIX) for first, last in outer_words) > len(head) / 2
 
 
 def has_more_columns(head: list[str]) -> bool:
     """Tell whether lines with fastText's labels are a table's rows: a delimiter touches the label, or tabs abound."""
-    return any(map(_has_a_comma_at_its_label, head)) or all(line.count("\t") > 1 for line in head)
+    return any(map(_COMMA_AT_A_LABEL.search, head)) or all(line.count("\t") > 1 for line in head)
 
 
-def _has_a_comma_at_its_label(line: str) -> bool:
-    return any(re.search("[,;|]", label) for label in _FASTTEXT_LABEL.findall(line))
+def _unquoted(line: str) -> str:
+    return match[1].replace('""', '"') if (match := _QUOTED_LINE.fullmatch(line)) else line
 
 
 def _tabs_end_the_labels(head: list[str]) -> bool:
@@ -105,12 +114,12 @@ def _tabs_end_the_labels(head: list[str]) -> bool:
 def read_fasttext(file: TextFile, head: list[str], request: ReadRequest) -> Iterator[Document]:
     """Yield a document for each line that is not blank. Its id is its line number."""
     tabs_end_the_labels = _tabs_end_the_labels(head)
-    commas_end_the_labels = all(_has_a_comma_at_its_label(line) for line in head if _PREFIX in line)
-    pattern = _LABEL_THEN_COMMA if commas_end_the_labels else _FASTTEXT_LABEL
+    share_with_a_comma = fmean(bool(_COMMA_AT_A_LABEL.search(line)) for line in head if _PREFIX in line)
+    pattern = _LABEL_THEN_COMMA if share_with_a_comma > _MOST_LABELS_WITH_A_COMMA else _FASTTEXT_LABEL
     for line in _filled_lines(file):
         front, tab, text = line.text.partition("\t")
         if not (tabs_end_the_labels and tab and front.startswith(_PREFIX)):
-            front, text = "", line.text
+            front, text = "", _unquoted(line.text)
         labels = [label.strip() for label in (*front.split(_PREFIX), *pattern.findall(text)) if label.strip()]
         document = line._replace(text=pattern.sub("", text).strip())
         if request.options.multi_label:

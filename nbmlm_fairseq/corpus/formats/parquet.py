@@ -6,14 +6,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from nbmlm_fairseq.corpus.documents import ReadRequest, check_expansion
-from nbmlm_fairseq.corpus.formats.libraries import reading_with
-from nbmlm_fairseq.corpus.records import Records, Table
+from nbmlm_fairseq.corpus.documents import Gap, ReadRequest, check_expansion
+from nbmlm_fairseq.corpus.formats.libraries import faults_of, library
+from nbmlm_fairseq.corpus.records import Records
 from nbmlm_fairseq.errors import NbmlmError
 
 _SIGNATURE = b"PAR1\x15"  # with the first byte of a page's header, so that a text may begin with "PAR1"
 _PANDAS_INDEX = "__index_level_"
 _BATCH_ROWS = 64
+_LISTS = ("Sequence", "List", "LargeList")
 _NO_LABEL = -1  # in a ClassLabel column
 
 
@@ -22,12 +23,9 @@ def is_parquet(path: Path) -> bool:
         return file.read(len(_SIGNATURE)) == _SIGNATURE or path.suffix.lower() == ".parquet"
 
 
-def read_parquet(path: Path, name: str, request: ReadRequest) -> Table:
-    return Table.of(name, "Parquet", _records(path, name, request))
-
-
-def _records(path: Path, name: str, request: ReadRequest) -> Records:
-    with reading_with("pyarrow.parquet", "pyarrow", name) as parquet, parquet.ParquetFile(path) as file:
+def parquet_records(path: Path, name: str, request: ReadRequest) -> Records:
+    parquet = library("pyarrow.parquet", "pyarrow", name)
+    with faults_of(name), parquet.ParquetFile(path) as file:
         stored_size = path.stat().st_size
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         check_expansion(sum(group.total_byte_size for group in groups), stored_size, name)
@@ -51,13 +49,17 @@ def _with_class_names(value: Any, feature: Any, place: str) -> Any:
     """Replace the numbers of a ClassLabel, however deep in lists and objects it lies."""
     if value is None or not feature:
         return value
+    if isinstance(feature, list):
+        return _with_class_names(value, feature[0], place)
+    if feature.get("_type") in _LISTS:
+        return _with_class_names(value, feature["feature"], place)
     if isinstance(value, list):
-        inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        return [_with_class_names(item, inner, place) for item in value]
+        return [_with_class_names(item, feature, place) for item in value]
     if isinstance(value, dict):
         return {key: _with_class_names(item, feature.get(key), place) for key, item in value.items()}
     if feature.get("_type") != "ClassLabel" or not isinstance(value, int):
         return value
-    if not _NO_LABEL <= value < len(feature["names"]):
+    names = feature.get("names") or range(feature["num_classes"])
+    if not _NO_LABEL <= value < len(names):
         raise NbmlmError(f"{place}: the file has no name for the class {value}. Write it again, with all the names.")
-    return None if value == _NO_LABEL else feature["names"][value]
+    return Gap.UNANNOTATED if value == _NO_LABEL else names[value]

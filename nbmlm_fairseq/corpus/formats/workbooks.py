@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nbmlm_fairseq.corpus.documents import ReadRequest, check_expansion, listed, quoted
-from nbmlm_fairseq.corpus.formats.libraries import reading_with
+from nbmlm_fairseq.corpus.formats.libraries import faults_of, library
 from nbmlm_fairseq.corpus.formats.rows import Row, table_of_rows, title_rows, without_empty_tail
 from nbmlm_fairseq.corpus.records import Table, as_cell
 
@@ -31,7 +31,8 @@ def is_workbook(path: Path) -> bool:
 
 def read_workbook(path: Path, name: str, request: ReadRequest) -> Table:
     """Open the first visible sheet that is more than a note."""
-    with reading_with("openpyxl", "openpyxl defusedxml", name) as openpyxl, open(path, "rb") as file:
+    openpyxl = library("openpyxl", "openpyxl defusedxml", name)
+    with faults_of(name), open(path, "rb") as file:
         with zipfile.ZipFile(file) as archive:
             check_expansion(sum(member.file_size for member in archive.infolist()), path.stat().st_size, name)
         with warnings.catch_warnings():

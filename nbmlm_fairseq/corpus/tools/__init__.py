@@ -14,5 +14,5 @@ TOOLS = (LabelStudio, ShortLabelStudio, Prodigy, Doccano, Spacy, Argilla, EarlyA
 
 
 def find_export(records: list[Record]) -> Export | None:
-    """Return the adapter of the tool that wrote most of these records, if one did."""
-    return next((tool(records) for tool in TOOLS if sum(map(tool.wrote, records)) > len(records) / 2), None)
+    """Return the adapter of the tool that wrote these records, if one did."""
+    return next((tool(records) for tool in TOOLS if tool.recognises(records)), None)

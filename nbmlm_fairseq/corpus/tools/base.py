@@ -32,6 +32,11 @@ class Export:
     def wrote(record: Record) -> bool:
         raise NotImplementedError
 
+    @classmethod
+    def recognises(cls, records: list[Record]) -> bool:
+        """One record is enough, as those that nobody has annotated may lack the tool's fields."""
+        return any(map(cls.wrote, records))
+
     def questions(self) -> list[str]:
         """Return the names by which --label-column can ask for the annotators' answers."""
         raise NotImplementedError
@@ -65,6 +70,7 @@ class Export:
         """Return the questions whose answers are the labels, or none if a flag names some other column."""
         options = request.options
         known = {fold(question): question for question in self.questions()}
+        known |= {str(number): key for number, key in enumerate(self.keys, 1) if key in known.values()}
         if options.label_column or options.mark_columns:
             flagged = [fold(wanted) for wanted in options.mark_columns or [options.label_column or ""]]
             return [known[wanted] for wanted in flagged] if set(flagged) <= set(known) else []

@@ -29,6 +29,10 @@ class Doccano(Export):
         """The answer comes after the columns that were imported with the texts."""
         return ["annotations"] if "annotation_approver" in self.keys else [*filter(_QUESTION.fullmatch, self.keys)][-1:]
 
+    def task(self, record: Record) -> str | None:
+        """A text comes once in each annotator's file. ``folders.py`` joins those, and adds the ``annotator``."""
+        return f"{record.get('id')} {record.get(self.text_fields()[0])}" if "annotator" in record else None
+
     def answers(self, record: Record, questions: list[str]) -> list[Answer]:
         value = record.get(questions[0])
         if isinstance(value, str):

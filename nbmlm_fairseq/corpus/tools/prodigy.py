@@ -16,21 +16,21 @@ _YES_OR_NO = ["label"]
 class Prodigy(Export):
     tool = "Prodigy"
 
-    @staticmethod
-    def wrote(record: Record) -> bool:
-        has_label = "label" in record or "accept" in record
-        return has_label and record.get("answer") in ("accept", "reject", "ignore")
+    @classmethod
+    def recognises(cls, records: list[Record]) -> bool:
+        answers = {as_cell(record.get("answer")) for record in records if "label" in record or "accept" in record}
+        return any(answers) and answers <= {"accept", "reject", "ignore", ""}
 
     def questions(self) -> list[str]:
         """Beside options, a ``label`` came in with the task."""
-        return ["accept" if "accept" in self.keys else "label", "answer"]
+        return ["accept" if "accept" in self.keys or "options" in self.keys else "label", "answer"]
 
     def likely_questions(self, options: ReadOptions) -> list[list[str]]:
         return [self.questions()[:1]]
 
     def task(self, record: Record) -> str | None:
         may_come_again = "_input_hash" in record or "accept" not in record
-        return (as_cell(record.get("text")) or None) if may_come_again else None
+        return (as_cell(record.get("text") or record.get("_input_hash")) or None) if may_come_again else None
 
     def is_set_aside(self, record: Record, questions: list[str]) -> bool:
         rejection_is_an_answer = questions in (_YES_OR_NO, ["answer"])

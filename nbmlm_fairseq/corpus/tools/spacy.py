@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from nbmlm_fairseq.corpus.documents import ReadOptions
+from nbmlm_fairseq.corpus.label_sets import parsed_cell
 from nbmlm_fairseq.corpus.records import Record, keys_of
 from nbmlm_fairseq.corpus.tools.base import Answer, Export, Verdict, or_its_opposite
 
@@ -15,7 +16,7 @@ class Spacy(Export):
 
     @staticmethod
     def wrote(record: Record) -> bool:
-        return isinstance(record.get("cats"), dict)
+        return isinstance(parsed_cell(record.get("cats")), dict)
 
     def questions(self) -> list[str]:
         return ["cats"]
@@ -33,7 +34,7 @@ class Spacy(Export):
 
     def _scores(self, record: Record) -> dict[str, float]:
         scores = {}
-        for label, score in record["cats"].items() if self.wrote(record) else ():
+        for label, score in parsed_cell(record["cats"]).items() if self.wrote(record) else ():
             with suppress(TypeError, ValueError):
                 scores[label] = float(score)
         return scores
