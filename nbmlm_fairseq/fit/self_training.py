@@ -18,11 +18,17 @@ _WORDS_WEIGHT = 0.5  # of a text's single words, beside the whole text
 _WORDS_POWER = 4  # so that the word that is nearest to a name counts for most
 _SHARPNESS = 3.0  # turns scores with a deviation of 1 into logits
 
-_ROUNDS = 5
+_MIXTURE_STEPS = 20  # with hundreds, a Gaussian may leave its class for some other cluster
+_MIXTURE_RIDGE = 0.02
+_TEXTS_A_CLASS_FOR_HALF_TRUST = 30
+_MOST_TRUST = 0.9
+_SHIFTS = 12
+
+_ROUNDS = 4
+_HARDNESS = 3  # the power to which guesses are raised before they are learned from
 _NAMES_SHARE = 0.35  # of each round's scores; without it, a class drifts away from its name
-_NAIVE_BAYES_WEIGHT = 0.2
+_NAIVE_BAYES_WEIGHT = 0.15
 _NAIVE_BAYES_SMOOTHING = 3.0  # texts
-_SHARES_WEIGHT = 0.3  # with 1, common classes swallow their rare neighbours; with 0, all tend to be equally common
 _AXES = 200
 _LEAST_VARIANCE = 0.01  # is added to that of each axis, where all have 1 together
 _NEIGHBOURS_SHARE = 0.6
@@ -85,19 +91,51 @@ class Pile:
 
 
 def guessed_from_names(pile: Pile) -> np.ndarray:
-    """Return probabilities. Each round learns the classes' centres, n-grams and shares from the last one's guesses."""
+    """Return probabilities. Each round learns the classes' centres and n-grams from the last one's guesses."""
     variances, axes = np.linalg.eigh(pile.rows.T @ pile.rows / len(pile.rows))
     whitened = pile.rows @ (axes[:, -_AXES:] / np.sqrt(variances[-_AXES:] + _LEAST_VARIANCE))
+    shares = class_shares(pile.blended(pile.name_scores))
     guesses = pile.blended(softmax(_SHARPNESS * pile.name_scores, axis=1))
     for _ in range(_ROUNDS):
+        guesses = guesses**_HARDNESS
+        guesses /= guesses.sum(axis=1, keepdims=True)
         scores = (
             _NAMES_SHARE * pile.name_scores
             + (1 - _NAMES_SHARE) * _standardized(_nearness_to_centres(whitened, guesses))
             + _NAIVE_BAYES_WEIGHT * _standardized(_naive_bayes(pile.ngrams, guesses))
         ) / (1 + _NAIVE_BAYES_WEIGHT)
-        logits = _SHARPNESS * scores + _SHARES_WEIGHT * np.log(guesses.mean(axis=0) + _TINY)
-        guesses = pile.blended(softmax(logits, axis=1))
+        guesses = pile.blended(_with_shares(_SHARPNESS * scores, shares))
     return guesses
+
+
+def class_shares(name_scores: np.ndarray) -> np.ndarray:
+    """Estimate how common each class is, by fitting a mixture of Gaussians with one covariance to the scores.
+
+    The scores are centred, so counting the best names would make the classes seem about equally common. That count
+    still has a say, the more so if there are few texts, so that no class vanishes by chance.
+    """
+    texts, classes = name_scores.shape
+    moments = name_scores.T @ name_scores / texts
+    memberships = softmax(_SHARPNESS * name_scores.astype(float), axis=1)
+    counted = memberships.mean(axis=0)
+    for _ in range(_MIXTURE_STEPS):
+        shares = memberships.mean(axis=0) + _TINY
+        centres = memberships.T @ name_scores / (texts * shares[:, None])
+        covariance = moments - (centres.T * shares) @ centres
+        covariance += (_MIXTURE_RIDGE * np.trace(covariance) / classes + _TINY**0.5) * np.eye(classes)
+        weights = np.linalg.solve(covariance, centres.T)
+        memberships = softmax(name_scores @ weights - (centres.T * weights).sum(axis=0) / 2 + np.log(shares), axis=1)
+    trust = min(texts / (texts + _TEXTS_A_CLASS_FOR_HALF_TRUST * classes), _MOST_TRUST)
+    return trust * memberships.mean(axis=0) + (1 - trust) * counted
+
+
+def _with_shares(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return probabilities, with each class's logit shifted until the class has about its share."""
+    probabilities = softmax(logits, axis=1)
+    for _ in range(_SHIFTS):
+        probabilities *= (shares + _TINY) / (probabilities.mean(axis=0) + _TINY)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+    return probabilities
 
 
 def corrected_by_labels(pile: Pile, guesses: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -210,10 +210,11 @@ def clusters(shares, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_guesses_beat_the_nearest_name(seed):
+def test_guesses_beat_the_nearest_name_and_follow_uneven_shares(seed):
     points, labels = clusters((0.6, 0.3, 0.1), seed)
     guessed = guessed_from_names(points).argmax(axis=1)
     assert np.mean(guessed == labels) > np.mean(points.name_scores.argmax(axis=1) == labels) + 0.05
+    assert np.bincount(guessed) / 600 == pytest.approx(np.bincount(labels) / 600, abs=0.07)
 
 
 def test_labels_correct_the_guesses_as_a_gaussian_process_does():
