@@ -110,7 +110,10 @@ def train_classifier(
     start: str | Path = encoder
     if adaptation:
         start = stages.train("adapt", "tapt", data, start, adaptation) / "checkpoint_last.pt"
-    best = stages.train("finetune", "finetune", data, start, finetuning) / "checkpoint_best.pt"
+    kept = "checkpoint_best.pt"
+    if stages.examples.dev_is_guessed:  # guesses cannot tell which epoch is best, and agreement with them is no score
+        finetuning, kept = {**finetuning, "dataset.disable_validation": True}, "checkpoint_last.pt"
+    best = stages.train("finetune", "finetune", data, start, finetuning) / kept
     exported = stages.folder / "classifier"
     if not exported.exists():
         to_transformers(best, exported)

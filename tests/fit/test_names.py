@@ -151,6 +151,15 @@ def test_preprocess_records_guesses_as_model_labelled(data, encoder, tmp_path):
     assert scores[directory.token_ids(["bad"])[0][0]] > 3 * scores[directory.token_ids(["the"])[0][0]]
 
 
+@pytest.mark.long
+def test_a_transformer_is_fine_tuned_with_no_labels(data, encoder, tmp_path):
+    command = ["fit", *data, "--method", "nb-mlm", "--encoder", encoder, "--minutes", 0.5, "--out", tmp_path / "model"]
+    result = nbmlm(*command, "--keep-stages")
+    assert result.status == 0 and ", dev" not in result.err, result.err
+    assert "dev accuracy" not in (tmp_path / "model.stages/classifier/README.md").read_text()
+    assert TextClassifier.load(tmp_path / "model").classes_.tolist() == sorted(WORDS)
+
+
 def test_what_cannot_work_is_refused(data, tmp_path):
     out = ["--out", tmp_path / "model"]
     assert "nothing to learn from" in refusal("fit", *data[:2], *out)
