@@ -47,7 +47,8 @@ class DataDirectory:
 
     @property
     def has_labels(self) -> bool:
-        return self.manifest is not None
+        """Whether it has true labels to train on. One from names alone has none."""
+        return self.manifest is not None and self.manifest.counts["documents"]["train"] > 0
 
     @property
     def window(self) -> int:

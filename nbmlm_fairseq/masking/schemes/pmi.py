@@ -19,7 +19,7 @@ _PRIOR = 5.0  # each estimate starts from the next wider one, as if that had bee
 
 def build(data: SchemeData, pmi_min_df: int) -> PositionScores:
     if not data.has_labels:
-        remedy = worded("Make the directory with `nbmlm preprocess`", "Give texts and labels")
+        remedy = worded("Make the directory with `nbmlm preprocess --train`", "Give texts and labels")
         raise NbmlmError(f"PMI masking needs labels, and there are none. {remedy}.")
     items, labels = data.labelled("train")
     if is_multi_label(labels):
