@@ -27,6 +27,8 @@ Entry = tuple[str, str, str]  # a name, its description, and its place for messa
 _SHAPES = "Give one name a line, or a table with the columns name and description"
 _MOST_SHOWN = 12
 _LONGEST_NAME = 200  # characters
+_LINES_TO_HEADER = 5  # a table may have a title above it
+_OTHER_HEADERS = ("class", "classes", "label", "labels", "category", "categories", "intent", "intents", "names")
 _HEADER = re.compile(r"""(^|[,;\t|]) *["']?name["']? *([,;\t|]|$)""", re.IGNORECASE)
 _DESCRIPTION_HEADER = re.compile(r"""[,;\t|] *["']?description["']? *([,;\t|]|$)""", re.IGNORECASE)
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
@@ -42,8 +44,11 @@ def read_class_names(source: str | Path) -> ClassNames:
         return class_names(_rows(source), str(source))
     lines = [(number, line.strip()) for number, line in enumerate(TextFile.without_flag(path).lines(), 1)]
     lines = [(number, line) for number, line in lines if line]
-    if lines and (_HEADER.search(lines[0][1]) or _DESCRIPTION_HEADER.search(lines[0][1])):
+    head = [line for _, line in lines[:_LINES_TO_HEADER]]
+    if any(map(_HEADER.search, head[:1])) or any(map(_DESCRIPTION_HEADER.search, head)):
         return class_names(_rows(source), str(source))
+    if head and label_key(head[0]) in _OTHER_HEADERS:
+        raise NbmlmError(f"{source} begins with {quoted(head[0])}, which looks like a header. Write name there.")
     is_csv = format_suffix(path) == ".csv"
     return class_names((_line(line, f"{source}, line {number}", is_csv) for number, line in lines), str(source))
 

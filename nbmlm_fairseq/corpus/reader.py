@@ -154,7 +154,8 @@ class _Tally:
 
     def check(self, mark_columns: Collection[str] | None) -> None:
         """Refuse an empty source. Under --multi-label, point out signs that the labels were not read as meant."""
-        if not self._by_number_of_labels:
+        is_all_unlabeled = self._request.partly_labeled and self._gaps[Gap.EMPTY]  # that suffices with --classes
+        if not (self._by_number_of_labels or is_all_unlabeled):
             what = "labelled documents" if self._gaps else "documents"
             raise NbmlmError(f"{self._source} holds no {what}. Check that it is the right file.")
         if mark_columns is None:

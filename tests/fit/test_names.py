@@ -97,6 +97,14 @@ def test_corrections_are_the_first_labels_and_may_name_a_new_class(data, tmp_pat
     assert model.classes_.tolist() == ["Good_story", "awful", "bad", "film"] and "awful" in model.predict(TEST[0])
 
 
+def test_a_table_that_is_to_be_labelled_may_have_no_label_yet(data, tmp_path):
+    train = write_csv(tmp_path / "train.csv", [(text, "") for text in TEXTS])
+    command = ["fit", "--train", train, "--partly-labeled", "--method", "bon", "--out", tmp_path / "model"]
+    assert "has a label" in refusal(*command)
+    assert nbmlm(*command, *data[:2], *data[4:]).status == 0
+    assert about(tmp_path / "model")["names"]["model_labelled"] > 150
+
+
 def test_labels_win_over_misleading_names(encoder):
     swapped = {"film": WORDS["bad"], "bad": WORDS["film"], "Good_story": ""}
     classifier = TextClassifier("bon", classes=swapped, sentence_encoder=encoder)
@@ -189,6 +197,8 @@ def test_what_cannot_work_is_refused(data, tmp_path):
         ("a.txt", "a_b\nc\nA b\n", "line 3: 'A b' repeats 'a_b'"),
         ("a.txt", "a, b, c\n", "only the class"),
         ("a.txt", "", "no class"),
+        ("a.csv", "Label\na\nb\n", "looks like a header"),
+        ("a.csv", "Our teams,\nname,description\nb,x\na,y\n", {"a": "y", "b": "x"}),
         ("a.csv", "a,about a\nb,about b\n", "add the first line name,description"),
         ("a.csv", "label,description\na,x\nb,y\n", "name"),
         ("a.csv", "name,description\na,x\n,y\n", "line 3: a class has no name"),
