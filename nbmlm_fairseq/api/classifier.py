@@ -35,7 +35,6 @@ from nbmlm_fairseq.classifier.explaining import explain
 from nbmlm_fairseq.classifier.opening import open_classifier
 from nbmlm_fairseq.classifier.saved import Answers, Classifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.corrections import corrected
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.label_sets import distinct_labels
 from nbmlm_fairseq.corpus.labels import clean_label, label_key
@@ -161,6 +160,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             out_of_scope: Texts that belong to no class. They imply ``abstain``.
         """
         # These bring in numba and all else that trains, which a model that is only loaded does without.
+        from nbmlm_fairseq.fit.correct import corrected
         from nbmlm_fairseq.fit.run import fit_classifier
         from nbmlm_fairseq.parts.examples import load_examples
         from nbmlm_fairseq.parts.stages import check_installed, temporary_stages

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import align
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.join import align
 
 
 class Texts(NamedTuple):

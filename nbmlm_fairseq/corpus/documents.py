@@ -1,4 +1,4 @@
-"""What the reader takes and what it gives, the limits on that, and the join of documents by their ids."""
+"""What the reader takes and what it gives, and the limits on that."""
 
 from __future__ import annotations
 
@@ -8,12 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from nbmlm_fairseq.errors import NbmlmError, worded
-
-if TYPE_CHECKING:
-    import numpy as np
 
 _BATCH_CHARACTERS = 1 << 20
 _DOCUMENT_OVERHEAD = 100  # counted as characters, so that a batch of empty texts ends too
@@ -47,7 +44,7 @@ class Document(NamedTuple):
     place: str  # the file and the line, for messages
     cells: dict[str, str] | None = None  # a table's whole row by its columns' names, if the command asks for it
     gap: Gap | None = None
-    labels: tuple[str, ...] | None = None  # under --multi-label, these take the place of ``label``
+    labels: tuple[str, ...] | None = None  # in place of ``label``; the reader leaves them only under --multi-label
     group: str | None = None  # its cell in --group-column, unless that is empty
 
     @property
@@ -177,36 +174,4 @@ def check_expansion(size: int, stored: int, name: str) -> None:
         raise NbmlmError(
             f"{name} expands to more than {MOST_EXPANSION} times its size. If you trust it, unpack it yourself or "
             "export it as CSV."
-        )
-
-
-def align(ids: Sequence[str], name: str, wanted: Sequence[str], wanted_name: str) -> np.ndarray:
-    """Return the position in ``ids`` of each wanted id. This is the one join: nothing is matched by position.
-
-    Both lists must hold the same ids, once each. The two names are what messages call the lists.
-    """
-    import numpy as np  # `nbmlm --help` reads this module
-
-    positions = _positions(ids, name)
-    wanted_positions = _positions(wanted, wanted_name)
-    _check_covers(positions, name, wanted_positions, wanted_name)
-    _check_covers(wanted_positions, wanted_name, positions, name)
-    return np.array([positions[id_] for id_ in wanted], np.int64)
-
-
-def _positions(ids: Sequence[str], name: str) -> dict[str, int]:
-    positions: dict[str, int] = {}
-    for position, id_ in enumerate(ids):
-        if id_ in positions:
-            raise NbmlmError(f"{name}: the id {quoted(id_)} is repeated. Give each document one row.")
-        positions[id_] = position
-    return positions
-
-
-def _check_covers(ids: dict[str, int], name: str, other_ids: dict[str, int], other_name: str) -> None:
-    missing = [id_ for id_ in other_ids if id_ not in ids]
-    if missing:
-        raise NbmlmError(
-            f"{name} lacks {len(missing):,} ids that {other_name} has, such as {quoted(missing[0])}. "
-            "Both must cover the same documents, with the same --id-column."
         )

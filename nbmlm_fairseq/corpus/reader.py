@@ -36,7 +36,7 @@ from nbmlm_fairseq.corpus.formats.detection import JSON_SUFFIXES, format_suffix,
 from nbmlm_fairseq.corpus.formats.folders import files_below, read_folder
 from nbmlm_fairseq.corpus.formats.lines import labels_beside
 from nbmlm_fairseq.corpus.label_sets import with_label_sets
-from nbmlm_fairseq.corpus.labels import clean_label, show_counts
+from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE, clean_label, show_counts
 from nbmlm_fairseq.errors import NbmlmError
 
 log = logging.getLogger(__name__)
@@ -113,6 +113,10 @@ def _checked(opened: Opened, source: str, request: ReadRequest, open_again: Call
 def _with_label(document: Document, request: ReadRequest) -> Document:
     """Return the document with a clean label, or with the gap for which it is left out. Or refuse it."""
     options = request.options
+    if document.labels is not None and not options.multi_label:
+        if (count := len(set(document.labels))) > 1:
+            raise NbmlmError(f"{document.place}: {count} labels. {SEVERAL_LABELS_ADVICE}.")
+        document = document._replace(label="".join(document.labels[:1]), labels=None)
     label = clean_label(document.label or "")
     if document.gap is None:
         if label or document.labels is not None:

@@ -45,6 +45,11 @@ class Split(IntEnum):
 SPLIT_NAMES = tuple(str(split) for split in Split)
 
 
+def full_id(split: Split, id_: str) -> str:
+    """Return the id by which a document is known among those of all splits."""
+    return f"{split}:{id_}"
+
+
 class SplitInput(NamedTuple):
     """Documents that belong to one split, and what messages call them."""
 

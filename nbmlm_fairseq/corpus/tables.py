@@ -7,10 +7,8 @@ from dataclasses import replace
 
 from nbmlm_fairseq.corpus.columns import ColumnChooser, Columns
 from nbmlm_fairseq.corpus.documents import Document, Gap, Opened, ReadRequest
-from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.corpus.records import Record, Table
 from nbmlm_fairseq.corpus.tools import Export, find_export
-from nbmlm_fairseq.errors import NbmlmError
 
 _Row = tuple[Record, int, str]  # with its number and its place
 
@@ -67,7 +65,8 @@ def _open_annotations(table: Table, tool: type[Export], request: ReadRequest) ->
             if not records:
                 yield document._replace(gap=Gap.SET_ASIDE)
             elif questions:
-                yield _with_verdict(document, export.verdict(records, questions, request.options), request)
+                verdict = export.verdict(records, questions, request.options)
+                yield document._replace(gap=verdict) if isinstance(verdict, Gap) else document._replace(labels=verdict)
             else:  # a flag names a column that came in with the tasks
                 yield document
 
@@ -76,13 +75,3 @@ def _open_annotations(table: Table, tool: type[Export], request: ReadRequest) ->
         notes.append(f"{len(rows):,} rows for {len(tasks):,} texts")
     names = columns.names._replace(label=questions[0]) if len(questions) == 1 else columns.names
     return Opened(", ".join(filter(None, notes)), documents(), names, bool(columns.group))
-
-
-def _with_verdict(document: Document, verdict: tuple[str, ...] | Gap, request: ReadRequest) -> Document:
-    if isinstance(verdict, Gap):
-        return document._replace(gap=verdict)
-    if request.options.multi_label:
-        return document._replace(labels=verdict)
-    if len(verdict) > 1:
-        raise NbmlmError(f"{document.place}: {len(verdict)} labels were chosen. {SEVERAL_LABELS_ADVICE}.")
-    return document._replace(label="".join(verdict))

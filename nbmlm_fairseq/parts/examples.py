@@ -13,7 +13,6 @@ import numpy as np
 from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.corpus.class_names import ClassNames
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.corrections import full_id
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.draws import (
     NO_GROUP,
@@ -26,7 +25,7 @@ from nbmlm_fairseq.corpus.draws import (
 )
 from nbmlm_fairseq.corpus.labels import balancing_weights, class_sizes
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, Lessons
-from nbmlm_fairseq.corpus.splits import Catalog, Split, SplitInput, load_splits
+from nbmlm_fairseq.corpus.splits import Catalog, Split, SplitInput, full_id, load_splits
 from nbmlm_fairseq.errors import NbmlmError, worded
 from nbmlm_fairseq.evaluation.kinds import LabelKind, kind_of
 from nbmlm_fairseq.tokens.copies import originals

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import fisher_exact
 
-from nbmlm_fairseq.corpus.corrections import full_id
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.corpus.labels import spelled_labels
-from nbmlm_fairseq.corpus.splits import Split
+from nbmlm_fairseq.corpus.splits import Split, full_id
 from nbmlm_fairseq.evaluation.metrics import Figures
 from nbmlm_fairseq.fit.finish import Fitted
 from nbmlm_fairseq.reports.advice import texts_to_label

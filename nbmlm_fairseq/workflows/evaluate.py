@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import Document, ReadOptions, align, check_classes, quoted
+from nbmlm_fairseq.corpus.documents import Document, ReadOptions, check_classes, quoted
 from nbmlm_fairseq.corpus.label_sets import split_cell
 from nbmlm_fairseq.corpus.labels import JOINER, class_sizes, clean_label, label_key, spelled_labels, warn_of_lists
 from nbmlm_fairseq.corpus.reader import read
 from nbmlm_fairseq.errors import NbmlmError
+from nbmlm_fairseq.evaluation.join import align
 from nbmlm_fairseq.evaluation.metrics import Figures, MultiLabelScores, Scores, mcnemar, mean_and_deviation, median_run
 from nbmlm_fairseq.evaluation.predictions import read_predictions, write_table
 from nbmlm_fairseq.files import check_destination, new_file

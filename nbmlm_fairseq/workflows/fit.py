@@ -9,12 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from nbmlm_fairseq.classifier import saved
-from nbmlm_fairseq.corpus.corrections import corrected, read_corrections
+from nbmlm_fairseq.corpus.corrections import read_corrections
 from nbmlm_fairseq.corpus.lessons import check_can_be_taught
 from nbmlm_fairseq.corpus.reader import locate, read
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.files import check_folder, check_outside
+from nbmlm_fairseq.fit.correct import corrected
 from nbmlm_fairseq.fit.run import fit_and_save, stages_folder
 from nbmlm_fairseq.parts import PARTS
 from nbmlm_fairseq.parts.examples import load_examples

@@ -10,10 +10,11 @@ from helpers import nbmlm, refusal, sample_rows, write_csv
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.corpus.cleaning import Cleaning
-from nbmlm_fairseq.corpus.corrections import Correction, corrected, read_corrections
+from nbmlm_fairseq.corpus.corrections import Correction, read_corrections
 from nbmlm_fairseq.corpus.documents import Document
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
 from nbmlm_fairseq.evaluation.predictions import as_cells, write_table
+from nbmlm_fairseq.fit.correct import corrected
 
 ROWS = sample_rows()
 AWKWARD = ["=1+1 is two", "'tis café\rtime", 'two\nlines,  "quoted"; and 🎉', "<b>bold</b> claim", "-so naïve"]

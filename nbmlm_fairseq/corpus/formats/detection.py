@@ -78,7 +78,7 @@ def _read_text_file(file: TextFile, request: ReadRequest) -> Opened:
     names_columns = options.text_columns or options.label_column or options.id_column or request.needs_groups
     is_fasttext = lines.is_fasttext(head) and not names_columns and not is_table(head[:1], request)
     if is_fasttext and not (delimiter and lines.has_more_columns(head)):
-        return Opened("fastText's lines", lines.read_fasttext(file, head, request))
+        return Opened("fastText's lines", lines.read_fasttext(file, head))
 
     has_columns = delimiter or has_tabbed_columns(head) or is_table(head, request)
     labels = None if options.label_column or is_table(head[:1], request) else lines.labels_beside(file.path)

@@ -11,7 +11,6 @@ from statistics import fmean
 from nbmlm_fairseq.corpus.cells import is_category, names_a_column
 from nbmlm_fairseq.corpus.documents import ColumnNames, Document, Opened, ReadOptions, ReadRequest, quoted
 from nbmlm_fairseq.corpus.formats.encoding import TextFile
-from nbmlm_fairseq.corpus.labels import SEVERAL_LABELS_ADVICE
 from nbmlm_fairseq.errors import NbmlmError
 
 _PREFIX = "__label__"
@@ -111,7 +110,7 @@ def _tabs_end_the_labels(head: list[str]) -> bool:
     return is_category(fronts) or all(len(front.split()) <= _MOST_WORDS_OF_A_LABEL for front in fronts)
 
 
-def read_fasttext(file: TextFile, head: list[str], request: ReadRequest) -> Iterator[Document]:
+def read_fasttext(file: TextFile, head: list[str]) -> Iterator[Document]:
     """Yield a document for each line that is not blank. Its id is its line number."""
     tabs_end_the_labels = _tabs_end_the_labels(head)
     share_with_a_comma = fmean(bool(_COMMA_AT_A_LABEL.search(line)) for line in head if _PREFIX in line)
@@ -121,13 +120,7 @@ def read_fasttext(file: TextFile, head: list[str], request: ReadRequest) -> Iter
         if not (tabs_end_the_labels and tab and front.startswith(_PREFIX)):
             front, text = "", _unquoted(line.text)
         labels = [label.strip() for label in (*front.split(_PREFIX), *pattern.findall(text)) if label.strip()]
-        document = line._replace(text=pattern.sub("", text).strip())
-        if request.options.multi_label:
-            yield document._replace(labels=tuple(labels) or None)
-        elif request.labelled and len(set(labels)) > 1:
-            raise NbmlmError(f"{line.place}: {len(set(labels))} labels. {SEVERAL_LABELS_ADVICE}.")
-        else:
-            yield document._replace(label=labels[0] if labels else None)
+        yield line._replace(text=pattern.sub("", text).strip(), labels=tuple(labels) or None)
 
 
 def is_separated(head: list[str], separator: str, request: ReadRequest) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nbmlm_fairseq.corpus.documents import align
 from nbmlm_fairseq.corpus.lessons import FOR_TRAINING, FOR_WEIGHTS
+from nbmlm_fairseq.evaluation.join import align
 from nbmlm_fairseq.evaluation.metrics import Scores, mcnemar, mean_and_deviation, mean_interval, median_run
 from nbmlm_fairseq.evaluation.predictions import read_predictions
 from nbmlm_fairseq.experiments.compare.jobs import Job
