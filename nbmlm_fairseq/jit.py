@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,6 +13,9 @@ from typing import Any, TypeVar
 
 from joblib import cpu_count
 from numba import config, njit
+from numba.core import event
+
+from nbmlm_fairseq.progress import duration
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +31,10 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         users_folder = config.CACHE_DIR
         config.CACHE_DIR = users_folder or _own_folder()
         try:
-            return njit(cache=True, nogil=True, **options)(function)
+            return njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function)
         except RuntimeError:  # as in a container, where neither the package nor the home folder can be written
             _warn_once()
-            return njit(nogil=True, **options)(function)
+            return njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
         finally:
             config.CACHE_DIR = users_folder
 
@@ -49,6 +53,35 @@ def _own_folder() -> str:
 @cache
 def _warn_once() -> None:
     log.warning("There is no folder to keep compiled code in, so each run compiles it again. Set NUMBA_CACHE_DIR")
+
+
+class _NotCompiled(Exception):
+    pass
+
+
+class _StopCompiling(event.Listener):
+    """Interrupts the thread that made it, when numba finds no code in its cache and is about to compile."""
+
+    def __init__(self) -> None:
+        self._thread = threading.current_thread()
+
+    def on_start(self, event: event.Event) -> None:
+        if threading.current_thread() is self._thread:
+            raise _NotCompiled
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+def announce_compiling(what: str, toy_run: Callable[[], object], seconds: float) -> float:
+    """If the kernels that ``toy_run`` calls are yet to be compiled, say so and return ``seconds``. Else return 0."""
+    try:
+        with event.install_listener("numba:compile", _StopCompiling()):
+            toy_run()
+    except _NotCompiled:
+        log.info("%s must be compiled, once on this machine. That takes about %s", what, duration(seconds))
+        return seconds
+    return 0.0
 
 
 def in_threads(work: Callable[[slice], Result], size: int, threads: int) -> list[Result]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nbmlm_fairseq.jit import in_threads, jit
+from nbmlm_fairseq.jit import announce_compiling, in_threads, jit
 from nbmlm_fairseq.vectors.simd import LANES, load, store
 
 # Given a slice of the columns, this returns the features' factors: a column for each of those, or one for all.
@@ -26,9 +26,10 @@ _TOLERANCE = 0.005  # a fit ends with the first pass that changes the duals by l
 _MOST_PASSES = 100
 _NEWTON_STEPS = 30
 _NEWTON_TOLERANCE = 0.1
+_SECONDS_TO_COMPILE = 4
 
 _compiled = jit(fastmath=True, error_model="numpy")
-_inlined = jit(fastmath=True, error_model="numpy", inline="always")
+_inlined = jit(fastmath=True, error_model="numpy", no_cpython_wrapper=True, forceinline=True)
 
 
 class _Rows(NamedTuple):
@@ -106,6 +107,16 @@ class Regressions:
                 break
         self._duals[:, group] = duals
         return model
+
+
+def announce_compiling_the_solver() -> float:
+    """Return the seconds that the next fit will spend on compiling, and tell the user of any."""
+
+    def toy_run() -> None:
+        regressions = Regressions(np.ones((1, 1), bool), np.ones(1), seed=0, threads=1)
+        regressions.fit(sparse.csr_matrix(np.ones((1, 1))), same_for_all(np.ones(1)), c=1.0)
+
+    return announce_compiling("The solver for n-grams", toy_run, _SECONDS_TO_COMPILE)
 
 
 @_compiled

@@ -30,7 +30,7 @@ from nbmlm_fairseq.linear.bags import (
     with_unit_rows,
 )
 from nbmlm_fairseq.linear.columns import narrowed, widened
-from nbmlm_fairseq.linear.sparse import Regressions, Scaling, same_for_all
+from nbmlm_fairseq.linear.sparse import Regressions, Scaling, announce_compiling_the_solver, same_for_all
 from nbmlm_fairseq.parts.base import Choice, Features, FitContext, Part, PartPlan
 from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.progress import duration
@@ -49,15 +49,17 @@ _TELLING_SHARE = 0.25  # a word that is in this share of a class's texts, and in
 _LARGE_CORPUS = 1_000_000  # words; from here up, an n-gram that occurs only once is left out
 _ROUNDING_NOISE = 0.02  # the standard deviation that rounding the weights adds to a logit
 
-# What the work takes for each class, on two cores. These serve only for the estimate that is shown.
-_SECONDS_A_DOCUMENT = 2e-6
-_SECONDS_AN_NGRAM = 3e-8
+# What the work takes on one core. These serve only for the estimate that is shown.
+_SECONDS_A_WORD = 2e-6  # this and the next two are for each fold
+_SECONDS_A_DOCUMENT = 4e-5
+_SECONDS_A_LOGIT = 4e-6  # for one document and one class
 _SECONDS_A_COSINE = 1e-7
 _CLASSES_FOR_AN_ESTIMATE = 50
 
 
 def plan(context: FitContext) -> PartPlan:
-    return PartPlan(build, purpose="n-grams for wording and jargon")
+    seconds = announce_compiling_the_solver() + _estimated_seconds(context)
+    return PartPlan(build, purpose="n-grams for wording and jargon", seconds=seconds)
 
 
 def build(context: FitContext) -> BagPart | CentroidPart:
@@ -81,15 +83,14 @@ def build(context: FitContext) -> BagPart | CentroidPart:
         log.warning("With %s, bon has room only for the n-grams that occur %d times or more", classes, least)
         vocabulary = vocabulary_of(examples, least)
     if len(examples.classes) >= _CLASSES_FOR_AN_ESTIMATE:
-        log.info("With %s, bon takes about %s", classes, duration(_estimated_seconds(context, vocabulary)))
+        log.info("With %s, bon takes about %s", classes, duration(_estimated_seconds(context)))
     return BagPart(context, vocabulary)
 
 
-def _estimated_seconds(context: FitContext, vocabulary: NgramVocabulary) -> float:
+def _estimated_seconds(context: FitContext) -> float:
     examples = context.examples
-    fits = sum(map(len, GRIDS.values())) * len(context.folds) + len(GRIDS)
-    one_class = len(examples.labels) * _SECONDS_A_DOCUMENT + len(vocabulary) * _SECONDS_AN_NGRAM
-    return fits * len(examples.classes) * one_class
+    a_document = _SECONDS_A_DOCUMENT + _SECONDS_A_LOGIT * len(examples.classes)
+    return (len(context.folds) + 1) * (a_document * len(examples.labels) + _SECONDS_A_WORD * len(examples.words.ids))
 
 
 class BagPart(Part):

@@ -27,6 +27,7 @@ from nbmlm_fairseq.vectors.simd import (
     column_sums,
     compiled,
     inlined,
+    inner,
     load,
     load_column,
     maximum,
@@ -119,7 +120,7 @@ def randomize(table: np.ndarray, dimensions: int, length: float, seed: int) -> N
             store(table, i * width + j, load(row, j, 1))
 
 
-@compiled
+@inner
 def _longest_piece(pieces: Pieces, groups: np.ndarray) -> int:
     longest = 1
     for piece in groups.flat:
@@ -127,7 +128,7 @@ def _longest_piece(pieces: Pieces, groups: np.ndarray) -> int:
     return longest
 
 
-@compiled
+@inner
 def _subsample(pieces: Pieces, piece: int, step: Step, chances: np.ndarray, kept: np.ndarray) -> int:
     """Write the piece's positives of this epoch to ``kept``, and return their number. ``chances`` is scratch space.
 
@@ -173,7 +174,7 @@ def list_positives(pieces: Pieces, groups: np.ndarray, step: Step) -> tuple[np.n
     return ids[:, :most].copy(), members[:, :most].copy()
 
 
-@compiled
+@inner
 def _tally(kept: np.ndarray, member: int, slots: np.ndarray, rows: np.ndarray, size: int, hits: np.ndarray) -> int:
     """Add one member's positives to the group's ``size`` distinct ``rows``, and return their new number.
 
@@ -332,7 +333,7 @@ def train_groups(
                 prefetch(pieces.ids, at)
         slots[:] = _FREE
         pulls[:] = 0
-        size = 0
+        size = np.int64(0)  # of a plain 0, numba would compile one more version of _tally
         for member, piece in enumerate(group):
             store(shares, member * LANES, zeros(1) + pieces.shares[piece])
             for j in range(0, width, LANES):

@@ -28,8 +28,10 @@ from nbmlm_fairseq.jit import jit
 
 LANES = 16
 
+# Only a ``compiled`` function can be called from Python. The others have no wrapper for that, which is slow to compile.
 compiled = jit(error_model="numpy")
-inlined = jit(error_model="numpy", forceinline=True)
+inner = jit(error_model="numpy", no_cpython_wrapper=True)
+inlined = jit(error_model="numpy", no_cpython_wrapper=True, forceinline=True)
 
 _FLOAT_BYTES = 4
 _TANH_LIMIT = 4.9  # a little beyond this, the continued fraction for tanh passes 1
@@ -319,7 +321,7 @@ def sigmoid(scores: Any) -> Any:
     return 0.5 + numerator / denominator
 
 
-@compiled
+@inner
 def aligned(size: int) -> np.ndarray:
     """Return float32 zeros that start on a cache line, so that no row of a tile straddles two lines."""
     room = np.zeros(size + LANES, np.float32)

@@ -13,9 +13,9 @@ import numpy as np
 from joblib import cpu_count
 
 from nbmlm_fairseq.errors import NbmlmError
-from nbmlm_fairseq.jit import in_threads
+from nbmlm_fairseq.jit import announce_compiling, in_threads
 from nbmlm_fairseq.progress import duration, progress
-from nbmlm_fairseq.tokens.ngrams import NgramVocabulary
+from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 from nbmlm_fairseq.tokens.ragged import Ragged, cut_into
 from nbmlm_fairseq.vectors import kernel
 from nbmlm_fairseq.vectors.model import VectorModel
@@ -38,6 +38,7 @@ _NGRAMS_A_RUN = 3.1e9  # 50 epochs of IMDB's 62 million n-grams
 _STARTING_AGE = 0.5  # in epochs; it damps a frequent row from the first step on
 _COUNTED_AT_ONCE = 1 << 23
 _TIMED_STEPS = 3  # the time of a whole run is estimated from these
+_SECONDS_TO_COMPILE = 9
 
 
 def default_epochs(occurrences: int) -> int:
@@ -46,6 +47,11 @@ def default_epochs(occurrences: int) -> int:
     Up to IMDB's size, dev scores level off by 50 epochs. A larger corpus gets fewer, for as much work in all.
     """
     return int(np.clip(round(_NGRAMS_A_RUN / occurrences), _FEWEST_EPOCHS, _MOST_EPOCHS))
+
+
+def default_threads(positives: float) -> int:
+    """Return the threads for a run with that many positives in all."""
+    return 1 if positives < SMALL_RUN else cpu_count()
 
 
 class Trainer:
@@ -73,8 +79,7 @@ class Trainer:
         self.pieces = _cut_into_pieces(items, self.counts, keep, settings.negatives)
         self.positives = float(self.counts @ keep)  # expected in an epoch
         self.epochs = epochs or default_epochs(len(items.ids))
-        small_run = self.epochs * self.positives < SMALL_RUN
-        self.threads = threads or (1 if small_run else cpu_count())
+        self.threads = threads or default_threads(self.epochs * self.positives)
         self.steps_per_epoch = math.ceil(len(items.ids) / NGRAMS_A_STEP)
         self._dealt_epoch: int | None = None
         self._dealt_groups: list[np.ndarray] = []
@@ -131,6 +136,19 @@ class Trainer:
 
         results = in_threads(train, len(groups), self.threads)
         return sum(loss for loss, _ in results), sum(positives for _, positives in results)
+
+
+def announce_compiling_the_kernel() -> float:
+    """Return the seconds that the next training will spend on compiling, and tell the user of any."""
+
+    def toy_run() -> None:
+        settings, size = VectorSettings(dimensions=2), RESERVED + 1
+        trainer = Trainer(Ragged.from_rows([[RESERVED]]), np.ones(size, np.float32), settings, epochs=1, threads=1)
+        tables = Tables.zeros(1, size, settings.dimensions).randomize(settings)
+        step = kernel.Step(cosine=True, alpha=1.0, document_rate=0.0, ngram_rate=0.0, age=0.0, epoch=0, seed=0)
+        trainer._train(tables, trainer.groups_of(epoch=0, number=0), step)
+
+    return announce_compiling("The kernel that trains vectors", toy_run, _SECONDS_TO_COMPILE)
 
 
 class LabelledWords(NamedTuple):

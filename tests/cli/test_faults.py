@@ -146,6 +146,7 @@ def test_a_save_dir_that_cannot_be_written(bert_data, tiny_model):
 def test_compiled_code_is_kept_outside_the_package_or_not_at_all(writable, tmp_path):
     caches = {"XDG_CACHE_HOME": str(tmp_path if writable else SAMPLE), "NUMBA_CACHE_DIR": ""}
     caches |= {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}  # root could write to numba's other places
-    output = run(sys.executable, "-c", "from nbmlm_fairseq.vectors.simd import aligned; aligned(1)", **caches)
+    script = "import numpy; from nbmlm_fairseq.vectors.kernel import randomize; "
+    output = run(sys.executable, "-c", script + "randomize(numpy.zeros((1, 16), 'f'), 2, 1.0, 0)", **caches)
     assert output.count("Set NUMBA_CACHE_DIR") == (0 if writable else 1)
     assert any(tmp_path.glob("nbmlm/*/*.nbi")) == writable

@@ -7,10 +7,10 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.classifier import bag
 from nbmlm_fairseq.evaluation.kinds import OneLabel
 from nbmlm_fairseq.linear.dense import DenseRegression
 from nbmlm_fairseq.linear.sparse import Regressions, by_column
+from nbmlm_fairseq.parts import bag
 
 DOCUMENTS, FEATURES = 300, 80
 
@@ -83,7 +83,7 @@ def test_rounding_makes_a_model_of_many_classes_small_and_hardly_moves_its_answe
         return size, TextClassifier.load(tmp_path / name).predict_proba(texts[600:])
 
     small_size, rounded = fitted("rounded")
-    monkeypatch.setattr(bag, "_MANY_CLASSES", 1000)
+    monkeypatch.setattr(bag, "MANY_CLASSES", 1000)
     large_size, exact = fitted("exact")
     assert small_size < large_size / 4
     assert 0 < np.abs(rounded - exact).max() < 0.03
