@@ -43,7 +43,7 @@ _ENCODER = _any_of(
     r"(modules|sentence_bert_config|config_sentence_transformers)\.json",
     r"\d+_[A-Z][A-Za-z]+/(config\.json|model\.safetensors)",  # a sentence encoder's later modules, such as 2_Dense
 )
-_VECTORS = r"(ngrams|inference|compact_table|head)\.npz|table\.npy|settings\.json"
+_VECTORS = r"(ngrams|inference|small_table|compact_table|head)\.npz|table\.npy|settings\.json"
 _BAG = r"(ngrams|weights|centroids)\.npz|idf\.npy"
 _MODEL = rf"model\.json|scope\.npz|dv/({_VECTORS})|bon/({_BAG})|(nb-mlm|sentence)/{_ENCODER}"
 _DATA = _any_of(

@@ -14,7 +14,6 @@ them. No test text is seen in training, except by size.
 
 import sys
 import time
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -190,17 +189,16 @@ def report_time():
 
 
 def small_table():
-    """One fit is scored with its whole table, and then with the small one that a fit would have ended with."""
+    """One fit keeps its whole table, and another makes it small, as usual."""
 
     def reviews(folder):
         documents = list(read(imdb() / folder, ReadOptions(), labelled=folder != "train/unsup"))
         return [document.text for document in documents], np.array([document.label for document in documents])
 
     (texts, labels), (unlabeled, _), (test_texts, gold) = map(reviews, ["train", "train/unsup", "test"])
-    with patch.object(VectorModel, "made_small", lambda model: model):
-        whole = fit(np.array([texts, labels], object).T, unlabeled + test_texts, "dv+bon").classifier
-    small_part = replace(whole.parts["dv"], model=whole.parts["dv"].model.made_small())
-    for name, classifier in {"whole": whole, "small": replace(whole, parts={**whole.parts, "dv": small_part})}.items():
+    for name, made_small in {"whole": lambda model: model, "small": VectorModel.made_small}.items():
+        with patch.object(VectorModel, "made_small", made_small):
+            classifier = fit(np.array([texts, labels], object).T, unlabeled + test_texts, "dv+bon").classifier
         predicted = np.array(classifier.classes)[classifier.probabilities(test_texts)[0].argmax(axis=1)]
         with TemporaryDirectory(dir=CACHE) as folder:
             classifier.save(Path(folder, "model"), overwrite=False)

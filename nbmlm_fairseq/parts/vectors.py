@@ -25,6 +25,9 @@ from nbmlm_fairseq.vectors.settings import VectorSettings
 from nbmlm_fairseq.vectors.training import (
     SMALL_RUN,
     LabelledWords,
+    announce_compiling_the_kernel,
+    default_epochs,
+    default_threads,
     keep_probabilities,
     naive_bayes_scores,
     prepare_from_words,
@@ -34,18 +37,46 @@ from nbmlm_fairseq.vectors.training import (
 log = logging.getLogger(__name__)
 
 ORDER = 3
-_ENOUGH_EPOCHS = 20  # more gain little on dev, so only the main table gets them, and only where they are cheap
+_ENOUGH_EPOCHS = 20  # for the table of a fold, which serves only the tuning
 _TRAINING_SHARE = 0.6  # of the time that a table has under a budget; the rest goes to inference and the heads
 
-# What dv and bon take on two cores. These serve only for the estimate that is shown.
-_LEAST_SECONDS = 3
-_SECONDS_A_CHARACTER = 1e-5
+# What the work takes on one core. These serve only for the estimate that is shown.
+_CHARACTERS_A_WORD = 5
+_NGRAMS_A_WORD = 2.3
+_KEPT_SHARE = 0.5  # of those, by sub-sampling
+_SECONDS_A_POSITIVE = 4e-7
+_SECONDS_A_TABLE = 0.1
+_SECONDS_A_WORD = 2e-6  # to count its n-grams for a table and make their rows small, or to infer from them
+_SECONDS_A_DOCUMENT = 3e-4  # in each fold: to infer its vector, and to fit on that
+_SECONDS_A_LOGIT = 6e-6  # in each fold, for one document and one class
 
 
 def plan(context: FitContext) -> PartPlan:
-    examples = context.examples
-    characters = sum(map(len, examples.labelled.texts)) + sum(map(len, examples.texts_without_labels))
-    return PartPlan(build, seconds=_LEAST_SECONDS + _SECONDS_A_CHARACTER * characters, budget_share=0.3)
+    return PartPlan(build, seconds=announce_compiling_the_kernel() + _estimated_seconds(context), budget_share=0.3)
+
+
+def _estimated_seconds(context: FitContext) -> float:
+    examples, settings, folds = context.examples, context.settings, len(context.folds)
+    labelled_words = sum(map(len, examples.labelled.texts)) / _CHARACTERS_A_WORD
+    words = labelled_words + sum(map(len, examples.texts_without_labels)) / _CHARACTERS_A_WORD
+    occurrences = 1 + round(_NGRAMS_A_WORD * words)
+    positives = _KEPT_SHARE * occurrences
+    seconds = 0.0
+    for is_main in [True] if folds == 1 else [True, *[False] * folds]:
+        in_the_run = positives * _epochs(context, positives, default_epochs(occurrences), is_main)
+        training = _SECONDS_A_POSITIVE * in_the_run / (settings.threads or default_threads(in_the_run))
+        seconds += training + _SECONDS_A_TABLE + _SECONDS_A_WORD * words
+    a_document = _SECONDS_A_DOCUMENT + _SECONDS_A_LOGIT * len(examples.classes)
+    return seconds + (folds + 1) * (a_document * len(examples.labels) + _SECONDS_A_WORD * labelled_words)
+
+
+def _epochs(context: FitContext, positives: float, usual: int, is_main: bool) -> int:
+    """Return the epochs of a table with so many ``positives`` in each, for which a trainer would take the ``usual``."""
+    if is_main:
+        return context.settings.epochs or usual
+    # On a small corpus a fold gets enough epochs. On a large one, the folds share them out.
+    enough = context.settings.epochs or min(usual, _ENOUGH_EPOCHS)
+    return int(np.clip(round(SMALL_RUN / positives), math.ceil(enough / len(context.folds)), enough))
 
 
 def build(context: FitContext) -> VectorPart:
@@ -84,20 +115,25 @@ class VectorPart(DensePart):
         self._items = self.main.vocabulary.encode_words(examples.words, examples.indexer.words)
 
     def fitted(self, weights: np.ndarray, bias: np.ndarray) -> Vectors:
-        return Vectors(self._final_model.made_small(), weights, bias)
+        return Vectors(self._final_model, weights, bias)
 
     def vectors(self, fold: Fold) -> np.ndarray:
         """Infer the vectors of all labelled texts, with a table that has seen no label of ``fold.held``."""
         if not len(fold.held):
             return self._final_model.embed_items(self._items)
         if not self._cross_validating:
-            return self.main.embed_items(self._items)
-        model = self._train(fold, is_main=False)
+            return self._small.embed_items(self._items)
+        model = self._train(fold, is_main=False).made_small()
         return model.embed_items(model.vocabulary.transform(self.context.examples.words))
 
     @cached_property
     def _originals(self) -> np.ndarray:
         return originals(self._words, self.context.examples.indexer.words)
+
+    @cached_property
+    def _small(self) -> VectorModel:
+        """The main table as it is saved. The heads learn from its vectors, so that they suit those of new texts."""
+        return self.main.made_small()
 
     @cached_property
     def _final_model(self) -> VectorModel:
@@ -109,7 +145,7 @@ class VectorPart(DensePart):
             words, labels = self._for_subsampling(examples.everything)
             items = self.main.vocabulary.encode_words(words, examples.indexer.words)
         scores = partial(naive_bayes_scores, items, labels, size)
-        return self.main.with_keep(keep_probabilities(size, self._settings, scores))
+        return self._small.with_keep(keep_probabilities(size, self._settings, scores))
 
     def _train(self, fold: Fold, is_main: bool) -> VectorModel:
         examples = self.context.examples
@@ -128,13 +164,8 @@ class VectorPart(DensePart):
             threads=threads,
             quiet=not is_main,
         )
-        cheap_epochs = round(SMALL_RUN / trainer.positives)
-        if not self.context.settings.epochs:
-            trainer.epochs = min(trainer.epochs, max(_ENOUGH_EPOCHS, cheap_epochs) if is_main else _ENOUGH_EPOCHS)
-        if not is_main:
-            # On a small corpus a fold gets all those epochs. On a large one, the folds share them out.
-            trainer.epochs = int(np.clip(cheap_epochs, math.ceil(trainer.epochs / folds), trainer.epochs))
-        elif self._cross_validating:
+        trainer.epochs = _epochs(self.context, trainer.positives, trainer.epochs, is_main)
+        if is_main and self._cross_validating:
             log.info(
                 "Training vectors %d times: for the final model, then for each of %d folds. The folds together take "
                 "up to %d times as long as the final model",

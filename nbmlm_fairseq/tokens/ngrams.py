@@ -161,7 +161,7 @@ class NgramVocabulary:
     def save(self, path: Path) -> None:
         """Write an .npz file. The words are stored as one run of UTF-8, with spaces between them."""
         words = np.frombuffer(" ".join(self.words).encode("utf-8", "surrogatepass"), np.uint8)
-        np.savez(
+        np.savez_compressed(
             path,
             order=self.order,
             min_count=self.min_count,

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbmlm_fairseq.tokens.ragged import Ragged
-from nbmlm_fairseq.vectors.rows import Rows, float_rows
+from nbmlm_fairseq.vectors.rows import SmallTable, WholeTable
 from nbmlm_fairseq.vectors.settings import TINY, VectorSettings, noise_distribution
 
 EMPHASIS = 2  # an n-gram weighs keep ** EMPHASIS; 1 would mirror training, but 2 scores better on dev
@@ -42,7 +42,7 @@ class Moments(NamedTuple):
 
     scales: np.ndarray  # by n-gram: the factor that brings its row to unit length, or 1 under the dot product
     mean: np.ndarray  # of the scaled row of a random negative
-    covariance: np.ndarray  # of the same
+    covariance: np.ndarray  # of the same; of a small table, whose axes are uncorrelated, it is just the diagonal
 
 
 class _Positives(NamedTuple):
@@ -60,7 +60,7 @@ class Embedder:
     """Infers documents' vectors from their n-grams.
 
     Args:
-        ngrams: The trained table.
+        ngrams: The trained table, in float16 or made small.
         counts: Each n-gram's occurrences in training, from which the distribution of negatives follows.
         keep: Each n-gram's probability under sub-sampling.
         settings: The objective that the table was trained on.
@@ -70,16 +70,16 @@ class Embedder:
 
     def __init__(
         self,
-        ngrams: Rows,
+        ngrams: np.ndarray | SmallTable,
         counts: np.ndarray,
         keep: np.ndarray,
         settings: VectorSettings,
         threads: int = 0,
         moments: Moments | None = None,
     ) -> None:
-        self.moments = moments or moments_of(ngrams, counts, settings)
-        self.weights = np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32)  # what one occurrence counts for
-        self._ngrams = ngrams
+        self._table = ngrams if isinstance(ngrams, SmallTable) else WholeTable(ngrams)
+        self.moments = moments or _moments(self._table, counts, settings)
+        self._weights = np.where(counts > 0, keep**EMPHASIS, 0).astype(np.float32)  # what one occurrence counts for
         self._settings = settings
         self._threads = min(threads or os.cpu_count() or 1, _MOST_THREADS)
         _, mean, covariance = self.moments
@@ -94,8 +94,8 @@ class Embedder:
             documents, ids_DN, weights_DN = batch
             scales_DN = self.moments.scales[ids_DN]
             shares_DN = weights_DN / weights_DN.sum(axis=1, keepdims=True)
-            positives = _Positives(float_rows(self._ngrams, ids_DN), scales_DN, shares_DN * scales_DN)
-            vectors[documents] = self._minimum(positives)[:, : vectors.shape[1]]
+            positives = _Positives(self._table.rows(ids_DN), scales_DN, shares_DN * scales_DN)
+            vectors[documents] = self._table.restored(self._minimum(positives))[:, : vectors.shape[1]]
 
         threads = min(self._threads, len(items) // _DOCUMENTS_A_THREAD)
         with ThreadPoolExecutor(max(threads, 1)) as pool:
@@ -106,8 +106,8 @@ class Embedder:
 
     def _batches(self, items: Ragged, first: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield some documents' numbers, counted from ``first``, their distinct n-grams, and those n-grams' weights."""
-        distinct, repeats = items.only(self.weights[items.ids] > 0).distinct()
-        weights = self.weights[distinct.ids] * repeats.astype(np.float32)
+        distinct, repeats = items.only(self._weights[items.ids] > 0).distinct()
+        weights = self._weights[distinct.ids] * repeats.astype(np.float32)
         sizes = distinct.sizes
         lengths = (sizes + _PADDED_TO - 1) // _PADDED_TO * _PADDED_TO
         for length in sorted(set(lengths.tolist()) - {0}):
@@ -155,7 +155,7 @@ class Embedder:
         descent_DW = _combined(_sigmoid(-scores_DN) * positives.weights_DN, positives.rows_DNW)
 
         # The negatives. By Stein's lemma, E[s(score) * u'] = E[s] * mean + alpha * E[s'] * covariance @ vector.
-        spread_DW = _projected(covariance, vectors_DW)
+        spread_DW = covariance * vectors_DW if covariance.ndim == 1 else _projected(covariance, vectors_DW)
         deviations_D1 = np.sqrt(np.maximum(_dots(spread_DW, vectors_DW), 0))
         sigmoids = _sigmoid(alpha * (_dots(vectors_DW, mean) + deviations_D1 * _NODES))
         descent_DW -= negatives * _dots(sigmoids, _NODE_WEIGHTS) * mean
@@ -185,7 +185,7 @@ def _sigmoid(scores: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * scores)  # in this form it cannot overflow
 
 
-def moments_of(table: Rows, counts: np.ndarray, settings: VectorSettings) -> Moments:
+def _moments(table: WholeTable | SmallTable, counts: np.ndarray, settings: VectorSettings) -> Moments:
     """Return the moments of a row that is drawn from the table as a negative."""
     size, width = table.shape
     scales = np.ones(size, np.float32)
@@ -194,7 +194,7 @@ def moments_of(table: Rows, counts: np.ndarray, settings: VectorSettings) -> Mom
     second_moment = np.zeros((width, width))
     for start in range(0, size, _SUMMED_AT_ONCE):
         ids = np.arange(start, min(start + _SUMMED_AT_ONCE, size))
-        rows = float_rows(table, ids)
+        rows = table.rows(ids)
         if settings.cosine:
             scales[ids] = 1 / np.sqrt(_dots(rows, rows)[:, 0] + TINY)
         rows *= (scales[ids] * roots[ids])[:, None]

@@ -23,7 +23,7 @@ from nbmlm_fairseq import TextClassifier
 from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.tokens.words import split_words, word_spans
-from nbmlm_fairseq.vectors import model as vector_model
+from nbmlm_fairseq.vectors import shrinking
 
 STORED = ROOT / "tests/stored/v1"
 
@@ -198,7 +198,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_damage_is_found_and_its_file_is_named(models, tmp_path):
     for source, name in [
         (models["auto"], "sentence/encoder.onnx"),
-        (models["auto"], "dv/table.npy"),
+        (models["auto"], "dv/small_table.npz"),
         (STORED / "dv+bon", "dv/table.npy"),
     ]:
         folder = shutil.copytree(source, tmp_path / "model")
@@ -208,17 +208,17 @@ def test_damage_is_found_and_its_file_is_named(models, tmp_path):
         shutil.rmtree(folder)
 
 
-def test_a_large_table_is_made_small_and_every_copy_agrees(texts, labels, tmp_path, monkeypatch):
+def test_a_large_table_is_made_smaller_and_every_copy_agrees(texts, labels, tmp_path, monkeypatch):
     def fit():
         return TextClassifier("dv", epochs=5, threads=1).fit(texts, labels, valid=(texts[:60], labels[:60]))
 
-    whole = fit()
-    monkeypatch.setattr(vector_model, "MOST_BYTES", 800_000)  # of about 2,000,000
+    fine = fit()
+    monkeypatch.setattr(shrinking, "MOST_BYTES", 400_000)  # of about 700,000
     small = fit()
     small.save(tmp_path / "model")
-    assert (tmp_path / "model/dv/compact_table.npz").stat().st_size < 830_000
+    assert np.load(tmp_path / "model/dv/small_table.npz")["steps"].nbytes < 400_000
     probabilities = small.predict_proba(texts)
-    assert 0 < np.abs(probabilities - whole.predict_proba(texts)).mean() < 0.05
+    assert 0 < np.abs(probabilities - fine.predict_proba(texts)).mean() < 0.05
     for copy in (TextClassifier.load(tmp_path / "model"), pickle.loads(pickle.dumps(small))):
         np.testing.assert_array_equal(copy.predict_proba(texts), probabilities)
 

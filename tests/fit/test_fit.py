@@ -65,13 +65,13 @@ def test_a_moved_model_gives_the_same_probabilities_in_a_new_process(texts, labe
     )
 
 
-def test_a_saved_model_holds_no_pickle_and_half_precision(fitted):
+def test_a_saved_model_holds_no_pickle_and_a_small_table(fitted):
     model = fitted[0] / "model"
-    assert {path.suffix for path in model.rglob("*.*")} == {".json", ".npy", ".npz"}
+    assert {path.suffix for path in model.rglob("*.*")} == {".json", ".npz"}
     for path in model.rglob("*.npz"):
         with np.load(path, allow_pickle=False) as arrays, zipfile.ZipFile(path) as archive:
             assert len(dict(arrays)) == len(archive.namelist())
-    assert np.load(model / "dv/table.npy").dtype == np.float16
+    assert np.load(model / "dv/small_table.npz")["steps"].dtype == np.int8
 
 
 def test_test_labels_change_nothing_and_the_seed_repeats(fitted, tmp_path):
@@ -221,7 +221,7 @@ def test_refusals(fitted, tmp_path):
     assert not any(tmp_path.iterdir())
 
     shutil.copytree(model, tmp_path / "cut")
-    (tmp_path / "cut/dv/table.npy").write_bytes((model / "dv/table.npy").read_bytes()[:5000])
+    (tmp_path / "cut/dv/small_table.npz").write_bytes((model / "dv/small_table.npz").read_bytes()[:5000])
     assert "is damaged" in refusal("predict", tmp_path / "cut", SAMPLE)
     (tmp_path / "cut/model.json").write_text('{"format_version": 4}')
     assert "format version 4" in refusal("predict", tmp_path / "cut", SAMPLE)
