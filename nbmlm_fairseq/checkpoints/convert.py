@@ -155,7 +155,7 @@ def as_transformers(encoder: str, folder: Path) -> str:
         if not folder.exists():
             to_transformers(Path(encoder), folder, tokenizer_cleans=False)
         encoder = str(folder)
-    pretrained.load_config(encoder)  # this refuses a model that does not exist, or is of an unknown type
+    pretrained.check_has_classifier(pretrained.load_config(encoder))  # before any time is spent on adapting
     if Path(encoder).exists():
         return str(Path(encoder).resolve())
     pretrained.fetch(encoder)

@@ -1,4 +1,4 @@
-"""Where each family of Transformers' models keeps its modules, so that our forward pass can run them."""
+"""Runs a model from Transformers: on our faster forward pass if its family is known, and else on its own."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from nbmlm_fairseq.encoders.attention import kernels_for_any_shape
 from nbmlm_fairseq.encoders.body import Body, Dropouts, Layer, Places, first_positions
+from nbmlm_fairseq.encoders.loss import token_loss
+from nbmlm_fairseq.encoders.own_pass import OwnPass
 
 # The names of a layer's modules, in the order of the fields of body.Layer.
 BERT_LAYER_MODULES = (
@@ -42,8 +43,8 @@ class Family:
 
     head_modules: tuple[str, ...]  # in the masked language model: they transform the hidden states, in this order
     projection: str  # the module that then takes the states to the vocabulary
-    classify: Callable[[Any, torch.Tensor], torch.Tensor] | None = None  # from the model and the first token's state
-    layers: str | None = "encoder.layer"  # None if Body cannot stand in for the model's own pass
+    classify: Callable[[Any, torch.Tensor], torch.Tensor]  # from the model and the first token's state
+    layers: str = "encoder.layer"
     layer_modules: tuple[str, ...] = BERT_LAYER_MODULES
     activation: str = "intermediate.intermediate_act_fn"  # in a layer
     dropout_key: str = "hidden_dropout_prob"  # in the config
@@ -77,7 +78,7 @@ _ROBERTA = Family(
 )
 ROBERTA_TYPES = ("roberta", "xlm-roberta", "camembert")
 
-# The keys are the values of model_type in Transformers' configs.
+# The families that Body can run, by the model_type in Transformers' configs. Any other needs no entry.
 FAMILIES = {
     "bert": Family(
         head_modules=("cls.predictions.transform",),
@@ -96,53 +97,78 @@ FAMILIES = {
         attention_dropout_key="attention_dropout",
         drops_after_attention=False,
     ),
-    "modernbert": Family(
-        head_modules=("head",),
-        projection="decoder",
-        layers=None,
-        dropout_key="mlp_dropout",
-        attention_dropout_key="attention_dropout",
-    ),
 }
 
 
 class Encoder:
-    """Runs a masked language model or a classifier from Transformers, on our forward pass wherever that can serve."""
+    """A masked language model or a classifier from Transformers, of any type.
+
+    The wanted positions are given as a mask, or as their places. A result has a row for each.
+    """
 
     def __init__(self, model: Any, pad: int) -> None:
         self.model = model
         self._pad = pad
-        self._family = FAMILIES[model.config.model_type]
-        self._body = body_of(model)
+        body = body_of(model)
+        self._pass = OwnPass(model, pad) if body is None else _FastPass(model, pad, body)
 
     @property
     def projection(self) -> Any:
-        """The linear layer that takes a masked language model's states to the vocabulary."""
-        return attrgetter(self._family.projection)(self.model)
+        """The linear layer whose output is a masked language model's logits, or None if there is no such layer."""
+        return self._pass.projection
 
     def masked_states(self, ids_BT: torch.Tensor, wanted: torch.Tensor | Places) -> torch.Tensor:
-        """Return the input of ``projection`` at the wanted positions, one a row. They are a mask, or their places."""
-        real_BT = ids_BT.ne(self._pad)
-        places = wanted if isinstance(wanted, Places) else Places.of(real_BT, wanted)
-        if self._body is None:
-            with kernels_for_any_shape():
-                output = self.model.base_model(input_ids=ids_BT, attention_mask=real_BT.long(), return_dict=True)
-            states = output.last_hidden_state.flatten(0, 1).index_select(0, places.wanted_W)
-        else:
-            states = self._body(ids_BT, places, self.model.training, projection=self.projection.weight)
-        for name in self._family.head_modules:
-            transform = torch.nn.functional.gelu if name == _GELU else attrgetter(name)(self.model)
-            states = transform(states)
-        return states
+        """Return the input of ``projection`` at the wanted positions."""
+        return self._pass.masked_states(ids_BT, self._places(ids_BT, wanted))
+
+    def masked_logits(self, ids_BT: torch.Tensor, wanted: torch.Tensor | Places) -> torch.Tensor:
+        """Return the tokens' logits at the wanted positions."""
+        return self._pass.masked_logits(ids_BT, self._places(ids_BT, wanted))
+
+    def masked_loss(self, ids_BT: torch.Tensor, wanted: torch.Tensor | Places, true_BT: torch.Tensor) -> torch.Tensor:
+        """Return the cross-entropy of the ids in ``true_BT``, summed over the wanted positions, in float32."""
+        places = self._places(ids_BT, wanted)
+        true_W = true_BT.take(places.wanted_W)
+        projection = self.projection
+        if projection is None:
+            logits = self.masked_logits(ids_BT, places)
+            return torch.nn.functional.cross_entropy(logits.float(), true_W, reduction="sum")
+        return token_loss(self.masked_states(ids_BT, places), projection.weight, projection.bias, true_W)
 
     def classify(self, ids_BT: torch.Tensor, places: Places | None = None) -> torch.Tensor:
         """Return a classifier's logits, with one row for each document."""
-        real_BT = ids_BT.ne(self._pad)
-        if self._body is None or self._family.classify is None:
-            with kernels_for_any_shape():
-                return self.model(input_ids=ids_BT, attention_mask=real_BT.long()).logits
-        places = places or Places.of(real_BT, first_positions(ids_BT))
-        return self._family.classify(self.model, self._body(ids_BT, places, self.model.training))
+        return self._pass.classify(ids_BT, places)
+
+    def _places(self, ids_BT: torch.Tensor, wanted: torch.Tensor | Places) -> Places:
+        return wanted if isinstance(wanted, Places) else Places.of(ids_BT.ne(self._pad), wanted)
+
+
+class _FastPass:
+    """Does what ``OwnPass`` does, for a known family, with ``Body`` in place of the model's layers."""
+
+    def __init__(self, model: Any, pad: int, body: Body) -> None:
+        self._model = model
+        self._pad = pad
+        self._body = body
+        self._family = FAMILIES[model.config.model_type]
+
+    @property
+    def projection(self) -> Any:
+        return attrgetter(self._family.projection)(self._model)
+
+    def masked_logits(self, ids_BT: torch.Tensor, places: Places) -> torch.Tensor:
+        return self.projection(self.masked_states(ids_BT, places))
+
+    def masked_states(self, ids_BT: torch.Tensor, places: Places) -> torch.Tensor:
+        states = self._body(ids_BT, places, self._model.training, projection=self.projection.weight)
+        for name in self._family.head_modules:
+            transform = torch.nn.functional.gelu if name == _GELU else attrgetter(name)(self._model)
+            states = transform(states)
+        return states
+
+    def classify(self, ids_BT: torch.Tensor, places: Places | None) -> torch.Tensor:
+        places = places or Places.of(ids_BT.ne(self._pad), first_positions(ids_BT))
+        return self._family.classify(self._model, self._body(ids_BT, places, self._model.training))
 
 
 def body_of(model: Any) -> Body | None:
@@ -152,7 +178,7 @@ def body_of(model: Any) -> Body | None:
     if family is None:
         return None
     has_relative_positions = getattr(config, "position_embedding_type", "absolute") != "absolute"
-    if family.layers is None or has_relative_positions or getattr(config, "is_decoder", False):
+    if has_relative_positions or getattr(config, "is_decoder", False):
         return None
     layers = attrgetter(family.layers)(model.base_model)
     embeddings = model.base_model.embeddings

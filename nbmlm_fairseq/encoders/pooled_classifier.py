@@ -16,6 +16,7 @@ from torch import nn
 from nbmlm_fairseq.encoders.body import Places
 from nbmlm_fairseq.encoders.devices import cpu_has_bf16
 from nbmlm_fairseq.encoders.folder import HEAD_FILE, StoredHead
+from nbmlm_fairseq.encoders.own_pass import sees_padding, trial, unpadded_blocks
 from nbmlm_fairseq.encoders.sentences import PooledLayers, SentenceEncoder, drop_pooler
 from nbmlm_fairseq.errors import NbmlmError
 
@@ -60,6 +61,9 @@ class PooledClassifier(nn.Module):
         prompt_length = 1 + len(self.prompt_ids) if self.prompt_ids else 0  # with the <s> before them
         self._layers = PooledLayers(encoder, pooling, prompt_length)
         self.head = nn.Linear(self._layers.width, config.num_labels)
+        self._sees_padding = sees_padding(encoder)
+        with trial(encoder) as (ids_BT, real_BT):  # not every model has a state for each token in each layer
+            self._layers(ids_BT, real_BT)
         self.train()
 
     @classmethod
@@ -92,7 +96,11 @@ class PooledClassifier(nn.Module):
     def classify(self, ids_BT: torch.Tensor, real_BT: torch.Tensor, places: Places | None) -> torch.Tensor:
         """Return the logits. The head computes in float32, as its features differ little from text to text."""
         with torch.autocast("cpu", torch.bfloat16, enabled=ids_BT.is_cpu and cpu_has_bf16()):
-            features = self._layers(ids_BT, real_BT, places)
+            if self._sees_padding:
+                blocks = unpadded_blocks(real_BT)
+                features = torch.cat([self._layers(ids_BT[block], real_BT[block]) for block in blocks])
+            else:
+                features = self._layers(ids_BT, real_BT, places)
         with torch.autocast(ids_BT.device.type, enabled=False):
             return nn.functional.linear(features, self.head.weight.float(), self.head.bias.float())
 

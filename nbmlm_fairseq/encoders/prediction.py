@@ -16,6 +16,7 @@ from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.devices import best_device, mixed_precision, with_threads
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.folder import StoredHead
+from nbmlm_fairseq.encoders.own_pass import last_linear_call
 from nbmlm_fairseq.encoders.running import FEATURES, run_in_batches
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.framing import Framing
@@ -85,11 +86,11 @@ class EncoderClassifier:
         if missing:
             raise NbmlmError(f"{folder} has no weights for {missing[0]}. Copy the whole model again.")
         self.model = self.modules = made_ready_to_serve(model)
-        *_, self._last_linear = (module for module in self.model.modules() if isinstance(module, torch.nn.Linear))
-        self._caught = threading.local()  # each thread gets the features of its own call
-        self._last_linear.register_forward_pre_hook(self._catch_features)
         self._subwords = load_subwords(str(folder))
         self._encoder = Encoder(self.model, self._subwords.vocabulary.specials.pad)
+        self._last_linear = _layer_of_logits(self.model, folder)
+        self._caught = threading.local()  # each thread gets the features of its own call
+        self._last_linear.register_forward_pre_hook(self._catch_features)
 
     @property
     def config(self) -> Any:
@@ -154,7 +155,26 @@ class EncoderClassifier:
         return self._caught.features
 
     def _catch_features(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        (self._caught.features,) = inputs
+        self._caught.features = _one_row_a_document(inputs[0])
+
+
+def _one_row_a_document(states: torch.Tensor) -> torch.Tensor:
+    """Some heads give each token logits and take their mean, which is the logits of the mean state."""
+    return states.mean(dim=1) if states.dim() == 3 else states
+
+
+@torch.no_grad()
+def _layer_of_logits(model: Any, folder: Path) -> torch.nn.Linear:
+    """Return the classifier's last linear layer, after checking that its logits can be had from that."""
+    call = last_linear_call(model)
+    logits = call.layer(_one_row_a_document(call.input))
+    is_alike = logits.shape == call.logits.shape and torch.allclose(logits, call.logits, atol=1e-4, equal_nan=True)
+    if call.layer.bias is None or not is_alike:
+        raise NbmlmError(
+            f"The head of {folder} does not end in a linear layer with a bias. Predict with Transformers, or "
+            "fine-tune the model with --pooling own."
+        )
+    return call.layer
 
 
 def framing_for_training(encoder: str) -> Framing:

@@ -4,27 +4,56 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
-from nbmlm_fairseq.encoders.families import FAMILIES
+import torch
+
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.hub import from_pretrained
+from nbmlm_fairseq.tokens.windows import WINDOW
 
 log = logging.getLogger(__name__)
 
 _MISSING_WEIGHTS_SHOWN = 8
+# The keys under which Transformers' configs hold the two rates.
+_HIDDEN_DROPOUT_KEYS = ("hidden_dropout_prob", "hidden_dropout", "mlp_dropout", "dropout")
+_ATTENTION_DROPOUT_KEYS = ("attention_probs_dropout_prob", "attention_dropout")
 
 
 def load_config(name: str) -> Any:
     """Return the config of a model on the hub or in a folder. A type that we cannot train is refused."""
     config = from_pretrained("AutoConfig", name, "model")
-    check_family(config, name)
+    check_type(config, name)
     return config
 
 
-def check_family(config: Any, name: str) -> None:
-    if config.model_type not in FAMILIES:
-        raise NbmlmError(f"{name} is a {config.model_type} model. Choose one of the types {', '.join(FAMILIES)}.")
+def check_type(config: Any, name: str) -> None:
+    if flaw := flaw_of_type(config):
+        raise NbmlmError(
+            f"{name} is of the type {config.model_type}, which {flaw}. Choose a masked language model, such as a "
+            "BERT, RoBERTa or DeBERTa."
+        )
+
+
+def flaw_of_type(config: Any) -> str | None:
+    """Return why models of this type cannot be trained, as the end of a sentence, or None if they can."""
+    import transformers
+
+    if getattr(config, "is_encoder_decoder", False):
+        return "is an encoder with a decoder"
+    if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        return "does not predict masked tokens"
+    if not hasattr(config, "hidden_size"):
+        return "is not an encoder of text alone"
+    return None
+
+
+def check_has_classifier(config: Any) -> None:
+    import transformers
+
+    if type(config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise NbmlmError(f"Transformers has no classifier of the type {config.model_type}. Choose another model.")
 
 
 def config_from_dict(fields: dict[str, Any]) -> Any:
@@ -35,12 +64,19 @@ def config_from_dict(fields: dict[str, Any]) -> Any:
 
 
 def set_dropout(config: Any, dropout: float | None, attention_dropout: float | None) -> None:
-    """Set the two rates under the family's own keys. None keeps the model's rate."""
-    family = FAMILIES[config.model_type]
-    if dropout is not None:
-        setattr(config, family.dropout_key, dropout)
-    if attention_dropout is not None:
-        setattr(config, family.attention_dropout_key, attention_dropout)
+    """Set the two rates under the model's own keys. None keeps the model's rate."""
+    _set_rate(config, _HIDDEN_DROPOUT_KEYS, dropout, "--dropout")
+    _set_rate(config, _ATTENTION_DROPOUT_KEYS, attention_dropout, "--attention-dropout")
+
+
+def _set_rate(config: Any, keys: Sequence[str], rate: float | None, flag: str) -> None:
+    if rate is None:
+        return
+    own_keys = [key for key in keys if hasattr(config, key)]
+    if rate and not own_keys:
+        raise NbmlmError(f"A model of the type {config.model_type} has no rate for {flag} to set. Leave it out.")
+    for key in own_keys:
+        setattr(config, key, rate)
 
 
 def set_classes(config: Any, classes: Sequence[str]) -> None:
@@ -96,5 +132,14 @@ def is_head(model: Any, name: str) -> bool:
 
 
 def max_positions(config: Any) -> int:
-    """Return the most tokens that the model takes in one sample."""
-    return config.max_position_embeddings - FAMILIES[config.model_type].first_position(config)
+    """Return the most tokens that a model with this config takes in one sample."""
+    with torch.device("meta"):  # only its modules are wanted, and no weights
+        return positions_of(new_model(deepcopy(config)).base_model)
+
+
+def positions_of(base_model: Any) -> int:
+    """Return the most tokens that the model takes. RoBERTa, MPNet and others number theirs from past the padding."""
+    table = getattr(getattr(base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    first_position = 0 if padding is None else padding + 1
+    return getattr(base_model.config, "max_position_embeddings", WINDOW) - first_position

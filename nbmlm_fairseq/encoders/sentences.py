@@ -24,12 +24,13 @@ from nbmlm_fairseq.encoders.body import Places, first_positions
 from nbmlm_fairseq.encoders.devices import fast_precision, with_threads
 from nbmlm_fairseq.encoders.families import body_of
 from nbmlm_fairseq.encoders.folder import GRAPH_FILE, StoredHead, read_files, write_files
+from nbmlm_fairseq.encoders.own_pass import autocast_only_if, takes_autocast
 from nbmlm_fairseq.encoders.prediction import made_ready_to_serve, run_under_torch
+from nbmlm_fairseq.encoders.pretrained import positions_of
 from nbmlm_fairseq.encoders.running import DEPTHS, FEATURES, STATES, VECTORS
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens import hub
 from nbmlm_fairseq.tokens.framing import Framing
-from nbmlm_fairseq.tokens.windows import WINDOW
 
 # The E5 models give their prompt in their model cards alone, so it has to be told from the name or the cache's path.
 _E5_NAME = re.compile(r"\be5-(small|base|large)(-v2|-unsupervised)?(@[^/]+|/snapshots/\w+)?$", re.IGNORECASE)
@@ -52,7 +53,7 @@ class SentenceEncoder:
             _check_transformer(self.model, name)
             made_ready_to_serve(self.modules)
 
-        self.window: int = min(self.modules.max_seq_length, _most_positions(self.model))
+        self.window: int = min(self.modules.max_seq_length, positions_of(self.model))
         self.modules.max_seq_length = self.window
         self._prompt = _choose_prompt(self.modules, name)
         self.modules.prompts[_PROMPT_NAME] = self._prompt  # so that a saved copy has it as its default
@@ -124,7 +125,8 @@ class SentenceEncoder:
         return self.modules.preprocess(inputs, prompt=self._prompt, processing_kwargs=unpadded_lists)
 
     def _vectors(self, ids_BT: torch.Tensor) -> torch.Tensor:
-        return self.outputs(ids_BT)[VECTORS]
+        with autocast_only_if(self._layers.takes_autocast, ids_BT):
+            return self.outputs(ids_BT)[VECTORS]
 
     def _features(self, ids_BT: torch.Tensor) -> torch.Tensor:
         return self._layers(ids_BT, torch.ones_like(ids_BT, dtype=torch.bool))
@@ -148,12 +150,14 @@ class PooledLayers:
         self.width: int = len(DEPTHS) * pooling.get_embedding_dimension()
         self._model = model
         self._body = body_of(model)  # our pass takes a fifth less time than Transformers' for one short text
+        self.takes_autocast = self._body is not None or takes_autocast(model)
         self._pooling = pooling
         self._prompt_length = prompt_length
 
     def __call__(self, ids_BT: torch.Tensor, real_BT: torch.Tensor, places: Places | None = None) -> torch.Tensor:
         if self._body is None:
-            states = _states_of_own_pass(self._model, ids_BT, real_BT)
+            with autocast_only_if(self.takes_autocast, ids_BT):
+                states = _states_of_own_pass(self._model, ids_BT, real_BT)
         else:
             places = places or Places.of(real_BT, first_positions(ids_BT))
             states = list(self._body.states_by_layer(ids_BT, places, self._model.training))
@@ -183,7 +187,7 @@ def _states_of_own_pass(model: Any, ids_BT: torch.Tensor, real_BT: torch.Tensor)
 def drop_pooler(model: Any) -> None:
     """Remove the layer that BERT and its kin have for their first token. A sentence encoder never runs it."""
     if isinstance(getattr(model, "pooler", None), nn.Module):
-        model.pooler = None
+        model.pooler = nn.Identity()  # some models call theirs without asking whether there is one
 
 
 @contextmanager
@@ -238,13 +242,6 @@ def _check_transformer(model: Any, name: str) -> None:
     missing = sorted(key for key, read in was_read.items() if not read)
     if missing and any(was_read.values()):  # with no mark at all, this release of Transformers cannot tell
         raise NbmlmError(f"The sentence encoder {name} has no weights for {missing[0]}. Copy the whole model again.")
-
-
-def _most_positions(model: Any) -> int:
-    """Return the most tokens that the model can take. RoBERTa, MPNet and others number theirs from past the padding."""
-    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
-    padding = getattr(table, "padding_idx", None)
-    return getattr(model.config, "max_position_embeddings", WINDOW) - (0 if padding is None else padding + 1)
 
 
 def _choose_prompt(library_model: Any, name: str) -> str:

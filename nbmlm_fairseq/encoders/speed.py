@@ -15,13 +15,12 @@ from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.body import first_positions
 from nbmlm_fairseq.encoders.devices import best_device, describe_device, mixed_precision
 from nbmlm_fairseq.encoders.families import Encoder
-from nbmlm_fairseq.encoders.loss import token_loss
+from nbmlm_fairseq.encoders.own_pass import FIRST_PLAIN_ID, check_trainable
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.windows import WINDOW
 
 _LOOP_OVERHEAD = 1.05  # training takes this much longer in fairseq's loop, which also loads data and keeps its logs
 _MASKED_SHARE = 0.15
-_FIRST_PLAIN_ID = 10  # random tokens start here, past the special ones
 
 _GPU_BATCH = 32  # a whole update of fine-tuning; the training step splits or merges batches to fit the card
 _GPU_PASS_TOKENS = 16_384  # enough to keep a large card busy
@@ -57,6 +56,7 @@ def measure_speed(name: str, sizes: np.ndarray) -> Speed:
     window = min(WINDOW, pretrained.max_positions(config))
     lengths = _typical_lengths(sizes, window)
     model, missing = pretrained.load_what_there_is(name, config)
+    check_trainable(model)
     has_masked_head = not any(pretrained.is_head(model, weight) for weight in missing)
     try:
         timer = _GpuTimer(model) if torch.cuda.is_available() else _CpuTimer(model)
@@ -101,7 +101,7 @@ class _Timer(ABC):
     def _time_pass(self, work: _Work, batch: int, length: int) -> float:
         """Run one pass, and return its seconds for each document."""
         shape = (batch, length)
-        tokens = torch.randint(_FIRST_PLAIN_ID, self.model.config.vocab_size, shape, device=self.model.device)
+        tokens = torch.randint(FIRST_PLAIN_ID, self.model.config.vocab_size, shape, device=self.model.device)
         training = work != "predict"
         start = time.perf_counter()
         self.model.train(training)
@@ -117,14 +117,11 @@ class _Timer(ABC):
     def _masked_loss(self, tokens: torch.Tensor) -> torch.Tensor:
         length = tokens.shape[1]
         wanted = (torch.arange(length, device=tokens.device) < _MASKED_SHARE * length).expand_as(tokens)
-        projection = self.encoder.projection
-        states = self.encoder.masked_states(tokens, wanted)
-        return token_loss(states, projection.weight, projection.bias, tokens[wanted])
+        return self.encoder.masked_loss(tokens, wanted, tokens)
 
     def _classifier_loss(self, tokens: torch.Tensor) -> torch.Tensor:
         """Return a number that costs about what a classifier's loss does: it needs the first position alone."""
-        states = self.encoder.masked_states(tokens, first_positions(tokens))
-        return self.encoder.projection(states).float().square().mean()
+        return self.encoder.masked_logits(tokens, first_positions(tokens)).float().square().mean()
 
 
 class _CpuTimer(_Timer):
@@ -165,9 +162,9 @@ def tokens_that_fit(model: Any) -> int:
 
     There it is rounded down to a power of two, so that runs on the same card group their samples in the same way.
     """
-    embedding = _token_embedding(model)
-    if embedding.weight.is_cpu:
-        return _STATES_ON_A_CPU // embedding.embedding_dim
+    if next(model.parameters()).is_cpu:
+        width, _ = _width_and_vocabulary(model)
+        return _STATES_ON_A_CPU // width
     free, _ = torch.cuda.mem_get_info()
     parameters = sum(parameter.numel() for parameter in model.parameters())
     room = free + torch.cuda.memory_reserved() - _BYTES_A_PARAMETER * parameters - _BYTES_FOR_THE_LOSS
@@ -177,11 +174,17 @@ def tokens_that_fit(model: Any) -> int:
 
 def bytes_a_token(model: Any) -> int:
     """Estimate what the backward pass keeps of each token: about the input and the output of every linear layer."""
-    embedding = _token_embedding(model)
+    _, vocabulary_size = _width_and_vocabulary(model)
     layers = [module for module in model.modules() if isinstance(module, nn.Linear)]
-    inner_layers = [layer for layer in layers if layer.out_features != embedding.num_embeddings]
-    return embedding.weight.element_size() * sum(layer.in_features + layer.out_features for layer in inner_layers)
+    inner_layers = [layer for layer in layers if layer.out_features != vocabulary_size]
+    numbers = sum(layer.in_features + layer.out_features for layer in inner_layers)
+    return next(model.parameters()).element_size() * numbers
 
 
-def _token_embedding(model: Any) -> nn.Embedding:
-    return next(module for module in model.modules() if isinstance(module, nn.Embedding))
+def _width_and_vocabulary(model: Any) -> tuple[int, int]:
+    """Ask Transformers' config if there is one, as ALBERT's and ELECTRA's embeddings are narrower than their layers."""
+    for module in model.modules():
+        if config := getattr(module, "config", None):
+            return config.hidden_size, config.vocab_size
+    embedding = next(module for module in model.modules() if isinstance(module, nn.Embedding))
+    return embedding.embedding_dim, embedding.num_embeddings

@@ -10,10 +10,9 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
 
 from nbmlm_fairseq.compat import plain_errors
-from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders import own_pass, pretrained
 from nbmlm_fairseq.encoders.body import Places
-from nbmlm_fairseq.encoders.families import Encoder
-from nbmlm_fairseq.encoders.loss import token_loss
+from nbmlm_fairseq.encoders.families import Encoder, body_of
 from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 from nbmlm_fairseq.errors import NbmlmError
@@ -39,8 +38,8 @@ class HfEncoderConfig(FairseqDataclass):
     pooling: str = field(
         default="first",
         metadata={
-            "help": "what a classifier reads: the state at the first position (first), or a sentence encoder's own "
-            "pooling, with its prompt and window (own)"
+            "help": "what a classifier reads: what Transformers' does, mostly the first position (first), or a "
+            "sentence encoder's own pooling, with its prompt and window (own)"
         },
     )
     max_positions: Optional[int] = field(
@@ -85,6 +84,7 @@ class HfEncoder(BaseFairseqModel):
             model = _model_for_checkpoint(inputs.saved_config, cfg, inputs)
         elif cfg.hf_model:
             model = _pretrained_model(cfg.hf_model, cfg, inputs)
+            own_pass.check_trainable(_transformer_in(model))
         else:
             raise NbmlmError("--arch hf_encoder needs --hf-model, a hub name or a Transformers folder.")
         return cls(model, inputs.vocabulary.specials.pad, cfg.max_positions)
@@ -108,33 +108,49 @@ class HfEncoder(BaseFairseqModel):
             return self.model.classify(src_tokens, src_tokens.ne(self.pad), places), {}
         if classification_head_name:
             return self._encoder.classify(src_tokens, places), {}
-        projection = self._encoder.projection
         if targets is not None:
-            places = places or Places.of(src_tokens.ne(self.pad), targets.ne(self.pad))
-            states = self._encoder.masked_states(src_tokens, places)
-            return token_loss(states, projection.weight, projection.bias, targets.take(places.wanted_W)), {}
+            return self._encoder.masked_loss(src_tokens, places or targets.ne(self.pad), targets), {}
         if masked_tokens is not None:
-            states = self._encoder.masked_states(src_tokens, masked_tokens.expand_as(src_tokens))
-            return projection(states), {}
+            return self._encoder.masked_logits(src_tokens, masked_tokens.expand_as(src_tokens)), {}
         return self.model(input_ids=src_tokens, attention_mask=src_tokens.ne(self.pad).long()).logits, {}
 
     def upgrade_state_dict_named(self, state_dict: dict[str, torch.Tensor], name: str) -> None:
-        """Let a classifier start from a masked model: drop the other task's head, and keep our own fresh one."""
+        """Let a classifier start from a masked model: drop the other task's weights, and keep our fresh head."""
         own = self.state_dict()
-        for key in {*own, *state_dict}:
-            if not pretrained.is_head(self.model, key.removeprefix("model.")):
-                continue
-            if key not in own:
-                del state_dict[key]
-            elif key not in state_dict or state_dict[key].shape != own[key].shape:
-                state_dict[key] = own[key]
+        for key in state_dict.keys() - own.keys():
+            del state_dict[key]
+        for key, fresh in own.items():
+            is_lacking = key not in state_dict or state_dict[key].shape != fresh.shape
+            if is_lacking and pretrained.is_head(self.model, key.removeprefix("model.")):
+                state_dict[key] = fresh
 
     def max_positions(self) -> int:
         return self._max_positions
 
+    def may_leave_parameters_unused(self) -> bool:
+        """Tell whether DDP must expect a parameter without a gradient.
+
+        A model's own pass may skip any, such as BigBird's pooler. And with untied embeddings, Transformers' masked
+        models keep a second bias for the vocabulary, and never use it.
+        """
+        is_untied = not getattr(self.model.config, "tie_word_embeddings", True)
+        is_masked = _transformer_in(self.model).get_output_embeddings() is not None
+        return self._runs_own_pass() or (is_untied and is_masked)
+
+    def check_half_precision(self) -> None:
+        if self._runs_own_pass():
+            own_pass.check_half_precision(_transformer_in(self.model))
+
+    def _runs_own_pass(self) -> bool:
+        return body_of(_transformer_in(self.model)) is None
+
     def transformers_config(self) -> dict[str, Any]:
         """Return the whole config as plain data, from which the model can be built again without the hub."""
         return json.loads(self.model.config.to_json_string(use_diff=False))
+
+
+def _transformer_in(model: Any) -> Any:
+    return model.encoder if isinstance(model, PooledClassifier) else model
 
 
 def _model_for_checkpoint(saved_config: dict[str, Any], cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:
@@ -148,7 +164,7 @@ def _model_for_checkpoint(saved_config: dict[str, Any], cfg: HfEncoderConfig, in
 def _pretrained_model(name: str, cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:
     source = SentenceEncoder(name) if cfg.pooling == "own" else None
     config = deepcopy(source.model.config) if source else pretrained.load_config(name)
-    pretrained.check_family(config, name)
+    pretrained.check_type(config, name)
     _check_dictionary(name, config.vocab_size, inputs.vocabulary)
     _apply_options(config, cfg, inputs)
     if source:
@@ -160,6 +176,8 @@ def _apply_options(config: Any, cfg: HfEncoderConfig, inputs: HfEncoderInputs) -
     pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
     if inputs.classes:
         pretrained.set_classes(config, inputs.classes)
+        if cfg.pooling == "first" and not is_pooled(config):
+            pretrained.check_has_classifier(config)
 
 
 def _check_dictionary(name: str, embeddings: int, vocabulary: Vocabulary) -> None:

@@ -40,10 +40,11 @@ def obstacle_to_finetuning(context: FitContext, reading: Reading) -> str | None:
         return f"as fine-tuning needs {_LEAST_LABELS} labels"
     if not (context.settings.minutes or has_gpu()):
         return "as fine-tuning on a CPU needs a budget in minutes"
-    from nbmlm_fairseq.encoders.families import FAMILIES  # imports torch
+    from nbmlm_fairseq.encoders import pretrained  # imports torch
 
-    if (model_type := reading.encoder.notes["model_type"]) not in FAMILIES:
-        return f"as a model of the type {model_type} cannot be fine-tuned here"
+    config = pretrained.config_from_dict(reading.encoder.notes)
+    if pretrained.flaw_of_type(config):
+        return f"as a model of the type {config.model_type} cannot be fine-tuned here"
     if not has_fairseq():
         return "as fine-tuning needs fairseq, which is not installed"
     return None

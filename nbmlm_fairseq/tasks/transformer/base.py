@@ -26,7 +26,7 @@ from nbmlm_fairseq.encoders.devices import require_allotted_gpu, reuse_memory
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.evaluation.thresholds import STEPS, USUAL, best_thresholds, macro_f1_at
 from nbmlm_fairseq.models.fast_roberta import speed_up
-from nbmlm_fairseq.models.hf_encoder import HF_ENCODER, HfEncoderInputs
+from nbmlm_fairseq.models.hf_encoder import HF_ENCODER, HfEncoder, HfEncoderInputs
 from nbmlm_fairseq.tasks.run.guard import guard_the_run
 from nbmlm_fairseq.tasks.run.starting import Inputs, Start, find_start
 from nbmlm_fairseq.tasks.transformer import setup
@@ -145,6 +145,8 @@ class EncoderTask(FairseqTask):
             start = self._check_start(cfg)
             model = self._new_model(cfg, from_checkpoint)
             self._complete_config(start)
+            if isinstance(model, HfEncoder):
+                self._fit_to_hf_encoder(model)
             self._inputs = self.read_inputs(self.whole_config.dataset.train_subset)
             self._inputs.check_unchanged(start)
             if setup.rounds_the_model(self.whole_config):
@@ -189,20 +191,16 @@ class EncoderTask(FairseqTask):
 
         setup.fit_to_device(config, self.cfg.prefer_bf16, start)
         self.takes_whole_updates = not setup.keeps_batches_as_they_are(config)
-        if self._has_unused_parameters():
-            config.distributed_training.find_unused_parameters = True
         setup.share_batch(config, self.cfg.shared_batch)
         use_fused_adam(config)
         setup.fit_schedule(config, batches_in_epoch, self.cfg.warmup_fraction)
         log.info("Training on %s. %s", setup.describe_device(config), setup.describe_update(config))
 
-    def _has_unused_parameters(self) -> bool:
-        """Tell whether DDP must expect a parameter without a gradient.
-
-        With untied embeddings, Transformers' masked models keep a second bias for the vocabulary, and never use it.
-        """
-        is_untied = self.encoder_config is not None and not self.encoder_config.get("tie_word_embeddings", True)
-        return is_untied and not self.head_classes
+    def _fit_to_hf_encoder(self, model: HfEncoder) -> None:
+        if model.may_leave_parameters_unused():
+            self.whole_config.distributed_training.find_unused_parameters = True
+        if setup.rounds_the_model(self.whole_config):
+            model.check_half_precision()
 
     def _count_batches(self, shard: int) -> int:
         options = self.whole_config.dataset
