@@ -5,6 +5,7 @@ seen. Near strangers are the texts of the unknown classes, and far ones are 200 
 
 banking77   the default method, with the top probability of the same model as a peer
 bon         the same with --method bon, which has no encoder
+minilm      the same with --sentence-encoder sentence-transformers/all-MiniLM-L6-v2
 examples    --out-of-scope with 4 texts from each of half the unknown classes; the other half stays unseen
 few-classes TREC and AG News, which leave three and two known classes
 """
@@ -53,7 +54,7 @@ def reading_once(classifier):
     return replace(classifier, parts={**classifier.parts, "sentence": replace(part, encoder=reading)})
 
 
-def one_run(name, method, seed, gives_examples):
+def one_run(name, method, seed, gives_examples, encoder):
     train, test, *_ = data_set(name)
     classes = np.random.default_rng(seed).permutation(np.unique(train[:, 1]))
     known, unknown = np.split(classes, [len(classes) // 2])
@@ -65,7 +66,9 @@ def one_run(name, method, seed, gives_examples):
 
     labelled = drawn(known, LABELS_A_CLASS)
     strangers = drawn(shown, EXAMPLES_A_CLASS)[:, 0] if gives_examples else None
-    model = TextClassifier(method, abstain=True, threads=1, random_state=seed, cache=CACHE / "features")
+    model = TextClassifier(
+        method, abstain=True, sentence_encoder=encoder, threads=1, random_state=seed, cache=CACHE / "features"
+    )
     model.fit(labelled[:, 0], labelled[:, 1], out_of_scope=strangers)
 
     answers = reading_once(model._classifier).answers([*test[:, 0], *far_texts(name)])
@@ -84,13 +87,13 @@ def one_run(name, method, seed, gives_examples):
     return figures
 
 
-def show(name, method="auto", gives_examples=False):
-    runs = [one_run(name, method, seed, gives_examples) for seed in SEEDS]
+def show(name, method="auto", gives_examples=False, encoder=None):
+    runs = [one_run(name, method, seed, gives_examples, encoder) for seed in SEEDS]
     rows = [
         (figure, f"{np.mean([run[figure] for run in runs]):.2f}", ", ".join(f"{run[figure]:.1f}" for run in runs))
         for figure in runs[0]
     ]
-    print(markdown((f"{name}, {method}", "mean", "by seed"), rows), end="\n\n", flush=True)
+    print(markdown((f"{name}, {encoder or method}", "mean", "by seed"), rows), end="\n\n", flush=True)
 
 
 def few_classes():
@@ -101,6 +104,7 @@ def few_classes():
 BENCHMARKS = {
     "banking77": lambda: show("banking77"),
     "bon": lambda: show("banking77", "bon"),
+    "minilm": lambda: show("banking77", encoder="sentence-transformers/all-MiniLM-L6-v2"),
     "examples": lambda: show("banking77", gives_examples=True),
     "few-classes": few_classes,
 }
