@@ -129,4 +129,4 @@ def _json_batches(batches: Iterator[_Lines], columns: Columns) -> Iterator[list[
 
 
 def _records(lines: Iterable[tuple[int, str]]) -> Records:
-    return chain.from_iterable(stream_objects([line], _NAME, number) for number, line in lines)
+    return chain.from_iterable(stream_objects(iter([line]), _NAME, number) for number, line in lines)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -27,7 +27,6 @@ _DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str, parse_
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _CHATBOTS_KEYS = ("intents", "rasa_nlu_data", "common_examples")  # beside them lie entities and the like
 _LONGEST_TOKEN = 16  # an error this near the end of the buffer may be a word or an escape that is cut in two
-_OPENS, _CLOSES = object(), object()  # the brackets of the array that is the whole file
 
 
 def read_json(file: TextFile, request: ReadRequest) -> Table:
@@ -105,36 +104,23 @@ def _are_alike(values: list[Any], kind: type[list[Any] | Record]) -> bool:
     return bool(values) and all(isinstance(value, kind) and len(value) == len(values[0]) for value in values)
 
 
-def stream_objects(chunks: Iterable[str], name: str, first_line: int = 1) -> Records:
+def stream_objects(chunks: Iterator[str], name: str, line: int = 1) -> Records:
     """Yield objects that follow each other, or the elements of one array, wherever the line breaks fall."""
-    in_array = has_ended = False
-    place = name
-    for number, (place, value) in enumerate(_values(iter(chunks), name, first_line)):
-        if has_ended:
-            raise NbmlmError(f"{place}: the file does not end with its array. Check that it is whole.")
-        if value is _OPENS and number == 0:
-            in_array = True
-        elif value is _CLOSES and in_array:
-            has_ended = True
-        elif isinstance(value, dict) or (in_array and isinstance(value, str)):
-            yield place, value if isinstance(value, dict) else {"text": value}
-        else:
-            raise _not_an_object(place)
-    if in_array and not has_ended:
-        raise NbmlmError(f"{place}: the file does not end with its array. Check that it is whole.")
-
-
-def _values(chunks: Iterator[str], name: str, line: int) -> Iterator[tuple[str, Any]]:
-    """Yield each value after its place. An array is not parsed whole: its brackets come as values of their own."""
-    buffer = ""
+    buffer = next(chunks)
+    is_array = buffer.lstrip().startswith("[")
+    buffer = buffer.replace("[", "", 1) if is_array else buffer
     position = 0
     while True:
         start = _BETWEEN_VALUES.match(buffer, position).end()  # type: ignore[union-attr]
         line += buffer.count("\n", position, start)
         place = f"{name}, line {line}"
+        if is_array and buffer.startswith("]", start):
+            break
         if parsed := _parse(buffer, start, place):
             value, position = parsed
-            yield place, value
+            if not isinstance(value, (dict, str) if is_array else dict):
+                raise _not_an_object(place)
+            yield place, value if isinstance(value, dict) else {"text": value}
             line += buffer.count("\n", start, position)
         elif len(buffer) - start > MOST_CHARACTERS:
             raise NbmlmError(f'{too_long(place)} Write a whole table as an array, as to_json(orient="records") does.')
@@ -143,13 +129,13 @@ def _values(chunks: Iterator[str], name: str, line: int) -> Iterator[tuple[str, 
         elif start < len(buffer):
             raise _not_an_object(place)
         else:
-            return
+            break
+    if is_array and _BETWEEN_VALUES.sub("", buffer[start:] + next(chunks, "")) != "]":
+        raise NbmlmError(f"{place}: the file does not end with its array. Check that it is whole.")
 
 
 def _parse(buffer: str, start: int, place: str) -> tuple[Any, int] | None:
     """Return the value that starts there and the position of its end, or None if the buffer ends too soon."""
-    if buffer.startswith(("[", "]"), start):
-        return _OPENS if buffer[start] == "[" else _CLOSES, start + 1
     try:
         value, end = _DECODER.raw_decode(buffer, start)
         brackets = buffer.count("[", start, end) + buffer.count("{", start, end)  # counting rules out most values

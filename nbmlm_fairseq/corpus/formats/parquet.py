@@ -49,7 +49,7 @@ def _with_class_names(value: Any, feature: Any, place: str) -> Any:
     """Replace the numbers of a ClassLabel, however deep in lists and objects it lies."""
     if value is None or not feature:
         return value
-    if isinstance(feature, list):
+    if isinstance(feature, list):  # as early versions wrote a list
         return _with_class_names(value, feature[0], place)
     if feature.get("_type") in _LISTS:
         return _with_class_names(value, feature["feature"], place)
