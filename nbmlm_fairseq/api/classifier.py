@@ -209,7 +209,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             corrected_inputs, Cleaning(), multi_label=multi_label, train_weights=weights, class_names=settings.classes
         )
         if out_of_scope is not None:
-            examples = replace(examples, strangers=as_texts(out_of_scope, "out_of_scope", columns))
+            examples = examples.with_strangers(as_texts(out_of_scope, "out_of_scope", columns), "out_of_scope")
             settings = replace(settings, abstain=True)
         with temporary_stages() as folder:
             fitted = fit_classifier(examples, settings, folder, started)

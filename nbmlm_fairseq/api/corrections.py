@@ -24,7 +24,9 @@ def as_corrections(given: Any) -> list[Correction]:
         return read_corrections(os.fspath(given))
     if isinstance(given, list | tuple):
         return [correction for one in given for correction in as_corrections(one)]
-    if isinstance(given, Mapping):
+    if isinstance(given, Mapping) and "id" in given:  # one record of a table
+        rows = [dict(given)]
+    elif isinstance(given, Mapping):
         rows = [{"id": id_, NEW_LABEL: label} for id_, label in given.items()]
     elif names := column_names(given):
         columns = [plain_column(given[name]) for name in names]

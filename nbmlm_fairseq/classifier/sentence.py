@@ -59,7 +59,10 @@ class Sentences:
         return lost_BTLH.reshape(states_BTF.shape) @ self.head.weights.astype(np.float32)
 
     def _rows(self, documents: Texts, passages: Passages[np.ndarray], features: np.ndarray) -> DocumentRows:
-        blank = np.array([not text.strip() for text in documents.texts], bool)
+        framing = self.encoder.framing
+        tokens = np.bincount(passages.owners, [len(sample) for sample in passages.items], len(documents.texts))
+        has_no_token = tokens == len(framing.before) + len(framing.after)
+        blank = has_no_token | np.array([not text.strip() for text in documents.texts], bool)
         logits = self.scale * self.head.logits(passages, features)
         return DocumentRows("sentence", documents.ids, logits, blank, passages.mean(features))
 

@@ -121,7 +121,9 @@ def _print_scores(classifier: Classifier) -> None:
         print(f"Dev: {about['tuned_on']}, {about['dev']['majority class']['n']:,} documents")
         print(_score_table(about["dev"]))
     else:
-        print("There is no dev score, as no true labels can be held out. For a score, give some as --test or --valid")
+        print(
+            "There is no dev score, as there are no true labels to spare. For a score, give some as --test or --valid"
+        )
     if "test" in about:
         whole_model["test"] = about["test"]
         print(f"Test: {about['test']['n']:,} documents, whose texts were {Exposure.recorded_in(about)}")

@@ -76,7 +76,7 @@ def finish(fitted: Fitted, mixed: Mixed) -> Fitted:
     """Fit a round's parts on all labels, and add them to the classifier."""
     round_, joint, joint_trial = mixed.tuned.round, mixed.tuned.joint, mixed.tuned.joint_trial
     examples, classifier = fitted.context.examples, fitted.classifier
-    log.info("Fitting %s on all %s labels", "+".join(round_.parts), f"{len(examples.labels):,}")
+    log.info("Fitting %s on all %s documents", "+".join(round_.parts), f"{len(examples.labels):,}")
     about: dict[str, Any] = {"scales": dict(classifier.about.get("scales", {}))}
     if len(fitted.context.settings.parts) > 1:
         alone = {name: _record_of(own, round_.held, fitted.context) for name, own in mixed.alone.items()}

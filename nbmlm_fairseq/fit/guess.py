@@ -25,6 +25,7 @@ from nbmlm_fairseq.parts.examples import Examples
 from nbmlm_fairseq.parts.sentence.choosing import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, is_english
 from nbmlm_fairseq.parts.sentence.reading import Reading, in_stratified_order
 from nbmlm_fairseq.parts.settings import FitSettings
+from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary
 from nbmlm_fairseq.tokens.words import WordIndexer
 
@@ -62,7 +63,7 @@ def guess(examples: Examples, settings: FitSettings, test_texts: Sequence[str]) 
         log.info("Every class has %d labels or more, so the names have nothing to add", _LABELS_THAT_REPLACE_NAMES)
         return examples
 
-    rows = _rows_to_guess(examples.unlabeled, [*examples.labelled.texts, *test_texts])
+    rows = _rows_to_guess(examples.unlabeled, [*examples.labelled.texts, *test_texts, *examples.strangers])
     examples = _with_any_true_dev_split(examples, len(rows), settings.seed)
     train = len(examples.labels) - examples.given_dev
     material = Material(
@@ -109,10 +110,10 @@ def guesser_of(names: ClassNames, uses: tuple[str, ...], seed: int, sentence_enc
     return label
 
 
-def _rows_to_guess(unlabeled: Sequence[str], labelled: Sequence[str]) -> np.ndarray:
-    """Return the rows of the distinct texts that are not blank, and are no copy of a train, dev or test text."""
+def _rows_to_guess(unlabeled: Sequence[str], spoken_for: Sequence[str]) -> np.ndarray:
+    """Return the rows of the distinct texts that are not blank, and are no copy of a text that is spoken for."""
     digests = np.array([digest(text) for text in unlabeled], np.uint64)
-    is_new = ~np.isin(digests, np.array([digest(text) for text in labelled], np.uint64))
+    is_new = ~np.isin(digests, np.array([digest(text) for text in spoken_for], np.uint64))
     has_text = np.array([bool(text.strip()) for text in unlabeled], bool)
     return np.flatnonzero(first_of_each(digests) & is_new & has_text)
 
@@ -197,7 +198,7 @@ def _guesses(
         scores = corrected_by_labels(pile, scores, material.train_labels[labelled])
 
     scores = scores[len(labelled) :]
-    sketches = _sketches(rows, scores, words, held_words[len(labelled) :])
+    sketches = _sketches(rows, scores, words, _of_originals(held_words[len(labelled) :], texts[len(labelled) :]))
     _tell_of_guesses(material, len(rows), sketches)
     return rows, scores, sketches
 
@@ -236,6 +237,16 @@ def _words_and_ngrams(texts: Sequence[str]) -> tuple[list[str], sparse.csr_matri
 def _lessons(rows: np.ndarray, scores: np.ndarray, uses: tuple[str, ...], sketches: list[Sketch]) -> Lessons:
     kept = surest_of_each_class(scores) if len(rows) else np.empty(0, int)
     return Lessons(FROM_NAMES, uses, rows[kept], scores[kept].argmax(axis=1), sketches=sketches)
+
+
+def _of_originals(held_words: sparse.csr_matrix, texts: Sequence[str]) -> sparse.csr_matrix:
+    """Count near-copies as one text, and leave out the words of only one, as a saved model names typical words."""
+    indexer = WordIndexer()
+    is_original = originals(indexer.encode(texts), indexer.words) == np.arange(len(texts))
+    kept = sparse.diags(is_original, dtype=float) @ held_words
+    kept = sparse.csr_matrix(kept @ sparse.diags(kept.getnnz(axis=0) > 1, dtype=float))
+    kept.eliminate_zeros()
+    return kept
 
 
 def _sketches(rows: np.ndarray, scores: np.ndarray, words: list[str], held_words: sparse.csr_matrix) -> list[Sketch]:

@@ -36,7 +36,7 @@ def fit_classifier(
     examples: Examples, settings: FitSettings, folder: Path, started: float, test_texts: Sequence[str] = ()
 ) -> Fitted:
     """Fit a classifier. ``folder`` keeps finished stages, and a budget counts from ``started``."""
-    true_labels = len(examples.labels)
+    true_labels = len(examples.labels) - examples.given_dev
     if settings.teacher:
         examples = teach(examples, settings, folder / "teacher", started, test_texts, fit=fit_classifier)
     elif settings.classes:

@@ -77,7 +77,7 @@ def with_scope(fitted: Fitted) -> Fitted:
     weights = _weights(method.weights, own, strange)
     lowest_kept = lowest_to_keep(own @ weights)
     # A dev split stays out of the summary. An encoder that was fine-tuned sees those texts as it sees no others.
-    rows = method.folds[0].fit if len(method.folds) == 1 else np.union1d(method.folds[0].fit, method.folds[0].held)
+    rows = method.folds[0].fit if len(method.folds) == 1 else _rows_of(method.folds)
     scope = Scope(method.part, summary(rows, strangers), weights, -lowest_kept)
     about = {"held_out": len(own), "kept": float(np.mean(own @ weights >= lowest_kept))}
     if len(strange):
@@ -125,6 +125,11 @@ def _distinct_strangers(examples: Examples) -> np.ndarray:
     return np.unique(originals(examples.indexer.encode(examples.strangers), examples.indexer.words))
 
 
+def _rows_of(folds: Sequence[Fold]) -> np.ndarray:
+    """Return the rows of all folds. One fold may lack a row, if that has a copy in another group."""
+    return np.unique(np.concatenate([rows for fold in folds for rows in (fold.fit, fold.held)]))
+
+
 def _share_of_classes(examples: Examples) -> float:
     """Return, from 0 to 1, how far being unlike each class tells that a text is strange."""
     axes = len(examples.classes) - 1
@@ -138,7 +143,7 @@ def _by_features(fitted: Fitted) -> _Method:
     labels = examples.kind.strata(examples.labels)
     folds = _narrowed(part.folds, labels, fitted.context.settings.seed)
     all_texts = [*examples.labelled.texts, *examples.strangers]
-    read = np.concatenate([np.union1d(folds[0].fit, folds[0].held), np.arange(len(labels), len(all_texts))])
+    read = np.concatenate([_rows_of(folds), np.arange(len(labels), len(all_texts))])
     texts = [all_texts[row] for row in read]
     if isinstance(part, SentencePart):
         features = part.reading.mean_features(texts)

@@ -48,7 +48,7 @@ def teach(
         classes=examples.classes,
         unlabeled_ids=examples.unlabeled_ids,
         unlabeled_texts=examples.unlabeled,
-        rows=rows_to_label(examples.unlabeled, map(digest, [*texts, *test_texts])),
+        rows=rows_to_label(examples.unlabeled, map(digest, [*texts, *test_texts, *examples.strangers])),
     )
     dev_texts = [texts[row] for row in fold.held]
     probabilities = _fit_and_answer(fit, material, settings.of_teacher(), folder, started, dev_texts)

@@ -89,6 +89,13 @@ class Examples:
             given_dev=given_dev,
         )
 
+    def with_strangers(self, texts: Iterable[str], name: str) -> Examples:
+        """Return the examples with those texts that belong to no class. Messages call them ``name``."""
+        strangers = [text for text in texts if text.strip()]
+        if not strangers:
+            raise NbmlmError(f"{name} has no text. Give some texts that belong to no class, or leave it out.")
+        return replace(self, strangers=strangers)
+
     def with_first_rows(self, texts: Texts, labels: np.ndarray) -> Examples:
         """Return the examples with more labelled documents before the others. Any dev split must be drawn by now."""
         weights = self.sample_weights

@@ -139,7 +139,10 @@ def _follow(lines: Iterable[str], log_file: IO[str], prefix: str) -> str:
             last_line = line.strip()
 
         if progress := _PROGRESS_LINE.search(line):
-            figures = ", ".join(_SHOWN_FIGURES.findall(progress[1]))
+            shown = _SHOWN_FIGURES.findall(progress[1])
+            if "valid on" not in shown:  # in training, the labels may be a model's own guesses
+                shown = [figure for figure in shown if not figure.startswith("accuracy")]
+            figures = ", ".join(shown)
             log.info("  %s%s", prefix, figures.replace("valid on", "dev"))
         warning = _WARNING_LINE.search(line)
         if warning and warning[1] not in warnings_shown:  # every process of a run may give the same one

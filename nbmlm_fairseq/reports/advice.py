@@ -17,6 +17,7 @@ from nbmlm_fairseq.parts.sentence import MOST_UNLABELED, SentencePart
 from nbmlm_fairseq.parts.sentence.head import Standardizer
 from nbmlm_fairseq.parts.sentence.reading import Reading, in_stratified_order
 from nbmlm_fairseq.reports.wording import Wording
+from nbmlm_fairseq.tokens.copies import originals
 
 _VARIED = 500  # so many texts are ordered for variety, and the rest by their doubt alone
 _LEAST_TEXTS = 300
@@ -39,6 +40,8 @@ class ToLabel(NamedTuple):
 def texts_to_label(fitted: Fitted, wording: Wording) -> ToLabel:
     examples = fitted.context.examples
     rows = _candidates(fitted)
+    if not len(rows):
+        return ToLabel(rows, np.empty((0, len(examples.classes))))
     texts = [examples.unlabeled[row] for row in rows]
     classifier = fitted.classifier
     if sentence := _sentence_part(fitted):
@@ -59,7 +62,8 @@ def _candidates(fitted: Fitted) -> np.ndarray:
     context = fitted.context
     texts = context.examples.unlabeled
     shuffled = np.random.default_rng(context.settings.seed).permutation(len(texts))
-    rows = [row for row in shuffled if texts[row].strip()]
+    is_of_test = _are_test_texts(fitted)  # whoever labelled those would train on them next week
+    rows = [row for row in shuffled if texts[row].strip() and not is_of_test[row]]
     count = MOST_UNLABELED
     sentence = _sentence_part(fitted)
     if sentence or "nb-mlm" in fitted.classifier.parts:
@@ -69,6 +73,16 @@ def _candidates(fitted: Fitted) -> np.ndarray:
         if len(already_read) > count:
             return np.array(already_read)
     return np.array(rows[:count], int)
+
+
+def _are_test_texts(fitted: Fitted) -> np.ndarray:
+    """Mark the unlabelled texts that are near-copies of a test text."""
+    examples = fitted.context.examples
+    if fitted.test is None:
+        return np.zeros(len(examples.unlabeled), bool)
+    test_texts = fitted.test.split.texts
+    words = examples.indexer.encode([*test_texts, *examples.unlabeled])
+    return originals(words, examples.indexer.words)[len(test_texts) :] < len(test_texts)
 
 
 def _sentence_part(fitted: Fitted) -> SentencePart | None:

@@ -37,7 +37,7 @@ def _report_of(fitted: Fitted) -> FitReport:
 
 def _write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
     """Write those columns, and an empty one in which people put their corrections."""
-    spelled = ({**row, "confidence": f"{row['confidence']:.8g}"} for row in rows)
+    spelled = ({**row, "confidence": "" if row["confidence"] is None else f"{row['confidence']:.8g}"} for row in rows)
     write_table(path, [*columns, NEW_LABEL], ([*(row[column] for column in columns), ""] for row in spelled))
 
 

@@ -34,7 +34,7 @@ class FitReport:
         self._examples = examples = fitted.context.examples
         self._kind = fitted.classifier.kind
         self._wording = Wording(examples)
-        self.to_label = self._to_label() if any(text.strip() for text in examples.unlabeled) else []
+        self.to_label = self._to_label()
 
     def page_values(self) -> dict[str, Any]:
         return {

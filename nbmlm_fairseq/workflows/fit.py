@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from nbmlm_fairseq.classifier import saved
@@ -14,6 +13,7 @@ from nbmlm_fairseq.corpus.lessons import check_can_be_taught
 from nbmlm_fairseq.corpus.reader import locate, read
 from nbmlm_fairseq.corpus.sources import SourceReader, Sources
 from nbmlm_fairseq.corpus.splits import Split, SplitInput
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import check_folder, check_outside
 from nbmlm_fairseq.fit.correct import corrected
 from nbmlm_fairseq.fit.run import fit_and_save, stages_folder
@@ -55,6 +55,10 @@ def fit_files(
     check_outside(paths, out)
     check_outside(paths, stages)
     check_outside([encoder for encoder in (settings.encoder, settings.sentence_encoder) if encoder], stages)
+    if settings.cache:
+        for folder in (out, stages, *([report] if report else [])):
+            if Path(settings.cache).resolve().is_relative_to(folder.resolve()):
+                raise NbmlmError(f"--cache {settings.cache} lies in {folder}, which will be replaced. Choose another.")
     if report:
         check_report_folder(report, paths, [out, stages], overwrite)
 
@@ -68,7 +72,7 @@ def fit_files(
         strangers = read(
             out_of_scope, sources.options, labelled=False, lenient=True, train_columns=reader.train_columns
         )
-        examples = replace(examples, strangers=[sources.cleaning(document.text) for document in strangers])
+        examples = examples.with_strangers((sources.cleaning(document.text) for document in strangers), out_of_scope)
     fitted = fit_and_save(
         examples,
         test,

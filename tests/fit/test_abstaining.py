@@ -7,11 +7,12 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import nbmlm, sample_rows, write_csv
+from helpers import SAMPLE, nbmlm, refusal, sample_rows, write_csv
 from sklearn.metrics import roc_auc_score
 
 from nbmlm_fairseq import NbmlmError, TextClassifier
 from nbmlm_fairseq.classifier.scope import Evidence
+from nbmlm_fairseq.fit import scope
 from nbmlm_fairseq.fit.familiarity import geometry_of, lexicon_of
 from nbmlm_fairseq.fit.scope import auroc, lowest_to_keep
 from nbmlm_fairseq.parts import sentence
@@ -165,3 +166,20 @@ def test_the_threshold_and_the_area_are_what_they_claim():
     assert np.mean([row[0] >= lowest_to_keep(row[1:]) for row in draws]) == pytest.approx(0.95, abs=0.01)
     own, strange = generator.integers(8, size=50), generator.integers(5, size=30)
     assert auroc(own, strange) == pytest.approx(roc_auc_score([1] * 50 + [0] * 30, [*own, *strange]))
+
+
+def test_a_text_that_two_groups_have_keeps_its_own_features(tiny_model, texts, labels, monkeypatch):
+    given = []
+    monkeypatch.setattr(
+        scope, "geometry_of", lambda rows, *more, own=scope.geometry_of: given.append(rows) or own(rows, *more)
+    )
+    model = TextClassifier("sentence", sentence_encoder=tiny_model("bert"), abstain=True, random_state=4)
+    model.fit(texts[:30] + texts[:10], labels[:30] + labels[:10], groups=range(40))
+    assert len(np.unique(given[-1], axis=0)) == 30
+
+
+def test_blank_strangers_and_a_misplaced_cache_are_refused(tmp_path):
+    (tmp_path / "blank.txt").write_text(" \n\n")
+    command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
+    assert "has no text" in refusal(*command, "--method", "bon", "--out-of-scope", tmp_path / "blank.txt")
+    assert "will be replaced" in refusal(*command, "--cache", tmp_path / "model/cache")

@@ -246,3 +246,32 @@ def test_labels_correct_the_guesses_as_a_gaussian_process_does():
     process = GaussianProcessRegressor(DotProduct(0, "fixed"), alpha=self_training._NOISE_OF_LABELS, optimizer=None)
     expected = guesses + process.fit(rows[:30], np.eye(3)[labels[:30]] - guesses[:30]).predict(rows)
     assert corrected_by_labels(points, guesses, labels[:30]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_typical_words_do_not_give_away_a_text_that_was_sent_many_times(encoder, tmp_path):
+    repeated = [f"bad not no bad zebulon quartermaine not no{'!' * count}" for count in range(30)]
+    TextClassifier("bon", classes=WORDS, sentence_encoder=encoder).fit([*TEXTS[:80], *repeated]).save(
+        tmp_path / "model"
+    )
+    words = [word for own in about(tmp_path / "model")["names"]["guesses"].values() for word in own["words"]]
+    assert "bad" in words and not {"zebulon", "quartermaine"} & set(words)
+
+
+def test_strangers_in_the_pile_are_not_taught_as_members(encoder):
+    strangers = [f"{number} quick zebras {number * 3}" for number in range(20)]
+    model = TextClassifier("bon", classes=WORDS, sentence_encoder=encoder)
+    alone, also_in_the_pile = (
+        model.fit(texts, out_of_scope=strangers)._classifier.about["names"] for texts in (TEXTS, TEXTS + strangers)
+    )
+    assert also_in_the_pile == alone
+
+
+def test_a_report_offers_no_test_text_and_lists_the_true_labels(data, tmp_path):
+    train = write_csv(tmp_path / "train.csv", zip(*pile(6, 2), strict=True))
+    test = write_csv(tmp_path / "test.csv", zip([text.upper() for text in TEXTS[:50]], LABELS[:50], strict=True))
+    options = ["--method", "bon", "--train", train, "--test", test, "--report", tmp_path / "report"]
+    assert nbmlm("fit", *data, *options, "--out", tmp_path / "model").status == 0
+    offered = {row["text"] for row in table(tmp_path / "report/to_label.csv")}
+    assert len(offered) > 50 and not offered & set(TEXTS[:50])
+    listed = table(tmp_path / "report/held_out.csv")
+    assert [(row["label"], row["predicted"]) for row in listed] == [(label, "") for label in pile(6, 2)[1]]
