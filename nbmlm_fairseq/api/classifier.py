@@ -132,7 +132,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     @advising_python()
     def fit(
         self,
-        X: Any = None,
+        X: Any,
         y: Any = None,
         unlabeled: Any = (),
         valid: tuple[Any, Any] | None = None,
@@ -173,7 +173,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             check_report_folder(Path(report), files_among(corrections), [], overwrite=True)
         y = list(y) if isinstance(y, Iterator) else y
         columns = text_columns_of(X, y)
-        texts = as_texts(() if X is None else X, "X", columns)
+        texts = as_texts(X, "X", columns)
         unlabeled_texts = as_texts(() if unlabeled is None else unlabeled, "unlabeled", columns)
         if y is None and settings.classes:
             texts, y, unlabeled_texts = [], [], [*texts, *unlabeled_texts]

@@ -137,7 +137,7 @@ def test_numbers_with_descriptions_stay_numbers_and_a_fit_repeats(encoder):
     classifier = TextClassifier("bon", classes=dict(enumerate(WORDS.values())), sentence_encoder=encoder).fit(TEXTS)
     copy = pickle.loads(pickle.dumps(classifier))
     assert copy.predict(["bad no not", "actor film"]).tolist() == [2, 0] and copy.guesses_ == classifier.guesses_
-    again = clone(classifier).fit(unlabeled=TEXTS)
+    again = clone(classifier).fit([], unlabeled=TEXTS)
     assert np.array_equal(again.predict_proba(TEST[0]), classifier.predict_proba(TEST[0]))
 
 
