@@ -7,6 +7,7 @@ seen. After an interruption, run it again to go on. To start anew, delete .cache
 import csv
 import json
 from argparse import ArgumentParser
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -79,6 +80,14 @@ class Task:
         """Return the score of a fit with no flags, in which those rows of the pile have labels."""
         classifier = TextClassifier(classes=classes, random_state=seed, cache=self.features)
         classifier.fit(self.texts[rows], self.labels[rows], np.delete(self.texts, rows), **arguments)
+        return self.test(classifier)
+
+    def test(self, classifier):
+        """Return the test score. The encoder is frozen, so it reads the test texts only once in each width."""
+        parts = classifier._classifier.parts
+        encoder = parts["sentence"].encoder
+        folder = self.features / f"test-{sum(map(len, encoder.files.values()))}"
+        parts["sentence"] = replace(parts["sentence"], encoder=Reading(encoder, "", FitSettings(), folder))
         return self.score(classifier.predict(self.test_texts))
 
     def encoded(self, texts):
@@ -107,7 +116,7 @@ def names_alone(task):
     pile = write_csv(f"names/{task.key}.csv", ((text, "") for text in task.texts))
     data = ["--classes", names, "--unlabeled", pile, "--cache", task.features]
     seconds = measure("nbmlm", "fit", *data, "--out", model, "--overwrite").seconds
-    return task.score(TextClassifier.load(model).predict(task.test_texts)), seconds, megabytes_in(model)
+    return task.test(TextClassifier.load(model)), seconds, megabytes_in(model)
 
 
 @kept
