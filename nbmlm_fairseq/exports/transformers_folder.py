@@ -23,6 +23,12 @@ def write_folder(folded: Folded, folder: Path) -> None:
     config.nbmlm_history = getattr(config, "nbmlm_history", {})
     if exposure := Exposure.recorded_in(classifier.about):  # the fit's stages were not given the test split
         config.nbmlm_history |= exposure.as_record()
+    if "dev" not in classifier.about and (names := classifier.about.get("names")):  # its stages took guesses for labels
+        config.nbmlm_history["finetuning"] = {
+            "train": names["true_labels"],
+            "dev": 0,
+            "taught": names["model_labelled"],
+        }
     if classifier.thresholds is not None:
         config.problem_type = "multi_label_classification"
         config.nbmlm_thresholds = classifier.thresholds.tolist()

@@ -222,4 +222,4 @@ def test_every_output_follows_the_umask(umask, tiny_model):
         os.umask(before)
     modes = {path: stat.S_IMODE(path.stat().st_mode) for path in Path().rglob("*")}
     assert modes == {path: (0o777 if path.is_dir() else 0o666) & ~umask for path in modes}
-    assert sum(path.name == "model.safetensors" for path in modes) == 3
+    assert sum(path.suffix == ".safetensors" for path in modes) == 3

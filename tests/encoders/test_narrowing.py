@@ -114,12 +114,16 @@ def test_a_later_fit_with_a_cache_reads_only_new_texts(tiny_model, texts, labels
     expected = fit(150)
     fit(140, cache=tmp_path / "cache")
     (tmp_path / "cache" / next((tmp_path / "cache").iterdir()) / "cut short.npz").write_bytes(b"PK")
-    read = []
-    monkeypatch.setattr(
-        reading, "_timed_features", lambda *args, own=reading._timed_features: read.extend(args[1]) or own(*args)
-    )
+    read = {"int8": [], "float32": []}
+
+    def noted(encoder, samples, threads, timed=reading._timed_features):
+        read[next(iter(matrices(encoder).values())).dtype.name] += samples
+        return timed(encoder, samples, threads)
+
+    monkeypatch.setattr(reading, "_timed_features", noted)
     np.testing.assert_allclose(fit(150, cache=tmp_path / "cache"), expected, atol=1e-3)  # the solver's tolerance
-    assert 10 <= len(read) <= 2 * 10  # in both widths
+    assert len(read["int8"]) == 10
+    assert len(read["float32"]) < 20  # of the sample on which the widths are compared, which changes a little
 
 
 def test_a_saved_encoder_can_start_another_fit(tiny_model, tmp_path):

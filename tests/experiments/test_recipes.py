@@ -100,7 +100,7 @@ def test_the_second_papers_studies(home, roberta_checkpoint):
 def test_the_papers_subsets_are_balanced(tmp_path):
     texts, labels = topics(300, 0)
     examples = Examples(Texts(list(map(str, range(300))), texts), np.minimum(labels, 1), ["rare", "common"])
-    study = Study(examples, HeldBack(texts[:2], labels[:2]), FitSettings(), tmp_path, None)
+    study = Study(examples, HeldBack(texts[:2], labels[:2], ["0", "1"]), FitSettings(), tmp_path, None)
     subsets = [study._subset(20, number) for number in range(3)]
     assert all(np.bincount(examples.labels[rows]).tolist() == [10, 10] for rows in subsets)
     assert len(set(map(tuple, subsets))) == 3 and np.isin(subsets, study.splits.train).all()

@@ -66,7 +66,9 @@ def test_methods_keep_their_parameters(surface):
     today = public_surface.python_names()
     for name, methods in surface["python_names"].items():
         for method, released in methods.items():
-            now = today[name][method]
+            # A parameter that had no default may gain one, as no call can tell.
+            required = {parameter[0] for parameter in released if not parameter[2]}
+            now = [[own, kind, has_default and own not in required] for own, kind, has_default in today[name][method]]
             by_position = [parameter for parameter in released if parameter[1] == "POSITIONAL_OR_KEYWORD"]
             assert now[: len(by_position)] == by_position, (name, method)
             assert all(parameter in now for parameter in released), (name, method)

@@ -63,12 +63,13 @@ def plan(context: FitContext) -> PartPlan:
 def build(context: FitContext, reading: Reading, finetunes: bool) -> SentencePart:
     """Read the labelled texts that there is time for, and some unlabelled ones if time is left."""
     examples, settings = context.examples, context.settings
-    reading = narrowest_without_loss(context, reading)
     seconds = np.inf
     if context.deadline is not None and not has_begun(context):  # a resumed fine-tuning needs all texts again
         seconds = _READING_SHARE * max(context.deadline - time.monotonic(), 0 if settings.minutes else _LEAST_SECONDS)
     seconds_a_text = reading.seconds_a_text(examples.labelled.texts)
     selection = select(examples.kind.strata(examples.labels), context.folds, seconds / seconds_a_text, settings.seed)
+    if (wider := narrowest_without_loss(context, reading, selection.read)) is not reading:
+        return build(context, wider, finetunes)  # it is slower, and may have time for fewer texts
     if len(selection.read) < len(examples.labels):
         log.info("The sentence encoder has time for %s of the labelled texts", f"{len(selection.read):,}")
         if finetunes:

@@ -81,7 +81,8 @@ def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fol
     if not exported.exists():
         to_transformers(checkpoints / "checkpoint_last.pt", exported)
     widths = in_both_widths(SentenceEncoder(str(exported)), "The fine-tuned encoder", integer_products=True)
-    return narrowest_without_loss(context, Reading(widths.narrow, reading.name, context.settings, wide=widths.wide))
+    narrow = Reading(widths.narrow, reading.name, context.settings, wide=widths.wide)
+    return narrowest_without_loss(context, narrow, fold.held)  # it has learned the others by heart
 
 
 def _schedule(context: FitContext, under_torch: Reading, fold: Fold) -> HydraSettings | None:

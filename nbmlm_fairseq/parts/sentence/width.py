@@ -16,12 +16,12 @@ _C = 100.0
 _COST_OF_WIDTH = 2.5  # reading in 32 bits, in times the cost of reading in eight
 
 
-def narrowest_without_loss(context: FitContext, reading: Reading) -> Reading:
-    """Cross-validate a head on some labelled texts, as each width reads them. Return the reading to go on with."""
+def narrowest_without_loss(context: FitContext, reading: Reading, rows: np.ndarray) -> Reading:
+    """Cross-validate a head on some of those labelled rows, as each width reads them. Return the one to use."""
     examples = context.examples
     # By their digests, so that a later fit takes nearly the same texts, and finds them in its cache.
-    digests = [digest(text.encode()) for text in examples.labelled.texts]
-    rows = np.array(sorted(range(len(digests)), key=digests.__getitem__)[: _count(context, reading)])
+    rows = np.array(sorted(rows, key=lambda row: digest(examples.labelled.texts[row].encode())))
+    rows = rows[: _count(context, reading)]
     wide = reading.widened() if len(rows) >= _FOLDS else None
     if wide is None:
         return reading
