@@ -56,8 +56,8 @@ def make_setfit(folder, texts, labels):
     from setfit.exporters.onnx import export_onnx
     from sklearn.linear_model import LogisticRegression
 
-    body = SentenceTransformer(E5, device="cpu")[:2]  # the export has no Normalize layer
-    body = SentenceTransformer(modules=list(body), device="cpu")
+    body = SentenceTransformer(E5, device="cpu")
+    del body[2]  # the export has no Normalize layer
     classes, numbers = np.unique(labels, return_inverse=True)
     head = LogisticRegression(C=10, max_iter=300).fit(body.encode(texts, prompt=PROMPT), numbers)
     folder.mkdir()

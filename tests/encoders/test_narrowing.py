@@ -122,7 +122,8 @@ def test_a_later_fit_with_a_cache_reads_only_new_texts(tiny_model, texts, labels
 
     monkeypatch.setattr(reading, "_timed_features", noted)
     np.testing.assert_allclose(fit(150, cache=tmp_path / "cache"), expected, atol=1e-3)  # the solver's tolerance
-    assert len(read["int8"]) == 10
+    new = caches.converted_once(str(tiny_model("roberta"))).narrow.framing.passages(texts[140:150]).items
+    assert sorted(map(tuple, read["int8"])) == sorted(map(tuple, new))
     assert len(read["float32"]) < 20  # of the sample on which the widths are compared, which changes a little
 
 
