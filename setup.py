@@ -20,7 +20,7 @@ PREDICTING = [
     "onnxruntime>=1.20",
     "scikit-learn>=1.3",
     "scipy>=1.10",
-    "tokenizers>=0.21",
+    "tokenizers>=0.21,<1",  # the next has another interface
     "tqdm",
 ]
 TRAINING = [
