@@ -1,18 +1,15 @@
-"""How well ``fit --report`` and explanations work, and what serving a model takes.
+"""How well ``fit --report`` works, and what a small table of vectors costs.
 
 wrong-labels   600 labels of which 5% are changed at random: how many of those lead held_out.csv, beside cleanlab
 next-labels    100 more labels from to_label.csv, against 100 at random
-explanations   taking out an explanation's top three words, against three at random
 threshold      the threshold for 95% accuracy, on the test side
 time           what the report adds to a fit
 size           dv+bon on IMDB, with its table whole and made small
-serving        each method's size, memory and latency
 
-The first four use the default method. The same texts come in many fits, so the encoder's features are kept between
+The first three use the default method. The same texts come in many fits, so the encoder's features are kept between
 them. No test text is seen in training, except by size.
 """
 
-import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -20,12 +17,11 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
-from common import CACHE, chosen_names, hardware, imdb, markdown, measure, megabytes_in, note, write_csv
+from common import CACHE, chosen_names, hardware, imdb, measure, megabytes_in, write_csv
 from kept_features import features_kept
 from scipy.special import softmax
 from suite_sets import SETS
 
-from nbmlm_fairseq.classifier.explaining import explain
 from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.corpus.documents import ReadOptions
 from nbmlm_fairseq.corpus.reader import read
@@ -35,26 +31,11 @@ from nbmlm_fairseq.parts.settings import FitSettings
 from nbmlm_fairseq.reports.advice import texts_to_label
 from nbmlm_fairseq.reports.one_label import coverage_curve, threshold_for
 from nbmlm_fairseq.reports.wording import Wording
-from nbmlm_fairseq.tokens.words import split_words
 from nbmlm_fairseq.vectors.model import VectorModel
 
 SEEDS = range(5)
 POOL = 1500  # of a set's train side, from which each seed draws
 TEST = 1000
-LATENCY = """
-import sys, time
-from nbmlm_fairseq import TextClassifier
-model = TextClassifier.load(sys.argv[1])
-texts = open(sys.argv[2], encoding="utf-8").read().splitlines()
-seconds = []
-for text in texts:
-    started = time.perf_counter()
-    model.predict([text])
-    seconds.append(time.perf_counter() - started)
-# The usual count of peak memory would include what this process had as a copy of the benchmark's.
-kibibytes = open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
-print(1000 * sorted(seconds)[len(seconds) // 2], int(kibibytes) * 1024 / 1e9)
-"""
 
 
 @cache
@@ -137,25 +118,6 @@ def next_labels():
         )
 
 
-def explanations():
-    generator = np.random.default_rng(0)
-    for name in ("rt-polarity", "trec"):
-        classifier = fit(drawn(name, 0)[:600]).classifier
-        drops = []
-        for text in sides(name)[1][:50, 0]:
-            words = split_words(text)
-            top = [word for word, _ in explain(classifier, [text], 3)[1][0]]
-            at_random = generator.permutation(sorted(set(words)))[:3]
-            variants = [" ".join(word for word in words if word not in gone) for gone in ([], top, at_random)]
-            whole, *without = classifier.probabilities(variants)[0]
-            drops.append([whole.max() - own[whole.argmax()] for own in without])
-        top_drop, random_drop = np.mean(drops, axis=0)
-        print(
-            f"{name}: it falls by {top_drop:.3f}, against {random_drop:.3f}: {top_drop / random_drop:.1f} times",
-            flush=True,
-        )
-
-
 def threshold():
     for name in ("ag-news", "rt-polarity", "trec"):
         rows = []
@@ -207,30 +169,13 @@ def small_table():
             )
 
 
-def serving():
-    data = SETS["ag-news"]()
-    train = write_csv("train.csv", data.train[:1000])
-    (CACHE / "texts.txt").write_text("".join(f"{' '.join(text.split())}\n" for text in data.test[:100, 0]), "utf-8")
-    rows = []
-    for method in ("bon", "dv+bon", "auto"):
-        note(method)
-        measure("nbmlm", "fit", "--train", train, "--method", method, "--out", "model", "--overwrite")
-        megabytes = megabytes_in(CACHE / "model")
-        run = measure(sys.executable, "-c", LATENCY, "model", "texts.txt")
-        milliseconds, gigabytes = map(float, run.last_line.split())
-        rows.append([f"`{method}`", f"{megabytes:.0f}", f"{gigabytes:.2f}", f"{milliseconds:.1f}"])
-    print(markdown(["method", "MB on disk", "GB of memory", "ms for one text, median"], rows))
-
-
 def main():
     runs = {
         "wrong-labels": wrong_labels,
         "next-labels": next_labels,
-        "explanations": explanations,
         "threshold": threshold,
         "time": report_time,
         "size": small_table,
-        "serving": serving,
     }
     print(hardware())
     with features_kept():
