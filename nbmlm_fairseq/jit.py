@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from joblib import cpu_count
 from numba import config, njit
 from numba.core import event
 
+from nbmlm_fairseq.files import cache_folder
 from nbmlm_fairseq.progress import duration
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,11 @@ def _own_folder() -> str:
 
     numba's own choice is inside the package, where pip would leave it behind to shadow the next install.
     """
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(caches, "nbmlm") if os.path.isabs(caches) else ""
+    try:
+        folder = cache_folder()
+    except RuntimeError:
+        return ""
+    return str(folder) if folder.is_absolute() else ""
 
 
 @cache
