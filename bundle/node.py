@@ -18,7 +18,9 @@ from layout import ROOT, BundleError
 
 BENCHMARKS = ("benchmark-bf16", "benchmark-fp16", "benchmark-vectors")
 GPU_BENCHMARK = ROOT / "benchmarks/speed/gpu_speed.py"
-PARTS = ("install", "tests", *BENCHMARKS)
+MASKING = "benchmark-masking"
+MASKING_BENCHMARK = ROOT / "benchmarks/papers/gpu_masking.py"
+PARTS = ("install", "tests", *BENCHMARKS, MASKING)
 MOST_TEST_PROCESSES = 4  # the tests' models are tiny, so they can share a card
 # A rehearsal runs these in place of the GPU tests, which would all be skipped.
 REHEARSAL_TESTS = (
@@ -41,7 +43,7 @@ def check_gpu() -> None:
         )
 
 
-def commands_of(part: str, manifest: dict, results: Path, rehearse: bool) -> Iterable[list]:
+def commands_of(part: str, manifest: dict, results: Path, rehearse: bool, carried_in: list) -> Iterable[list]:
     if part == "install":
         return installing.commands(manifest)
     if part == "tests":
@@ -51,6 +53,8 @@ def commands_of(part: str, manifest: dict, results: Path, rehearse: bool) -> Ite
         options = ["-p", "xdist.plugin", "--numprocesses", processes, "--dist", "worksteal", "--durations", 5, "-v"]
         return [["env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", PYTHON, "-m", "pytest", *options, *chosen]]
     benchmark = [PYTHON, GPU_BENCHMARK, part.removeprefix("benchmark-"), results / "table.md"]
+    if part == MASKING:
+        benchmark = [PYTHON, MASKING_BENCHMARK, results / "masking.md", *carried_in]
     return [[*benchmark, "--rehearse"] if rehearse else benchmark]
 
 
@@ -82,8 +86,11 @@ def run_part(part: str, commands: Iterable[list], results: Path, rehearse: bool)
     return passed
 
 
-def run(asked: list[str], results: Path, rehearse: bool) -> None:
-    """Run the parts in their usual order. All need the installation, but any other failure stops nothing."""
+def run(asked: list[str], results: Path, rehearse: bool, carried_in: list) -> None:
+    """Run the parts in their usual order. All need the installation, but any other failure stops nothing.
+
+    ``carried_in`` has the options that name what is too large for the bundle.
+    """
     manifest = installing.read_manifest()
     installing.check_python(manifest)
     if not rehearse and set(asked) != {"install"}:
@@ -97,7 +104,7 @@ def run(asked: list[str], results: Path, rehearse: bool) -> None:
     for part in PARTS:
         if part not in asked:
             continue
-        if not run_part(part, commands_of(part, manifest, results, rehearse), results, rehearse):
+        if not run_part(part, commands_of(part, manifest, results, rehearse, carried_in), results, rehearse):
             failed.append(part)
         if "install" in failed:
             break
@@ -108,15 +115,28 @@ def run(asked: list[str], results: Path, rehearse: bool) -> None:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all it can)")
     parser.add_argument("--results", type=Path, default=ROOT / "results", help="the folder for the table and the logs")
     parser.add_argument("--rehearse", action="store_true", help="use no GPU: run a few CPU tests, and toy benchmarks")
+    parser.add_argument("--roberta", type=Path, metavar="FOLDER", help=f"RoBERTa-base's weights, for {MASKING}")
+    parser.add_argument("--imdb", type=Path, metavar="FOLDER", help="aclImdb, for that part (default: the slice)")
     args = parser.parse_args()
     for part in args.parts:
         if part not in PARTS:
             parser.error(f"there is no part {part!r}. Choose from {', '.join(PARTS)}.")
+    parts = args.parts or list(PARTS)
+    if not (args.roberta or args.rehearse):
+        if MASKING in args.parts:
+            parser.error(f"{MASKING} needs RoBERTa-base, which is too large for the bundle. Give --roberta FOLDER.")
+        parts = [part for part in parts if part != MASKING]
+    carried_in = []
+    for flag, folder in (("--roberta", args.roberta), ("--imdb", args.imdb)):
+        if folder and not folder.is_dir():
+            parser.error(f"{flag} {folder}: no such folder.")
+        if folder:
+            carried_in += [flag, folder.resolve()]
     try:
-        run(args.parts or list(PARTS), args.results.resolve(), args.rehearse)
+        run(parts, args.results.resolve(), args.rehearse, carried_in)
     except (BundleError, OSError) as error:
         sys.exit(f"node.py: error: {error}")
 

@@ -45,7 +45,7 @@ _ENCODER = _any_of(
 )
 _VECTORS = r"(ngrams|inference|small_table|compact_table|head)\.npz|table\.npy|settings\.json"
 _BAG = r"(ngrams|weights|centroids)\.npz|idf\.npy"
-_MODEL = rf"model\.json|scope\.npz|dv/({_VECTORS})|bon/({_BAG})|(nb-mlm|sentence)/{_ENCODER}"
+_MODEL = rf"model\.json|scope\.npz|dv/({_VECTORS})|bon/({_BAG})|(nb-mlm|sentence|cloze)/{_ENCODER}"
 _DATA = _any_of(
     rf"(shard\d+/|documents/|classify/input0/|classify/label/)?(dict\.txt|{_SPLIT}\.(bin|idx))",
     rf"manifest\.json|documents/{_SPLIT}\.jsonl|tokenizer/({_TOKENIZER}|ngrams\.npz|sentencepiece\.model)",
@@ -53,15 +53,17 @@ _DATA = _any_of(
 _TABLE = r"nb_weights\.tsv"
 _CARD = r"README\.md"
 _SCRATCH = r"(.+/)?\.[^/]+\.partial-\w+/.+"
+_RUN = r"(adapt|finetune|(sentence|cloze)-finetune|cloze-adapt|step\d+)"
+_DATA_STAGE = "(data|(sentence|cloze)-data|cloze-texts)"
 _TRAINING = _any_of(
-    r"(adapt|finetune|sentence-finetune|step\d+)\.(log|done)|hydra_train\.log",
-    r"(adapt|finetune|sentence-finetune|step\d+)/(checkpoint(_best|_last|[\d_]+)|snapshot_\d+)\.pt(\.tmp)?",
+    rf"{_RUN}\.(log|done)|hydra_train\.log",
+    rf"{_RUN}/(checkpoint(_best|_last|[\d_]+)|snapshot_\d+)\.pt(\.tmp)?",
 )
 _STAGES = _any_of(
-    rf"{FINGERPRINT}|(schedule|sentence-schedule|commands)\.json",
-    rf"(data|sentence-data)\.(log|done|taught\.csv|classes\.jsonl|{_SPLIT}\.jsonl)|{_SPLIT}\.jsonl",
-    _output("data|sentence-data", _DATA, _TABLE),
-    _output("encoder|classifier|sentence-start|sentence-finetuned", _ENCODER, _CARD),
+    rf"{FINGERPRINT}|(schedule|(sentence|cloze)-schedule|cloze-adaptation|commands)\.json",
+    rf"{_DATA_STAGE}\.(log|done|taught\.csv|classes\.jsonl|{_SPLIT}\.jsonl)|{_SPLIT}\.jsonl",
+    _output(_DATA_STAGE, _DATA, _TABLE),
+    _output("encoder|classifier|(sentence|cloze)-(start|finetuned)|cloze-adapted", _ENCODER, _CARD),
     _output("vectors", _VECTORS),
     _TRAINING,
 )

@@ -198,3 +198,12 @@ def topics(count, seed):
 def read_by(encoder, texts, output="features"):
     """Return an encoder's features or vectors for the first window of each text."""
     return encoder.run(encoder.framing.windows(texts).items, output)
+
+
+def word_order(count):
+    """Return texts whose class is whether their two ends agree, which no linear model over their words can tell."""
+    generator = np.random.default_rng(0)
+    ends = generator.choice(["good", "bad"], (count, 2))
+    middles = generator.choice(["the", "a", "and", "it", "is", "was"], (count, 4))
+    texts = [f"{first} {' '.join(middle)} {last}" for (first, last), middle in zip(ends, middles, strict=True)]
+    return texts, (ends[:, 0] == ends[:, 1]).astype(int)

@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 from suite_sets import SETS, few_labels
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.parts.sentence.reading import Reading
+from nbmlm_fairseq.parts.frozen.reading import Reading
 from nbmlm_fairseq.parts.settings import FitSettings
 
 SEEDS = range(5)

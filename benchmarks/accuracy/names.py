@@ -17,9 +17,9 @@ from sklearn.preprocessing import normalize
 from suite_sets import SETS, few_labels
 
 from nbmlm_fairseq import TextClassifier
-from nbmlm_fairseq.parts.sentence.choosing import ENGLISH_ENCODER
-from nbmlm_fairseq.parts.sentence.head import Standardizer, self_trained
-from nbmlm_fairseq.parts.sentence.reading import Reading
+from nbmlm_fairseq.parts.frozen.head import GuessLearner, Standardizer
+from nbmlm_fairseq.parts.frozen.reading import Reading
+from nbmlm_fairseq.parts.sentence import ENGLISH_ENCODER
 from nbmlm_fairseq.parts.settings import FitSettings
 
 FOLDER = CACHE / "names"
@@ -157,7 +157,9 @@ def without_names(task, a_class, seed):
     features = task.encoded(task.texts)
     standardized = Standardizer.of(features)
     pile = standardized(features)
-    head = self_trained(pile[rows], np.eye(len(rows)), np.ones(len(rows)), 10.0, np.delete(pile, rows, axis=0))
+    head = GuessLearner(
+        pile[rows], np.eye(len(rows)), np.ones(len(rows)), 10.0, np.delete(pile, rows, axis=0)
+    ).self_trained()
     return task.score(task.labels[rows][head.logits(standardized(task.encoded(task.test_texts))).argmax(axis=1)])
 
 

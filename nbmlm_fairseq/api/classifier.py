@@ -50,11 +50,11 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     """Classifies texts. It tunes itself on held-out documents, then fits on all labels.
 
     Args:
-        method: "auto", which picks the parts. Or "bon", "dv", "sentence", "nb-mlm", or several of them joined by "+".
-        encoder: The model that "nb-mlm" adapts: a hub name, a folder or a fairseq checkpoint. None is RoBERTa-base.
+        method: "auto", which picks the parts. Or "bon", "dv", "sentence", "cloze", "nb-mlm", or several joined by "+".
+        encoder: The model of "nb-mlm" and "cloze": a hub name, a folder or a checkpoint. None is RoBERTa-base.
         metric: What to tune for: "accuracy", "macro-f1", or "auto", which is accuracy but gives up no rare class.
         class_weights: "none", "balanced", or "auto", which is balanced when the metric is macro-F1.
-        minutes: A budget of time. Training is cut to it, and "auto" fine-tunes its encoder if there is time to spare.
+        minutes: A budget of time. Training is cut to it, and "auto" spends it on larger models or on fine-tuning.
         threads: The threads to train with. 0 uses every core, except on a small corpus. With 1, a fit repeats exactly,
             unless it is cut to a budget.
         random_state: The seed. None, or a ``numpy.random.RandomState``, draws a new one for each fit.
@@ -69,6 +69,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             labels are guessed for the unlabelled texts, so a class needs no example, and ``y`` may be left out.
         abstain: Whether to give no label to a text that belongs to no class. See ``in_scope``.
         cache: A folder that keeps what the sentence encoder has read, so that a later fit reads only new texts.
+        template: What "cloze" reads, such as "{text} This is {blank}.". None chooses a built-in one by the labels.
 
     Attributes:
         classes_: The labels, in the order of the columns of ``predict_proba``.
@@ -91,6 +92,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
     classes: Any = None
     abstain = False
     cache: str | Path | None = None
+    template: str | None = None
 
     def __init__(
         self,
@@ -111,6 +113,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         classes: Any = None,
         abstain: bool = False,
         cache: str | Path | None = None,
+        template: str | None = None,
     ) -> None:
         self.method = method
         self.encoder = encoder
@@ -128,6 +131,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
         self.classes = classes
         self.abstain = abstain
         self.cache = cache
+        self.template = template
 
     @advising_python()
     def fit(
@@ -349,6 +353,7 @@ class TextClassifier(ClassifierMixin, SavedFormEstimator):
             classes=as_class_names(self.classes),
             abstain=bool(self.abstain),
             cache=str(self.cache) if self.cache else None,
+            template=self.template,
         )
 
     def _adopt(self, classifier: Classifier) -> None:

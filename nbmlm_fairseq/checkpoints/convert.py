@@ -17,7 +17,9 @@ from nbmlm_fairseq.corpus.cleaning import Cleaning
 from nbmlm_fairseq.datadir.directory import TOKENIZER, DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
 from nbmlm_fairseq.encoders import pretrained
+from nbmlm_fairseq.encoders.blanks import BlankClassifier
 from nbmlm_fairseq.encoders.families import ROBERTA_TYPES
+from nbmlm_fairseq.encoders.folder import TEMPLATE
 from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import check_outside, new_file, new_folder
@@ -113,7 +115,7 @@ def to_transformers(
         if notes.encoder_config:
             if subwords is not None:
                 stored.check(f"The tokenizer {tokenizer}", wanted.hash, len(wanted))
-            model = _export_hf_encoder(checkpoint, notes.encoder_config, is_classifier)
+            model = _export_hf_encoder(checkpoint, notes.encoder_config, is_classifier, stored.specials.pad)
         else:
             model = roberta.export_roberta(
                 source, checkpoint.weights, checkpoint.model_options, stored, wanted, notes.classes
@@ -195,8 +197,14 @@ def _choose_tokenizer(notes: Notes, stored: Vocabulary, name: str | None) -> Sub
     return None
 
 
-def _export_hf_encoder(checkpoint: Checkpoint, saved_config: dict[str, Any], is_classifier: bool) -> Any:
+def _export_hf_encoder(checkpoint: Checkpoint, saved_config: dict[str, Any], is_classifier: bool, pad: int) -> Any:
     config = pretrained.config_from_dict(saved_config)
-    model = PooledClassifier(config) if is_pooled(config) else pretrained.new_model(config, is_classifier)
+    model: Any
+    if is_pooled(config):
+        model = PooledClassifier(config)
+    elif hasattr(config, TEMPLATE):
+        model = BlankClassifier(pretrained.new_model(config), pad)
+    else:
+        model = pretrained.new_model(config, is_classifier)
     model.load_state_dict({name.removeprefix("model."): tensor for name, tensor in checkpoint.weights.items()})
     return model

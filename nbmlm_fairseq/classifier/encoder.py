@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.classifier import with_torch
-from nbmlm_fairseq.encoders.folder import GRAPH_FILE, GRAPH_NOTES_FILE, Files, read_files, write_files
+from nbmlm_fairseq.encoders.folder import GRAPH_FILE, GRAPH_NOTES_FILE, MASK, TEMPLATE, Files, read_files, write_files
 from nbmlm_fairseq.encoders.running import FEATURES, STATES, Runner, has_gpu, run_in_batches
 from nbmlm_fairseq.encoders.runtime import IDS, open_session, usable_cores
 from nbmlm_fairseq.tokens.framing import Framing
+from nbmlm_fairseq.tokens.templates import Template
 
 _TOKENS_AT_ONCE = 256  # so that a layer's states stay in a core's own cache
 _LARGE_JOB = 30_000  # tokens; two cores take about as long for these as torch takes to start on a GPU
@@ -41,6 +42,16 @@ class OnnxEncoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxEncoder, (self.files,)
+
+    def with_template(self, template: Template) -> OnnxEncoder:
+        """Return this masked model with another template. Its graph serves any."""
+        width_of_one = self.widths[FEATURES] // Template(self.notes[TEMPLATE]).blanks
+        framing = template.in_framing(self.framing, self.notes[MASK])
+        changed = {
+            "config.json": {**self.notes, TEMPLATE: template.words},
+            GRAPH_NOTES_FILE: {"framing": framing.settings, "widths": {FEATURES: template.blanks * width_of_one}},
+        }
+        return OnnxEncoder(self.files | {name: json.dumps(fields).encode() for name, fields in changed.items()})
 
     def run(self, samples: Sequence[np.ndarray], output: str = FEATURES, threads: int = 0) -> np.ndarray:
         if sum(map(len, samples)) >= _LARGE_JOB and has_gpu():

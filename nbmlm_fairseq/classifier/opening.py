@@ -23,8 +23,9 @@ def open_classifier(path: Path, load_part: LoadPart, data: Path | None = None) -
     if not (path.is_file() or is_transformers_folder):
         return Classifier.load(path, load_part)
     with with_torch.as_folder(path, data) as folder:
-        if (folder / HEAD_FILE).exists():  # fine-tuned with --pooling own
-            return _of_one_part("sentence", sentence.load(folder, {}))
+        if (folder / HEAD_FILE).exists():  # fine-tuned with --pooling own or --template
+            part = sentence.load(folder, {})
+            return _of_one_part(part.name, part)
         return _of_one_part("nb-mlm", transformer.load(folder, {}))
 
 

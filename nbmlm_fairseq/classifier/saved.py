@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,16 +28,23 @@ LoadPart = Callable[[str, Path, dict[str, Any]], FittedPart]  # takes a part's n
 
 @dataclass(frozen=True)
 class Referral:
-    """Which texts go on to a slow part, once the quick parts have answered.
+    """Which texts go on to the slow parts, once the quick parts have answered.
 
-    A referred text's logits are ``quick_scale`` times those of the quick parts, plus the slow part's own and ``bias``.
+    A referred text's logits are ``quick_scale`` times those of the quick parts, plus the slow parts' own and ``bias``.
     Any other text keeps the logits of the quick parts.
     """
 
-    part: str  # the slow one
+    parts: Sequence[str]  # the slow ones
     below: float | None  # a text is referred if the quick parts' confidence is below this; None refers every text
     quick_scale: float
     bias: Sequence[float] = (0.0,)
+
+    @classmethod
+    def of_record(cls, record: dict[str, Any]) -> Referral:
+        fields = dict(record)
+        if "part" in fields:  # version 2 could have only one
+            fields["parts"] = [fields.pop("part")]
+        return cls(**fields)
 
     def takes(self, quick_logits: np.ndarray) -> np.ndarray:
         """Mark the rows that are referred. Each is judged by its own logits alone."""
@@ -68,7 +75,7 @@ class Classifier:
     bias: np.ndarray
     cleaning: Cleaning = field(default_factory=Cleaning)
     about: dict[str, Any] = field(default_factory=dict)  # how it was fitted, and how it scored
-    referral: Referral | None = None  # where one of the parts is slow, and is asked after the others
+    referral: Referral | None = None  # where some of the parts are slow, and are asked after the others
     thresholds: np.ndarray | None = None  # one for each label, where a text may have several
     shift: np.ndarray | None = None  # added to the logits last, in favour of rare classes
     scope: Scope | None = None  # where it may abstain; the encoder then reads every text
@@ -118,32 +125,32 @@ class Classifier:
         referral = self.referral
         if referral is None:
             return {name: np.ones(len(cleaned_texts)) for name in self.parts}
-        is_referred = referral.takes(self._summed(self._quick_parts, cleaned_texts).logits + self.bias)
+        is_referred = referral.takes(self._summed(self.quick_parts, cleaned_texts).logits + self.bias)
         of_quick_parts = np.where(is_referred, referral.quick_scale, 1.0)
-        return {name: 1.0 * is_referred if name == referral.part else of_quick_parts for name in self.parts}
+        return {name: 1.0 * is_referred if name in referral.parts else of_quick_parts for name in self.parts}
 
     @property
-    def _quick_parts(self) -> list[FittedPart]:
-        return [part for name, part in self.parts.items() if not (self.referral and name == self.referral.part)]
+    def quick_parts(self) -> dict[str, FittedPart]:
+        return {name: part for name, part in self.parts.items() if not (self.referral and name in self.referral.parts)}
 
     def _said(self, texts: Sequence[str]) -> _Said:
         """Return what the whole says of cleaned texts."""
         referral = self.referral
-        logits, blank, features = self._summed(self._quick_parts, texts)
+        logits, blank, features = self._summed(self.quick_parts, texts)
         logits += self.bias
         if referral:
             rows = np.flatnonzero(referral.takes(logits)).tolist()
-            slow = self._summed([self.parts[referral.part]], [texts[row] for row in rows])
+            slow = self._summed(referral.parts, [texts[row] for row in rows])
             logits[rows] = referral.quick_scale * logits[rows] + slow.logits + referral.bias
-            blank[rows] = slow.blank & blank[rows] if self._quick_parts else slow.blank
+            blank[rows] = slow.blank & blank[rows] if self.quick_parts else slow.blank
             if referral.below is None:
                 features |= slow.features
         return _Said(logits if self.shift is None else logits + self.shift, blank, features)
 
-    def _summed(self, parts: Sequence[FittedPart], texts: Sequence[str]) -> _Said:
+    def _summed(self, parts: Collection[str], texts: Sequence[str]) -> _Said:
         documents = Texts.numbered(texts)
         ids = documents.ids
-        by_part = [part(documents).in_order_of(ids) for part in parts]
+        by_part = [self.parts[name](documents).in_order_of(ids) for name in parts]
         logits = stack_logits(by_part, ids).sum(axis=0) if parts else np.zeros((len(texts), len(self.classes)))
         blanks = [rows.blank for rows in by_part if rows.blank is not None]
         features = {rows.name: rows.features for rows in by_part if rows.features is not None}
@@ -155,7 +162,7 @@ class Classifier:
             if embed := getattr(part, "embed", None):
                 return embed([self.cleaning(text) for text in texts])
         raise NbmlmError(
-            f"A {'+'.join(self.parts)} model has no vectors. Fit one with --method dv, sentence or nb-mlm."
+            f"A {'+'.join(self.parts)} model has no vectors. Fit one with --method dv, sentence, cloze or nb-mlm."
         )
 
     def save(self, path: Path, overwrite: bool) -> None:
@@ -195,7 +202,7 @@ class Classifier:
             _check_files(folder, fields.get("checksums", {}))
             parts = {name: load_part(name, folder / name, saved) for name, saved in fields["parts"].items()}
             cleaning = Cleaning(**fields["cleaning"])
-            referral = Referral(**fields["referral"]) if "referral" in fields else None
+            referral = Referral.of_record(fields["referral"]) if "referral" in fields else None
             thresholds = np.array(fields["thresholds"]) if "thresholds" in fields else None
             shift = np.array(fields["shift"]) if "shift" in fields else None
             scope = Scope.load(folder, fields["scope"]) if "scope" in fields else None

@@ -1,27 +1,31 @@
-"""The fitted part ``sentence``: a linear head over an encoder's features. Its folder has the files of both."""
+"""The fitted parts ``sentence`` and ``cloze``: a linear head over an encoder's features, both in one folder."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nbmlm_fairseq.classifier.encoder import OnnxEncoder, open_encoder
 from nbmlm_fairseq.classifier.rows import DocumentRows, Texts
-from nbmlm_fairseq.encoders.folder import StoredHead
+from nbmlm_fairseq.encoders.folder import TEMPLATE, StoredHead
 from nbmlm_fairseq.encoders.running import DEPTHS, STATES, VECTORS, Runner
 from nbmlm_fairseq.tokens.passages import Passages
 
 
 def load(folder: Path, saved: dict[str, Any]) -> Sentences:
-    return Sentences(open_encoder(folder), StoredHead.load(folder), saved.get("scale", 1.0))
+    encoder = open_encoder(folder)
+    fitted = Cloze if TEMPLATE in encoder.notes else Sentences
+    return fitted(encoder, StoredHead.load(folder), saved.get("scale", 1.0))
 
 
 @dataclass(frozen=True, eq=False)
 class Sentences:
+    name: ClassVar[str] = "sentence"
+
     encoder: Runner
     head: StoredHead
     scale: float = 1.0  # of its logits
@@ -64,12 +68,21 @@ class Sentences:
         has_no_token = tokens == len(framing.before) + len(framing.after)
         blank = has_no_token | np.array([not text.strip() for text in documents.texts], bool)
         logits = self.scale * self.head.logits(passages, features)
-        return DocumentRows("sentence", documents.ids, logits, blank, passages.mean(features))
+        return DocumentRows(self.name, documents.ids, logits, blank, passages.mean(features))
 
     def save(self, folder: Path) -> dict[str, Any]:
         self.encoder.save(folder)
         self.head.save(folder)
         return {"scale": self.scale}
+
+
+class Cloze(Sentences):
+    """Its encoder is a masked model, whose features are what it makes of a template's blanks."""
+
+    name = "cloze"
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encoder.run(self.encoder.framing.windows(texts).items)
 
 
 def _evened(states: np.ndarray) -> np.ndarray:

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nbmlm_fairseq.encoders.folder import Files, write_files
+from nbmlm_fairseq.encoders.folder import TEMPLATE, Files, write_files
 from nbmlm_fairseq.errors import needing_packages
 
 
 def open_folder(folder: Path) -> Any:
-    """Open a folder of the sentence-transformers library, or a Transformers classifier."""
+    """Open a folder of the sentence-transformers library, a masked model with a template, or a classifier."""
     with needing_packages(f"{folder}, which was not saved for ONNX Runtime,"):
         if (folder / "modules.json").exists():
             from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 
             return SentenceEncoder(str(folder))
+        if TEMPLATE in json.loads((folder / "config.json").read_bytes()):
+            from nbmlm_fairseq.encoders.blanks import BlankEncoder
+
+            return BlankEncoder(str(folder))
         from nbmlm_fairseq.encoders.prediction import EncoderClassifier
 
         return EncoderClassifier(folder)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 METHODS = "\n".join(
     [
         "methods of fit:",
-        "  auto      the default: dv+bon+sentence, with an encoder that suits the language",
+        "  auto      the default: dv+bon+sentence; with few labels and --minutes or a GPU, also cloze",
         *(f"  {name:<9} {entry.summary}" for name, entry in sorted(PARTS.items())),
     ]
 )
@@ -39,8 +39,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--encoder",
         metavar="NAME_OR_PATH",
-        help="for nb-mlm: a hub name, a folder or a checkpoint (default: RoBERTa-base)",
+        help="for nb-mlm and cloze: a hub name, a folder or a checkpoint (default: RoBERTa-base)",
     )
+    add("--template", metavar="TEXT", help="for cloze, as in '{text} This is {blank}.' (default: chosen by the labels)")
     add(
         "--metric",
         choices=("auto", "accuracy", "macro-f1"),
@@ -52,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--minutes",
         type=float,
         metavar="N",
-        help="a budget of time: training is cut to it, and auto fine-tunes if there is time to spare",
+        help="a budget of time: training is cut to it, and auto spends it on larger models or on fine-tuning",
     )
     add("--epochs", type=at_least(1), default=0, metavar="N", help="for dv (default: 20 to 50, by the size)")
     add("--subsampling", choices=("nb", "none"), default="nb", help="of n-grams, for dv (default: %(default)s)")
@@ -115,6 +116,8 @@ def _print_scores(classifier: Classifier) -> None:
     if teacher := about.get("teacher"):
         uses = " and ".join(teacher["for"])
         print(f"Teacher: {teacher['method']}, whose labels for {teacher['model_labelled']:,} texts served the {uses}")
+    if guessed := about.get("guessed_by_large_models"):
+        print(f"Larger models guessed at {guessed:,} unlabelled texts, and dv and sentence learned from those too")
     if "dev" in about:
         whole_model["dev"] = list(about["dev"].values())[-1]  # the rows before it are the baseline and the parts
         print(f"Tuned for {about['tuned_for']}")

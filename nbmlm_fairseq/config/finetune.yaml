@@ -52,6 +52,7 @@ model:
   _name: roberta_base
   hf_model: null  # the model becomes an hf_encoder if this is set, or if the starting checkpoint holds one
   pooling: first  # for an hf_encoder; own reads a sentence encoder's pooling
+  template: null  # for an hf_encoder; with {text} and {blank}, the classifier reads the masked model at that blank
   dropout: null  # the model's own, which for RoBERTa is the paper's 0.1
   attention_dropout: null
 

@@ -16,6 +16,7 @@ FOR_WEIGHTS = "weights"
 FOR_TRAINING = "training"
 USES = (FOR_WEIGHTS, FOR_TRAINING)
 FROM_NAMES = "class names"  # what stands for the teacher under --classes
+KEPT_SHARE = 0.8  # of the texts that the teacher puts in each class; from 0.6 to 1, the student hardly differs
 
 
 def teacher_uses(teacher: str | None, listed: str | None) -> tuple[str, ...]:
@@ -87,3 +88,18 @@ def rows_to_label(unlabeled: Sequence[str], labelled_digests: Iterable[int]) -> 
             "other texts, or leave the teacher out."
         )
     return np.array(rows)
+
+
+def surest_of_each_class(probabilities: np.ndarray, share: float = KEPT_SHARE) -> np.ndarray:
+    """Return, in rising order, the rows of the surest ``share`` of the texts that the teacher puts in each class.
+
+    One threshold for all classes would keep mostly the easy ones, and the student would learn to neglect the others.
+    """
+    labels = probabilities.argmax(axis=1)
+    confidences = probabilities.max(axis=1)
+    surest_first = np.argsort(-confidences, kind="stable")[: np.count_nonzero(confidences)]
+    kept = []
+    for label in np.unique(labels[surest_first]):
+        own = surest_first[labels[surest_first] == label]
+        kept.append(own[: int(np.ceil(share * len(own)))])
+    return np.sort(np.concatenate(kept))

@@ -38,6 +38,13 @@ def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy a tensor from the host, which goes on at once."""
+    if device.type == "cuda":  # from memory that is not pinned, it would wait
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
 def mixed_precision() -> torch.autocast:
     """Return a context in which a GPU computes in bf16 if it can, and else in fp16. Without a GPU it does nothing."""
     if not torch.cuda.is_available():

@@ -117,8 +117,13 @@ class Encoder:
         """The linear layer whose output is a masked language model's logits, or None if there is no such layer."""
         return self._pass.projection
 
+    @property
+    def harmless_pad(self) -> int | None:
+        """The id to pad a batch with, or None if padding would reach the real tokens."""
+        return None if self._pass.sees_padding else self._pad
+
     def masked_states(self, ids_BT: torch.Tensor, wanted: torch.Tensor | Places) -> torch.Tensor:
-        """Return the input of ``projection`` at the wanted positions."""
+        """Return the input of ``projection`` at the wanted positions, or without one the last layer's states there."""
         return self._pass.masked_states(ids_BT, self._places(ids_BT, wanted))
 
     def masked_logits(self, ids_BT: torch.Tensor, wanted: torch.Tensor | Places) -> torch.Tensor:
@@ -145,6 +150,8 @@ class Encoder:
 
 class _FastPass:
     """Does what ``OwnPass`` does, for a known family, with ``Body`` in place of the model's layers."""
+
+    sees_padding = False
 
     def __init__(self, model: Any, pad: int, body: Body) -> None:
         self._model = model

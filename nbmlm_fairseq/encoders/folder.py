@@ -21,6 +21,10 @@ GRAPH_FILE = "encoder.onnx"
 GRAPH_NOTES_FILE = "encoder.json"  # how it frames a text, and the widths of its outputs
 OTHER_WEIGHTS_FILE = "small_weights.safetensors"  # for torch, which takes the matrices from the graph
 
+# A masked model that is read at a blank has these keys in its config.
+TEMPLATE = "nbmlm_template"
+MASK = "nbmlm_mask_id"
+
 Files = dict[str, bytes]  # by their paths below a folder
 
 

@@ -30,14 +30,14 @@ class OwnPass:
     def __init__(self, model: Any, pad: int) -> None:
         self._model = model
         self._pad = pad
-        self._sees_padding = sees_padding(model.base_model)
+        self.sees_padding = sees_padding(model.base_model)
         self._takes_autocast = takes_autocast(model.base_model)
         last = last_linear_call(model)
         # Some heads multiply by the embeddings themselves, or add a bias afterwards. Those have no projection.
         self.projection = last.layer if last.gave_the_logits else None
 
     def masked_logits(self, ids_BT: torch.Tensor, places: Places) -> torch.Tensor:
-        if not self._sees_padding:
+        if not self.sees_padding:
             return self._logits_at(ids_BT, places.wanted_W)
         wanted_BT = torch.zeros_like(ids_BT, dtype=torch.bool)
         wanted_BT.view(-1)[places.wanted_W] = True
@@ -48,22 +48,26 @@ class OwnPass:
         return torch.cat(logits)
 
     def masked_states(self, ids_BT: torch.Tensor, places: Places) -> torch.Tensor:
-        if self.projection is None:
-            model_type = self._model.config.model_type
-            raise NbmlmError(f"The head of this {model_type} model does not end in a linear layer. Choose another.")
         caught = []
 
-        def catch_states(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
+        def catch_input(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
             (states_1WD,) = inputs
             caught.append(states_1WD[0])
             return states_1WD[:, :0]  # so that no logits are computed
 
-        with self.projection.register_forward_pre_hook(catch_states):
+        def catch_last_layer(_: nn.Module, inputs: Any, output: Any) -> None:
+            caught.append(output.last_hidden_state[0])
+
+        if self.projection is None:
+            hook = self._model.base_model.register_forward_hook(catch_last_layer)
+        else:
+            hook = self.projection.register_forward_pre_hook(catch_input)
+        with hook:
             self.masked_logits(ids_BT, places)
         return torch.cat(caught)
 
     def classify(self, ids_BT: torch.Tensor, places: Places | None) -> torch.Tensor:
-        if not self._sees_padding:
+        if not self.sees_padding:
             return self._logits(ids_BT)
         return torch.cat([self._logits(ids_BT[block]) for block in unpadded_blocks(ids_BT.ne(self._pad))])
 
@@ -73,7 +77,7 @@ class OwnPass:
         def keep_wanted(_: nn.Module, inputs: Any, output: Any) -> None:
             output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, wanted_W)[None]
 
-        with self._model.base_model.register_forward_hook(keep_wanted):
+        with self._model.base_model.register_forward_hook(keep_wanted, prepend=True):
             return self._logits(ids_BT)[0]
 
     def _logits(self, ids_BT: torch.Tensor) -> torch.Tensor:
@@ -161,7 +165,7 @@ def autocast_only_if(is_allowed: bool, ids_BT: torch.Tensor) -> AbstractContextM
 def sees_padding(base_model: Any) -> bool:
     """Return whether padding reaches the real tokens in spite of the mask, as through a convolution.
 
-    Prediction pads nothing, so such a model must be trained without padding too.
+    Such a model is given no padding, in training or in predicting.
     """
     with trial(base_model) as (ids_BT, real_BT):
         real_BT[:, -_TRIAL_PADDING:] = False

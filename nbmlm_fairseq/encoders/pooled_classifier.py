@@ -9,14 +9,13 @@ from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from nbmlm_fairseq.encoders.body import Places
 from nbmlm_fairseq.encoders.devices import cpu_has_bf16
-from nbmlm_fairseq.encoders.folder import HEAD_FILE, StoredHead
-from nbmlm_fairseq.encoders.own_pass import sees_padding, trial, unpadded_blocks
+from nbmlm_fairseq.encoders.heads import logits_in_float32, save_head, start_from_any_head
+from nbmlm_fairseq.encoders.own_pass import trial, unpadded_blocks
 from nbmlm_fairseq.encoders.sentences import PooledLayers, SentenceEncoder, drop_pooler
 from nbmlm_fairseq.errors import NbmlmError
 
@@ -61,7 +60,6 @@ class PooledClassifier(nn.Module):
         prompt_length = 1 + len(self.prompt_ids) if self.prompt_ids else 0  # with the <s> before them
         self._layers = PooledLayers(encoder, pooling, prompt_length)
         self.head = nn.Linear(self._layers.width, config.num_labels)
-        self._sees_padding = sees_padding(encoder)
         with trial(encoder) as (ids_BT, real_BT):  # not every model has a state for each token in each layer
             self._layers(ids_BT, real_BT)
         self.train()
@@ -76,33 +74,21 @@ class PooledClassifier(nn.Module):
         setattr(config, _KEY, {"usage": usage, "prompt_ids": source.prompt_ids, "files": _library_files(source)})
         classifier = cls(config)
         classifier.encoder.load_state_dict(source.model.state_dict())
-        if Path(source.name, HEAD_FILE).exists():
-            head = StoredHead.load(Path(source.name))
-            if head.classes == classifier.classes:
-                weights = {"weight": torch.from_numpy(head.weights.T), "bias": torch.from_numpy(head.bias)}
-                classifier.head.load_state_dict(weights)
-            else:
-                log.warning("The head in %s is for other classes, so a new one is trained", source.name)
+        start_from_any_head(classifier.head, Path(source.name), config)
         return classifier
 
     @property
     def encoder(self) -> Any:
         return getattr(self, self.base_model_prefix)
 
-    @property
-    def classes(self) -> list[str]:
-        return [self.config.id2label[index] for index in range(self.config.num_labels)]
-
     def classify(self, ids_BT: torch.Tensor, real_BT: torch.Tensor, places: Places | None) -> torch.Tensor:
-        """Return the logits. The head computes in float32, as its features differ little from text to text."""
         with torch.autocast("cpu", torch.bfloat16, enabled=ids_BT.is_cpu and cpu_has_bf16()):
-            if self._sees_padding:
+            if self._layers.sees_padding:
                 blocks = unpadded_blocks(real_BT)
                 features = torch.cat([self._layers(ids_BT[block], real_BT[block]) for block in blocks])
             else:
                 features = self._layers(ids_BT, real_BT, places)
-        with torch.autocast(ids_BT.device.type, enabled=False):
-            return nn.functional.linear(features, self.head.weight.float(), self.head.bias.float())
+        return logits_in_float32(self.head, features)
 
     def save_pretrained(self, folder: Path) -> None:
         """Write a sentence encoder's folder with its head, but without the tokenizer."""
@@ -119,8 +105,7 @@ class PooledClassifier(nn.Module):
                 raise NbmlmError(f"The checkpoint would write {name}, outside the folder. Do not use it.")
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(content)
-        weights, bias = (parameter.detach().numpy().astype(np.float64) for parameter in self.head.parameters())
-        StoredHead(self.classes, weights.T, bias).save(folder)
+        save_head(self.head, folder, self.config)
 
 
 def _library_files(encoder: SentenceEncoder) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,41 +13,17 @@ import numpy as np
 import torch
 
 from nbmlm_fairseq.encoders import pretrained
-from nbmlm_fairseq.encoders.devices import best_device, mixed_precision, with_threads
+from nbmlm_fairseq.encoders.batches import Batch, run_under_torch
+from nbmlm_fairseq.encoders.devices import mixed_precision, with_threads
 from nbmlm_fairseq.encoders.families import Encoder
 from nbmlm_fairseq.encoders.folder import StoredHead
 from nbmlm_fairseq.encoders.own_pass import last_linear_call
-from nbmlm_fairseq.encoders.running import FEATURES, run_in_batches
+from nbmlm_fairseq.encoders.running import FEATURES
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.framing import Framing
 from nbmlm_fairseq.tokens.ragged import Ragged
 from nbmlm_fairseq.tokens.subwords import Subwords, load_subwords
 from nbmlm_fairseq.tokens.windows import WINDOW, first_window
-
-# On a CPU, a batch is so small that malloc keeps its tensors' memory for the next one.
-_TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}
-_moving_to_device = threading.Lock()
-
-
-@torch.no_grad()  # under inference_mode, autocast would convert the weights again for every batch
-def run_under_torch(
-    modules: Any, network: Callable[[torch.Tensor], torch.Tensor], samples: Sequence[np.ndarray], width: int
-) -> np.ndarray:
-    """Return the network's row for each sample of token ids. It computes with the weights of ``modules``."""
-    with _moving_to_device:  # not before the first use, so that a process that only loads them leaves the GPU alone
-        if modules.device.type != best_device():
-            modules.to(best_device())
-    device = modules.device
-
-    def run(batch: np.ndarray) -> np.ndarray:
-        ids = torch.from_numpy(batch).to(device)
-        output = network(ids)
-        if not output.isfinite().all():  # some models' activations come near the limit of fp16
-            with torch.autocast(device.type, enabled=False):
-                output = network(ids)
-        return output.float().cpu().numpy()
-
-    return run_in_batches(run, samples, width, _TOKENS_AT_ONCE[device.type])
 
 
 def made_ready_to_serve(model: Any) -> Any:
@@ -103,7 +79,7 @@ class EncoderClassifier:
     @cached_property
     def framing(self) -> Framing:
         longest = self._subwords.for_transformers().model_max_length
-        return _framing(self._subwords, min(longest, pretrained.max_positions(self.config)))
+        return framing_of(self._subwords, min(longest, pretrained.max_positions(self.config)))
 
     @property
     def head(self) -> StoredHead:
@@ -122,8 +98,9 @@ class EncoderClassifier:
         return self._output([first_window(item, specials, self.framing.window) for item in items])
 
     def run(self, samples: Sequence[np.ndarray], output: str = FEATURES, threads: int = 0) -> np.ndarray:
+        width = self._last_linear.in_features
         with with_threads(threads), mixed_precision():
-            return run_under_torch(self.model, self._hidden_layer, samples, self._last_linear.in_features)
+            return run_under_torch(self.model, self._hidden_layer, samples, width, self._encoder.harmless_pad)
 
     def outputs(self, ids_BT: torch.Tensor) -> dict[str, torch.Tensor]:
         self.model(input_ids=ids_BT)
@@ -149,9 +126,9 @@ class EncoderClassifier:
         features, head = self.run(samples), self.head
         return Output(features @ head.weights + head.bias, features)
 
-    def _hidden_layer(self, tokens: torch.Tensor) -> torch.Tensor:
+    def _hidden_layer(self, batch: Batch) -> torch.Tensor:
         """Return the input of the last linear layer. No model returns it, so a hook catches it."""
-        self._encoder.classify(tokens)
+        self._encoder.classify(batch.ids_BT, batch.places)
         return self._caught.features
 
     def _catch_features(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
@@ -179,10 +156,10 @@ def _layer_of_logits(model: Any, folder: Path) -> torch.nn.Linear:
 
 def framing_for_training(encoder: str) -> Framing:
     """Return what the ``framing`` of a classifier will be, once it has been fine-tuned from that encoder."""
-    return _framing(load_subwords(encoder), min(WINDOW, pretrained.max_positions(pretrained.load_config(encoder))))
+    return framing_of(load_subwords(encoder), min(WINDOW, pretrained.max_positions(pretrained.load_config(encoder))))
 
 
-def _framing(subwords: Subwords, window: int) -> Framing:
+def framing_of(subwords: Subwords, window: int) -> Framing:
     specials = subwords.vocabulary.specials
     tokenizer = subwords.for_transformers().backend_tokenizer.to_str()
     return Framing(tokenizer, [specials.bos], [specials.eos], window, spells_specials=True, unknown=specials.unk)

@@ -52,36 +52,52 @@ def run_in_batches(
     most_tokens: int,
     at_once: int = 1,
 ) -> np.ndarray:
-    """Return the network's row for each sample. A repeated one is run once, and an empty one gets zeros."""
+    """Return the network's row for each sample. It is given samples of one length, in up to ``at_once`` threads."""
+
+    def run_all(distinct: Sequence[np.ndarray]) -> np.ndarray:
+        def run(rows: np.ndarray) -> np.ndarray:
+            return network(np.stack([distinct[row] for row in rows], dtype=np.int64))
+
+        batches = list(batches_of_equal_length(np.array([len(sample) for sample in distinct]), most_tokens))
+        result = np.empty((len(distinct), width), np.float32)
+        with ExitStack() as stack:
+            outputs: Iterator[np.ndarray] = map(run, batches)
+            if min(at_once, len(batches)) > 1:
+                pool = ThreadPoolExecutor(at_once)
+                stack.callback(pool.shutdown, cancel_futures=True)  # so that an interruption need not wait
+                outputs = pool.map(run, batches)
+            bar = stack.enter_context(running_bar(len(distinct)))
+            for rows, output in zip(batches, outputs, strict=True):
+                result[rows] = output
+                bar.update(len(rows))
+        return result
+
+    return once_each(run_all, samples, width)
+
+
+def once_each(
+    run: Callable[[Sequence[np.ndarray]], np.ndarray], samples: Sequence[np.ndarray], width: int
+) -> np.ndarray:
+    """Return the row that ``run`` gives each sample. A repeated one is run once, and an empty one gets zeros."""
     first_rows: dict[bytes, int] = {}
     sources = np.array([first_rows.setdefault(sample.tobytes(), row) for row, sample in enumerate(samples)], np.int64)
-    is_first = sources == np.arange(len(samples))
-    lengths = np.array([len(sample) for sample in samples], np.int64) * is_first
-    batches = list(_batches_of_equal_length(lengths, most_tokens))
-
-    def run(rows: np.ndarray) -> np.ndarray:
-        return network(np.stack([samples[row] for row in rows], dtype=np.int64))
-
     result = np.zeros((len(samples), width), np.float32)
-    with ExitStack() as stack:
-        outputs: Iterator[np.ndarray] = map(run, batches)
-        if min(at_once, len(batches)) > 1:
-            pool = ThreadPoolExecutor(at_once)
-            stack.callback(pool.shutdown, cancel_futures=True)  # so that an interruption need not wait
-            outputs = pool.map(run, batches)
-        bar = stack.enter_context(progress("Running the encoder", "passages", len(first_rows)))
-        for rows, output in zip(batches, outputs, strict=True):
-            result[rows] = output
-            bar.update(len(rows))
+    if rows := [row for row in first_rows.values() if len(samples[row])]:
+        result[rows] = run([samples[row] for row in rows])
     if not np.isfinite(result).all():
         raise NbmlmError("The encoder gave numbers that are not finite. Choose another one.")
-    result[~is_first] = result[sources[~is_first]]
+    is_repeated = sources != np.arange(len(samples))
+    result[is_repeated] = result[sources[is_repeated]]
     return result
 
 
-def _batches_of_equal_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
+def running_bar(samples: int) -> Any:
+    return progress("Running the encoder", "passages", samples)
+
+
+def batches_of_equal_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
     """Yield the rows of each batch. Nothing is padded, so a text's answer does not depend on the texts beside it."""
-    for length in np.unique(lengths[lengths > 0]):
+    for length in np.unique(lengths):
         rows = np.flatnonzero(lengths == length)
         count = max(1, most_tokens // length)
         yield from np.array_split(rows, math.ceil(len(rows) / count))

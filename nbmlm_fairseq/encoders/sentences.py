@@ -20,12 +20,13 @@ import torch
 from torch import nn
 
 from nbmlm_fairseq.encoders.attention import kernels_for_any_shape
+from nbmlm_fairseq.encoders.batches import Batch, run_under_torch
 from nbmlm_fairseq.encoders.body import Places, first_positions
 from nbmlm_fairseq.encoders.devices import fast_precision, with_threads
 from nbmlm_fairseq.encoders.families import body_of
 from nbmlm_fairseq.encoders.folder import GRAPH_FILE, StoredHead, read_files, write_files
-from nbmlm_fairseq.encoders.own_pass import autocast_only_if, takes_autocast
-from nbmlm_fairseq.encoders.prediction import made_ready_to_serve, run_under_torch
+from nbmlm_fairseq.encoders.own_pass import autocast_only_if, sees_padding, takes_autocast
+from nbmlm_fairseq.encoders.prediction import made_ready_to_serve
 from nbmlm_fairseq.encoders.pretrained import positions_of
 from nbmlm_fairseq.encoders.running import DEPTHS, FEATURES, STATES, VECTORS
 from nbmlm_fairseq.errors import NbmlmError
@@ -90,11 +91,14 @@ class SentenceEncoder:
         network, width = self._features, self._layers.width
         if output == VECTORS:
             network, width = self._vectors, self.modules.get_embedding_dimension()
+        pad = None if self._layers.sees_padding else self.modules.tokenizer.pad_token_id
         with with_threads(threads), fast_precision():
-            return run_under_torch(self.modules, network, samples, width)
+            return run_under_torch(self.modules, network, samples, width, pad)
 
     def outputs(self, ids_BT: torch.Tensor) -> dict[str, torch.Tensor]:
-        real_BT = torch.ones_like(ids_BT)
+        return self._outputs(ids_BT, torch.ones_like(ids_BT))
+
+    def _outputs(self, ids_BT: torch.Tensor, real_BT: torch.Tensor) -> dict[str, torch.Tensor]:
         states = _states_of_own_pass(self.model, ids_BT, real_BT)
         passed_on = {"token_embeddings": states[-1], "attention_mask": real_BT, **self._same_for_all_texts}
         for module in list(self.modules)[1:]:
@@ -124,12 +128,12 @@ class SentenceEncoder:
         unpadded_lists = {"text": {"padding": False, **options}, "common": {"return_tensors": None}}
         return self.modules.preprocess(inputs, prompt=self._prompt, processing_kwargs=unpadded_lists)
 
-    def _vectors(self, ids_BT: torch.Tensor) -> torch.Tensor:
-        with autocast_only_if(self._layers.takes_autocast, ids_BT):
-            return self.outputs(ids_BT)[VECTORS]
+    def _vectors(self, batch: Batch) -> torch.Tensor:
+        with autocast_only_if(self._layers.takes_autocast, batch.ids_BT):
+            return self._outputs(batch.ids_BT, batch.real_BT.long())[VECTORS]
 
-    def _features(self, ids_BT: torch.Tensor) -> torch.Tensor:
-        return self._layers(ids_BT, torch.ones_like(ids_BT, dtype=torch.bool))
+    def _features(self, batch: Batch) -> torch.Tensor:
+        return self._layers(*batch)
 
 
 def _frame(sample: list[int], inside: list[int]) -> tuple[list[int], list[int]] | None:
@@ -151,6 +155,7 @@ class PooledLayers:
         self._model = model
         self._body = body_of(model)  # our pass takes a fifth less time than Transformers' for one short text
         self.takes_autocast = self._body is not None or takes_autocast(model)
+        self.sees_padding = self._body is None and sees_padding(model)
         self._pooling = pooling
         self._prompt_length = prompt_length
 

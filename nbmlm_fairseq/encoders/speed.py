@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +13,8 @@ from torch import nn
 
 from nbmlm_fairseq.encoders import pretrained
 from nbmlm_fairseq.encoders.body import first_positions
-from nbmlm_fairseq.encoders.devices import best_device, describe_device, mixed_precision
-from nbmlm_fairseq.encoders.families import Encoder
+from nbmlm_fairseq.encoders.devices import best_device, cpu_has_bf16, describe_device, mixed_precision, with_threads
+from nbmlm_fairseq.encoders.families import Encoder, body_of
 from nbmlm_fairseq.encoders.own_pass import FIRST_PLAIN_ID, check_trainable
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tokens.windows import WINDOW
@@ -27,6 +27,7 @@ _GPU_PASS_TOKENS = 16_384  # enough to keep a large card busy
 _SMALL_MODEL_WIDTH = 256
 _CPU_BATCH_OF_SMALL_MODEL = 16
 _CPU_BATCH_OF_LARGE_MODEL = 4
+_TOKENS_TO_TIME = 600  # about an update of short texts
 
 _STATES_ON_A_CPU = 1 << 20  # tokens times the model's width; so few stay in the cache
 _BYTES_A_PARAMETER = 24  # the weights and the gradients in both precisions, Adam's two moments, and DDP's buffer
@@ -68,6 +69,28 @@ def measure_speed(name: str, sizes: np.ndarray) -> Speed:
             f"{name} does not fit in this GPU's memory, even with one document at a time. Choose a smaller --encoder."
         ) from None
     return Speed(describe_device(), timer.batch, config.hidden_size, window, adapt, finetune, predict, has_masked_head)
+
+
+class AdaptationSpeed(NamedTuple):
+    seconds_a_text: float
+    width: int  # of the model's hidden states
+    takes_bf16_on_a_cpu: bool
+
+
+def measure_adaptation(name: str, length: int, threads: int) -> AdaptationSpeed:
+    """Time the adaptation of a masked model on documents of that many tokens, in the fastest precision there is."""
+    config = pretrained.load_config(name)
+    model = pretrained.load_model(name, config)
+    check_trainable(model)
+    if torch.cuda.is_available():
+        return AdaptationSpeed(
+            _LOOP_OVERHEAD * _GpuTimer(model).mean_seconds("adapt", [length]), config.hidden_size, False
+        )
+    takes_bf16 = cpu_has_bf16() and body_of(model) is not None
+    timer = _CpuTimer(model.bfloat16() if takes_bf16 else model)
+    timer.batch = max(1, _TOKENS_TO_TIME // length)
+    with with_threads(threads):
+        return AdaptationSpeed(_LOOP_OVERHEAD * timer.mean_seconds("adapt", [length]), config.hidden_size, takes_bf16)
 
 
 def _typical_lengths(sizes: np.ndarray, window: int) -> list[int]:

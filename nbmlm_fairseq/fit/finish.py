@@ -122,11 +122,11 @@ def _record_of(alone: Alone, held: HeldOut, context: FitContext) -> dict[str, An
 
 
 def _referral(mixed: Mixed, quick_logits: np.ndarray) -> tuple[Referral, np.ndarray]:
-    """Decide which texts go on to the slow part. Also return the held-out logits that follow from that."""
+    """Decide which texts go on to the slow parts. Also return the held-out logits that follow from that."""
     round_ = mixed.tuned.round
-    ((name, part),) = round_.parts.items()
-    referral = Referral(name, below=None, quick_scale=mixed.earlier_scale, bias=mixed.bias.tolist())
-    if not (part.is_worth_sparing and round_.context.examples.kind.exclusive):  # of many labels, one is always in doubt
+    referral = Referral(list(round_.parts), below=None, quick_scale=mixed.earlier_scale, bias=mixed.bias.tolist())
+    is_worth_sparing = any(part.is_worth_sparing for part in round_.parts.values())
+    if not (is_worth_sparing and round_.context.examples.kind.exclusive):  # of many labels, one is always in doubt
         return referral, mixed.logits
     if round_.context.settings.abstain:
         log.info("The encoder will read every text, as the other parts can be sure of a stranger")

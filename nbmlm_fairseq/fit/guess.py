@@ -16,14 +16,14 @@ from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.corpus.class_names import ClassNames, phrasings
 from nbmlm_fairseq.corpus.documents import digest, quoted
 from nbmlm_fairseq.corpus.draws import DEV_SHARE, first_of_each
-from nbmlm_fairseq.corpus.lessons import FROM_NAMES, USES, Lessons, Material, Sketch, Teacher
+from nbmlm_fairseq.corpus.lessons import FROM_NAMES, USES, Lessons, Material, Sketch, Teacher, surest_of_each_class
 from nbmlm_fairseq.errors import NbmlmError, worded
 from nbmlm_fairseq.fit.self_training import Pile, View, corrected_by_labels, guessed_from_names
-from nbmlm_fairseq.fit.teach import surest_of_each_class
 from nbmlm_fairseq.linear.bags import presence
 from nbmlm_fairseq.parts.examples import Examples
-from nbmlm_fairseq.parts.sentence.choosing import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, is_english
-from nbmlm_fairseq.parts.sentence.reading import Reading, in_stratified_order
+from nbmlm_fairseq.parts.frozen.language import is_english
+from nbmlm_fairseq.parts.frozen.reading import Reading, in_stratified_order
+from nbmlm_fairseq.parts.sentence import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from nbmlm_fairseq.parts.settings import FitSettings
 from nbmlm_fairseq.tokens.copies import originals
 from nbmlm_fairseq.tokens.ngrams import RESERVED, NgramVocabulary

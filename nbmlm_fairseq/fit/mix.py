@@ -11,7 +11,7 @@ import numpy as np
 from nbmlm_fairseq.evaluation.metrics import Figures
 from nbmlm_fairseq.fit.held_out import Mix
 from nbmlm_fairseq.fit.tune import Tuned, tune
-from nbmlm_fairseq.parts.base import Choice
+from nbmlm_fairseq.parts.base import Choice, Guesses
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,12 @@ class Mixed:
     logits: np.ndarray  # of the held-out documents
     scores: dict[str, Figures]  # of each part alone
     alone: dict[str, Alone]
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each part's share of the round's scales. They are equal if all of those are zero."""
+        scales = {name: sum(choice.scale for choice in own.values()) + 1e-9 for name, own in self.choices.items()}
+        return {name: scale / sum(scales.values()) for name, scale in scales.items()}
 
 
 def mix(tuned: Tuned) -> Mixed:
@@ -82,12 +88,38 @@ def mix(tuned: Tuned) -> Mixed:
     )
 
 
+def guesses_of(mixed: Mixed) -> Guesses | None:
+    """Return what the round's parts together make of the unlabelled texts, if each of them guesses."""
+    by_part = {name: guesses for name, part in mixed.tuned.round.parts.items() if (guesses := part.guesses())}
+    if len(by_part) < len(mixed.tuned.round.parts):
+        return None
+    rows = min((guesses.rows for guesses in by_part.values()), key=len)  # they are all in one order
+    shares = mixed.shares
+
+    def logits(labelled_rows: np.ndarray) -> np.ndarray:
+        weighted = [shares[name] * own.logits(labelled_rows)[: len(rows)] for name, own in by_part.items()]
+        return np.sum(weighted, axis=0)
+
+    return Guesses(rows, logits)
+
+
+def after_sharing_guesses(mixed: Mixed) -> Mixed:
+    """Where several parts have each learned from their own guesses, let them all learn from those of their mix."""
+    round_ = mixed.tuned.round
+    guesses = guesses_of(mixed) if len(round_.parts) > 1 else None
+    if guesses is None:
+        return mixed
+    return mix(
+        tune(round_.context, {name: part.taught_by(guesses) for name, part in round_.parts.items()}, round_.earlier)
+    )
+
+
 def after_any_challenge(mixed: Mixed) -> Mixed:
     """If a part offers a fine-tuned version of itself, return the mix that its held-out documents prefer."""
     round_ = mixed.tuned.round
     for name, part in round_.parts.items():
         if challenger := part.challenger(mixed.choices[name]):
-            challenging = mix(tune(round_.context, {name: challenger}, round_.earlier))
+            challenging = mix(tune(round_.context, {**round_.parts, name: challenger}, round_.earlier))
             held = challenging.tuned.round.held
             defending = mix(replace(mixed.tuned, round=replace(round_, held=held)))
             candidates = {"fine-tuned": challenging.logits, "frozen": defending.logits}

@@ -24,32 +24,52 @@ _CLASSES_NAMED = 12  # in one warning
 @dataclass(frozen=True, eq=False)
 class Plan:
     context: FitContext
-    tuned_on: str  # the folds, in words
     parts: dict[str, PartPlan]  # in the registry's order
     deadlines: dict[str, float]  # by part, on the clock of ``time.monotonic``; there are none without a budget
 
     @property
     def rounds(self) -> list[list[str]]:
-        """The names of the parts that are tuned together: first the quick ones, and then any slow one."""
+        """The names of the parts that are tuned together: first the quick ones, and then any slow ones."""
         quick = [name for name in self.context.settings.parts if not PARTS[name].is_slow]
         slow = [name for name in self.context.settings.parts if PARTS[name].is_slow]
         return [names for names in (quick, slow) if names]
 
     def make_features(self, names: list[str]) -> dict[str, Part]:
         """Build those parts in the registry's order, and return them in the given one."""
-        built = {
-            name: part.build(replace(self.context, deadline=self.deadlines.get(name)))
-            for name, part in self.parts.items()
-            if name in names
-        }
+        built: dict[str, Part] = {}
+        for name, part in self.parts.items():
+            if name in names:
+                built[name] = part.build(replace(self.context, deadline=self.deadlines.get(name), built=dict(built)))
         return {name: built[name] for name in names}
 
 
-def make_plan(examples: Examples, settings: FitSettings, folder: Path, started: float) -> Plan:
-    """Return the plan, and tell the user what it is. A budget counts from ``started``."""
+def context_of(examples: Examples, settings: FitSettings, folder: Path) -> FitContext:
     folds = examples.folds(settings.seed, any(entry.needs_dev_split for entry in settings.entries))
     weights = examples.balanced_weights() if settings.balanced else examples.given_weights()
-    context = FitContext(examples, folds, weights, settings, Stages(folder, examples, settings))
+    readings = {"sentence": examples.reading} if examples.reading else {}
+    return FitContext(examples, folds, weights, settings, Stages(folder, examples, settings), readings=readings)
+
+
+def tell_of_tuning(context: FitContext) -> None:
+    log.info("Tuning on %s, with %s documents", tuned_on(context), f"{len(held_rows(context.folds)):,}")
+    if not context.examples.dev_is_guessed:
+        _warn_of_small_classes(context)
+
+
+def tuned_on(context: FitContext) -> str:
+    """Return the folds in words."""
+    examples, folds = context.examples, context.folds
+    if examples.dev_is_guessed:
+        return "held-out guesses"
+    words = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else "the dev split"
+    if examples.holds_out_copies(folds[0]):
+        words += " over copies of the training texts, as no class has two distinct ones"
+    return words
+
+
+def make_plan(context: FitContext, started: float) -> Plan:
+    """Return the plan, and tell the user what auto makes of it. A budget counts from ``started``."""
+    settings = context.settings
     parts = {name: entry.plan(context) for name, entry in PARTS.items() if name in settings.parts}
 
     deadlines = {}
@@ -62,16 +82,7 @@ def make_plan(examples: Examples, settings: FitSettings, folder: Path, started: 
         purposes = ", and ".join(part.purpose for part in parts.values() if part.purpose)
         seconds = min(sum(part.seconds for part in parts.values()), max(deadlines.values()) - time.monotonic())
         log.info("auto takes %s: %s. That takes about %s", "+".join(settings.parts), purposes, duration(seconds))
-
-    tuned_on = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else "the dev split"
-    if examples.dev_is_guessed:
-        tuned_on = "held-out guesses"
-    elif examples.holds_out_copies(folds[0]):
-        tuned_on += " over copies of the training texts, as no class has two distinct ones"
-    log.info("Tuning on %s, with %s documents", tuned_on, f"{len(held_rows(folds)):,}")
-    if not examples.dev_is_guessed:
-        _warn_of_small_classes(context)
-    return Plan(context, tuned_on, parts, deadlines)
+    return Plan(context, parts, deadlines)
 
 
 def _warn_of_small_classes(context: FitContext) -> None:

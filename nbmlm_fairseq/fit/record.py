@@ -11,14 +11,18 @@ from typing import Any
 from nbmlm_fairseq.corpus.exposure import Exposure
 from nbmlm_fairseq.fit.finish import Fitted, Tested
 from nbmlm_fairseq.parts.examples import Examples, TestSplit
+from nbmlm_fairseq.parts.settings import FitSettings
 
 log = logging.getLogger(__name__)
 
 
-def record_fit(fitted: Fitted, tuned_on: str, true_labels: int) -> None:
-    about, examples, settings = fitted.classifier.about, fitted.context.examples, fitted.context.settings
+def record_fit(fitted: Fitted, settings: FitSettings, tuned_on: str, true_labels: int) -> None:
+    """``settings`` are the user's, and not what auto has made of them."""
+    about, examples = fitted.classifier.about, fitted.context.examples
     about["settings"] = settings.as_record()
     about["tuned_on"] = tuned_on
+    if guesses := fitted.context.guesses:
+        about["guessed_by_large_models"] = len(guesses.rows)
     baseline, *own = ((name, scores.summary()) for name, scores in fitted.scores.items())
     if settings.classes:
         about["names"] = _guesses(examples, true_labels)

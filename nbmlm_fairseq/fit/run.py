@@ -20,8 +20,9 @@ from nbmlm_fairseq.encoders.folder import encoder_identity
 from nbmlm_fairseq.files import delete_work_folder, make_way, work_folder
 from nbmlm_fairseq.fit.finish import Fitted, finish, settle_answers
 from nbmlm_fairseq.fit.guess import guess
-from nbmlm_fairseq.fit.mix import after_any_challenge, mix
-from nbmlm_fairseq.fit.plan import make_plan
+from nbmlm_fairseq.fit.large import with_large_models
+from nbmlm_fairseq.fit.mix import after_any_challenge, after_sharing_guesses, mix
+from nbmlm_fairseq.fit.plan import context_of, make_plan, tell_of_tuning, tuned_on
 from nbmlm_fairseq.fit.record import record_fit, record_test, warn_of_poor_result
 from nbmlm_fairseq.fit.scope import with_scope
 from nbmlm_fairseq.fit.teach import teach
@@ -44,19 +45,23 @@ def fit_classifier(
     if examples.lessons and not settings.minutes:  # auto's usual minutes are the student's own
         started = time.monotonic()
 
-    plan = make_plan(examples, settings, folder, started)
+    context = context_of(examples, settings, folder)
+    context = with_large_models(context)  # only for auto, where it can afford them
+    plan = make_plan(context, started)
+    tell_of_tuning(context)
     fitted = Fitted.with_no_part(plan.context)
-    for names in plan.rounds:  # the quick parts together, and then any slow one on top of them
+    for names in plan.rounds:  # the quick parts together, and then any slow ones on top of them
         parts = plan.make_features(names)
         tuned = tune(plan.context, parts, earlier=fitted.logits)
         mixed = mix(tuned)
-        mixed = after_any_challenge(mixed)  # this is where auto fine-tunes its encoder
+        mixed = after_sharing_guesses(mixed)
+        mixed = after_any_challenge(mixed)  # this is where an encoder is fine-tuned
         fitted = finish(fitted, mixed)
     fitted = settle_answers(fitted)
     if settings.abstain:
         fitted = with_scope(fitted)
 
-    record_fit(fitted, plan.tuned_on, true_labels)
+    record_fit(fitted, settings, tuned_on(context), true_labels)
     warn_of_poor_result(fitted, started)
     return fitted
 

@@ -14,8 +14,8 @@ from nbmlm_fairseq.corpus.draws import families_of
 from nbmlm_fairseq.fit.familiarity import geometry_of, lexicon_of
 from nbmlm_fairseq.fit.finish import Fitted
 from nbmlm_fairseq.parts.examples import FOLDS, Examples, Fold, held_rows
-from nbmlm_fairseq.parts.sentence import SentencePart
-from nbmlm_fairseq.parts.sentence.reading import in_stratified_order
+from nbmlm_fairseq.parts.frozen.part import FrozenPart
+from nbmlm_fairseq.parts.frozen.reading import in_stratified_order
 from nbmlm_fairseq.progress import progress
 from nbmlm_fairseq.tokens.copies import originals
 
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 KEPT = 0.95  # the share of the held-out documents that get a label
 _ENOUGH_HELD_OUT = 60  # documents; the threshold from fewer may be off by more than five points
 _MOST_TEXTS = 10_000  # to summarise, and to hold out; more change nothing
+_ENCODERS = ("sentence", "nb-mlm", "cloze")  # the parts that can measure texts, the best first
 
 # The weights of measures that have a deviation of 1. They were chosen on the train sides of four sets.
 _CLASSES_FOR_HALF_WEIGHT = 6  # with few classes, their axes are few, and miss most of what makes a text strange
@@ -52,7 +53,7 @@ class _Method:
 def with_scope(fitted: Fitted) -> Fitted:
     """Each document is measured against a summary of the others, so the threshold holds for texts that are new."""
     examples = fitted.context.examples
-    has_encoder = not {"sentence", "nb-mlm"}.isdisjoint(fitted.classifier.parts)
+    has_encoder = not set(_ENCODERS).isdisjoint(fitted.classifier.parts)
     method = _by_features(fitted) if has_encoder else _by_words(fitted)
     strangers = len(examples.labels) + _distinct_strangers(examples)
 
@@ -138,19 +139,20 @@ def _share_of_classes(examples: Examples) -> float:
 
 def _by_features(fitted: Fitted) -> _Method:
     examples = fitted.context.examples
-    name = "sentence" if "sentence" in fitted.parts else "nb-mlm"
+    name = next(name for name in _ENCODERS if name in fitted.parts)
     part = fitted.parts[name]
     labels = examples.kind.strata(examples.labels)
     folds = _narrowed(part.folds, labels, fitted.context.settings.seed)
     all_texts = [*examples.labelled.texts, *examples.strangers]
     read = np.concatenate([_rows_of(folds), np.arange(len(labels), len(all_texts))])
     texts = [all_texts[row] for row in read]
-    if isinstance(part, SentencePart):
+    if isinstance(part, FrozenPart):
         features = part.reading.mean_features(texts)
-        emphasis = np.repeat([_EARLIER_LAYER_EMPHASIS, 1], features.shape[1] // 2)
     else:
         features = np.asarray(fitted.classifier.parts[name](Texts.numbered(texts)).features)
-        emphasis = np.ones(features.shape[1])
+    emphasis = np.ones(features.shape[1])
+    if name == "sentence":
+        emphasis[: len(emphasis) // 2] = _EARLIER_LAYER_EMPHASIS
 
     def features_of(rows: np.ndarray) -> np.ndarray:
         return features[np.searchsorted(read, rows)]

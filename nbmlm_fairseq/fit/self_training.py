@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from nbmlm_fairseq.parts.sentence.head import Standardizer, nearest_others
+from nbmlm_fairseq.parts.frozen.head import Standardizer, nearest_others
 
 _WORDS_WEIGHT = 0.5  # of a text's single words, beside the whole text
 _WORDS_POWER = 4  # so that the word that is nearest to a name counts for most

@@ -16,10 +16,17 @@ from nbmlm_fairseq.classifier.rows import Texts
 from nbmlm_fairseq.classifier.saved import Classifier
 from nbmlm_fairseq.corpus.documents import digest
 from nbmlm_fairseq.corpus.labels import show_counts
-from nbmlm_fairseq.corpus.lessons import Lessons, Material, Teacher, check_can_be_taught, rows_to_label
+from nbmlm_fairseq.corpus.lessons import (
+    Lessons,
+    Material,
+    Teacher,
+    check_can_be_taught,
+    rows_to_label,
+    surest_of_each_class,
+)
 from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.fit.finish import Fitted
-from nbmlm_fairseq.parts import load_part
+from nbmlm_fairseq.parts import PARTS, load_part
 from nbmlm_fairseq.parts.examples import Examples
 from nbmlm_fairseq.parts.settings import AUTO, FitSettings
 from nbmlm_fairseq.parts.stages import check_installed, temporary_stages
@@ -28,7 +35,6 @@ from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
 
-KEPT_SHARE = 0.8  # of the texts that the teacher puts in each class; from 0.6 to 1, the student hardly differs
 _TEXTS_AT_ONCE = 250
 
 Fit = Callable[[Examples, FitSettings, Path, float], Fitted]  # a teacher is fitted like any other classifier
@@ -95,7 +101,7 @@ def _fit_and_answer(
     if not kept.exists():
         seconds = settings.seconds  # as long again as for its fit
         work = partial(_answers_of_saved, model, [*first_texts, *unlabeled], seconds, settings.seed)
-        may_use_gpu = (model / "sentence").exists() or (model / "nb-mlm").exists()
+        may_use_gpu = any(PARTS[name].has_encoder for name in settings.parts)
         with new_file(kept) as temporary:
             np.save(temporary, run_isolated("Labelling with the teacher", work) if may_use_gpu else work())
     return np.load(kept)
@@ -122,15 +128,14 @@ def _lessons(material: Material, answers: np.ndarray, settings: FitSettings) -> 
 def answers(teacher: Classifier, texts: Sequence[str], seconds: float | None, seed: int) -> np.ndarray:
     """Return the teacher's probabilities for each text. A text for which the time did not suffice has zeros.
 
-    Where the teacher has quick parts and a slow one, the quick parts answer for all texts. The slow one then reads
+    Where the teacher has quick parts and slow ones, the quick parts answer for all texts. The slow ones then read
     those that they are least sure of, for as long as there is time.
     """
     deadline = np.inf if seconds is None else time.monotonic() + seconds
     probabilities = np.zeros((len(texts), len(teacher.classes)))
     rows = np.random.default_rng(seed).permutation(len(texts))
-    if teacher.referral and len(teacher.parts) > 1:
-        quick_parts = {name: part for name, part in teacher.parts.items() if name != teacher.referral.part}
-        quick = replace(teacher, parts=quick_parts, referral=None)
+    if teacher.referral and teacher.quick_parts:
+        quick = replace(teacher, parts=teacher.quick_parts, referral=None)
         _answer(quick, texts, rows, probabilities, np.inf, "Labelling with the teacher's quick parts")
         confidences = probabilities.max(axis=1)
         rows = np.argsort(confidences, kind="stable")
@@ -161,18 +166,3 @@ def _answer(
             if time.monotonic() > deadline:
                 break
     return done
-
-
-def surest_of_each_class(probabilities: np.ndarray, share: float = KEPT_SHARE) -> np.ndarray:
-    """Return, in rising order, the rows of the surest ``share`` of the texts that the teacher puts in each class.
-
-    One threshold for all classes would keep mostly the easy ones, and the student would learn to neglect the others.
-    """
-    labels = probabilities.argmax(axis=1)
-    confidences = probabilities.max(axis=1)
-    surest_first = np.argsort(-confidences, kind="stable")[: np.count_nonzero(confidences)]
-    kept = []
-    for label in np.unique(labels[surest_first]):
-        own = surest_first[labels[surest_first] == label]
-        kept.append(own[: int(np.ceil(share * len(own)))])
-    return np.sort(np.concatenate(kept))

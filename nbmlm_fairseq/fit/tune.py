@@ -10,6 +10,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from nbmlm_fairseq.fit.joint import MOST_CLASSES, JointFit
 from nbmlm_fairseq.linear.dense import until_worse
 from nbmlm_fairseq.parts import PARTS
 from nbmlm_fairseq.parts.base import Block, FitContext, Part
-from nbmlm_fairseq.parts.examples import held_rows
+from nbmlm_fairseq.parts.examples import Fold, held_rows, narrowed_folds
 from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
@@ -57,14 +58,17 @@ class Round:
         """Return what a mix of so many blocks is expected to be, where anything is known of that.
 
         With few labels, quick parts can beat a pretrained encoder on the held-out documents by chance. So unless one of
-        them is pretrained too, the mix starts from what holds on most sets.
+        them is pretrained too, the mix starts from what holds on most sets. Quick parts that larger models have taught
+        are about as good as the slow ones.
         """
         if not self.is_slow:
             return None
         if not after_earlier:
             return Prior.firm([1 / blocks] * blocks)
-        if any(entry.takes_encoder for entry in self.context.settings.entries):
+        if any(entry.takes_encoder and not entry.is_slow for entry in self.context.settings.entries):
             return Prior.even(1 + blocks)
+        if self.context.guesses:
+            return Prior.firm([1 / (1 + blocks)] * (1 + blocks))
         return Prior.firm([_SCALE_OF_QUICK_PARTS] + [1 / blocks] * blocks)
 
 
@@ -82,7 +86,7 @@ def tune(context: FitContext, parts: Mapping[str, Part], earlier: DocumentRows |
     if len(set(block_names)) < len(block_names):
         raise ValueError(f"Two parts have a block of the same name: {', '.join(block_names)}. Rename one.")
     log.info("Choosing C and the blocks' scales for %s", "+".join(parts))
-    folds = next(iter(parts.values())).folds
+    folds = _shared_folds([part.folds for part in parts.values()])
     held = HeldOut(context.examples, held_rows(folds), context.weights, context.settings.tuned_for)
     round_ = Round(context, parts, held, earlier, is_slow=any(PARTS[name].is_slow for name in parts))
     ids = [id_ for fold in folds for id_ in context.examples.held_ids(fold)]
@@ -116,6 +120,15 @@ def tune(context: FitContext, parts: Mapping[str, Part], earlier: DocumentRows |
             return trial("the joint fit", cs, [joint.held_out_logits(cs, fold) for fold in folds])
 
         return Tuned(round_, trials, joint, _search_each_c(joint.first_cs, joint_trial))
+
+
+def _shared_folds(by_part: Sequence[Sequence[Fold]]) -> Sequence[Fold]:
+    """Return folds that every part can serve. A slow part may have read only some documents, or have only one fold."""
+    fewest = min(by_part, key=len)
+    if all(folds is fewest for folds in by_part):
+        return fewest
+    read_by_part = [np.concatenate([np.append(fold.fit, fold.held) for fold in folds]) for folds in by_part]
+    return narrowed_folds(fewest, reduce(np.intersect1d, read_by_part))
 
 
 def _search_each_c(first_cs: dict[str, float], trial: Callable[[dict[str, float]], Trial]) -> Trial:

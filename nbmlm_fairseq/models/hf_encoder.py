@@ -3,6 +3,7 @@
 import json
 from copy import deepcopy
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Optional
 
 import torch
@@ -11,8 +12,11 @@ from fairseq.models import BaseFairseqModel, register_model
 
 from nbmlm_fairseq.compat import plain_errors
 from nbmlm_fairseq.encoders import own_pass, pretrained
+from nbmlm_fairseq.encoders.blanks import BlankClassifier, load_masked_model, set_template
 from nbmlm_fairseq.encoders.body import Places
 from nbmlm_fairseq.encoders.families import Encoder, body_of
+from nbmlm_fairseq.encoders.folder import TEMPLATE
+from nbmlm_fairseq.encoders.heads import start_from_any_head
 from nbmlm_fairseq.encoders.pooled_classifier import PooledClassifier, is_pooled
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder
 from nbmlm_fairseq.errors import NbmlmError
@@ -42,6 +46,10 @@ class HfEncoderConfig(FairseqDataclass):
             "sentence encoder's own pooling, with its prompt and window (own)"
         },
     )
+    template: Optional[str] = field(
+        default=None,
+        metadata={"help": "have a classifier read the masked model at a blank, as in '{text} This is {blank}.'"},
+    )
     max_positions: Optional[int] = field(
         default=None, metadata={"help": "the most tokens that the model takes (default: the model's own limit)"}
     )
@@ -67,7 +75,7 @@ class HfEncoder(BaseFairseqModel):
         if isinstance(model, PooledClassifier):
             self.prompt_ids = model.prompt_ids
             own_limit = model.window or own_limit
-        else:
+        elif not isinstance(model, BlankClassifier):
             self._encoder = Encoder(model, pad)
         self._max_positions = min(max_positions, own_limit) if max_positions else own_limit
 
@@ -80,6 +88,8 @@ class HfEncoder(BaseFairseqModel):
             raise NbmlmError(f"--pooling must be {' or '.join(_POOLINGS)}, not {cfg.pooling!r}.")
         if cfg.pooling == "own" and not inputs.classes:
             raise NbmlmError("--pooling own is for --task nb_classify. Leave it out.")
+        if cfg.template is not None and (cfg.pooling == "own" or not inputs.classes):
+            raise NbmlmError("--template is for --task nb_classify, without --pooling own. Leave it out.")
         if inputs.saved_config:  # nothing need be downloaded
             model = _model_for_checkpoint(inputs.saved_config, cfg, inputs)
         elif cfg.hf_model:
@@ -104,7 +114,7 @@ class HfEncoder(BaseFairseqModel):
         Otherwise it is the tokens' logits: at ``masked_tokens`` if that is given, and else at every position.
         ``places`` are worked out here unless the batch brings them.
         """
-        if isinstance(self.model, PooledClassifier):
+        if isinstance(self.model, PooledClassifier | BlankClassifier):
             return self.model.classify(src_tokens, src_tokens.ne(self.pad), places), {}
         if classification_head_name:
             return self._encoder.classify(src_tokens, places), {}
@@ -150,12 +160,16 @@ class HfEncoder(BaseFairseqModel):
 
 
 def _transformer_in(model: Any) -> Any:
-    return model.encoder if isinstance(model, PooledClassifier) else model
+    return model.encoder if isinstance(model, PooledClassifier | BlankClassifier) else model
 
 
 def _model_for_checkpoint(saved_config: dict[str, Any], cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> Any:
     config = pretrained.config_from_dict(saved_config)
+    if cfg.template is not None and getattr(config, "problem_type", None) and not hasattr(config, TEMPLATE):
+        raise NbmlmError("The checkpoint is a classifier, so it cannot fill a blank. Leave out --template.")
     _apply_options(config, cfg, inputs)
+    if hasattr(config, TEMPLATE):
+        return BlankClassifier(pretrained.new_model(config), inputs.vocabulary.specials.pad)
     if cfg.pooling == "own" or is_pooled(config):
         return PooledClassifier(config)
     return pretrained.new_model(config, classifier=bool(inputs.classes))
@@ -169,14 +183,22 @@ def _pretrained_model(name: str, cfg: HfEncoderConfig, inputs: HfEncoderInputs) 
     _apply_options(config, cfg, inputs)
     if source:
         return PooledClassifier.starting_from(source, config)
+    if hasattr(config, TEMPLATE):
+        classifier = BlankClassifier(load_masked_model(name, config), inputs.vocabulary.specials.pad)
+        start_from_any_head(classifier.blank_head, Path(name), config)
+        return classifier
     return pretrained.load_model(name, config, classifier=bool(inputs.classes))
 
 
 def _apply_options(config: Any, cfg: HfEncoderConfig, inputs: HfEncoderInputs) -> None:
     pretrained.set_dropout(config, cfg.dropout, cfg.attention_dropout)
+    if cfg.template is not None:
+        set_template(config, cfg.template, inputs.vocabulary.specials)
+    elif hasattr(config, TEMPLATE) and (cfg.pooling == "own" or not inputs.classes):  # it is a plain model again
+        delattr(config, TEMPLATE)
     if inputs.classes:
         pretrained.set_classes(config, inputs.classes)
-        if cfg.pooling == "first" and not is_pooled(config):
+        if cfg.pooling == "first" and not (is_pooled(config) or hasattr(config, TEMPLATE)):
             pretrained.check_has_classifier(config)
 
 

@@ -24,7 +24,11 @@ class PartEntry:
     uses_weights: bool = False  # Naive Bayes weights steer it, so a teacher for the weights alone changes it
     needs_fairseq: bool = False
     takes_encoder: bool = False  # it uses --encoder
-    is_slow: bool = False  # it is tuned after the others, and may read only what they are unsure of; one to a method
+    is_slow: bool = False  # it is tuned after the quick parts, and may read only what they are unsure of
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.takes_encoder or self.is_slow
 
     def plan(self, context: Any) -> Any:
         return import_module(f"nbmlm_fairseq.{self.module}").plan(context)
@@ -55,6 +59,15 @@ PARTS = {
         "a pretrained sentence encoder, which learns from few labels",
         loader="classifier.sentence",
         uses_unlabeled=True,
+        is_slow=True,
+    ),
+    "cloze": PartEntry(
+        "parts.cloze",
+        "a masked model's guess at a blank beside the text; with a budget or a GPU, NB-MLM adapts it first",
+        loader="classifier.sentence",
+        uses_unlabeled=True,
+        uses_weights=True,
+        takes_encoder=True,
         is_slow=True,
     ),
 }

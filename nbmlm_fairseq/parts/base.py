@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from nbmlm_fairseq.classifier.rows import DocumentRows, FittedPart
+from nbmlm_fairseq.corpus.lessons import surest_of_each_class
+from nbmlm_fairseq.evaluation.kinds import softmax
 from nbmlm_fairseq.linear.dense import C_GRID, centre_and_length, heads
 from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.parts.settings import FitSettings
@@ -25,6 +28,20 @@ Block = Callable[[Fold], Iterator[np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
+class Guesses:
+    """Logits for some unlabelled texts. They are made anew for each fold, so no held-out label reaches its student."""
+
+    rows: np.ndarray  # among ``Examples.texts_without_labels``
+    logits: Callable[[np.ndarray], np.ndarray]  # given the labelled rows that may be learned from
+
+    def surest(self, labelled_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows of the texts that are surest to be of each class, and their labels."""
+        probabilities = softmax(self.logits(labelled_rows))
+        kept = surest_of_each_class(probabilities)
+        return self.rows[kept], probabilities[kept].argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
 class FitContext:
     """All that a part may learn from. It has no test label."""
 
@@ -34,6 +51,9 @@ class FitContext:
     settings: FitSettings
     stages: Stages
     deadline: float | None = None  # when the part should be done, on the clock of ``time.monotonic``
+    guesses: Guesses | None = None  # of larger models than these parts have
+    readings: Mapping[str, Any] = field(default_factory=dict)  # by part, an encoder that has been opened for it
+    built: Mapping[str, Part] = field(default_factory=dict)  # the parts of its round that were built before it
 
 
 @dataclass(frozen=True)
@@ -77,6 +97,14 @@ class Part(ABC):
         """Return the features of all labelled documents, made without the labels of ``fold.held``."""
         raise NotImplementedError
 
+    def guesses(self) -> Guesses | None:
+        """Return what the part makes of unlabelled texts, if it learns from such guesses."""
+        return None
+
+    def taught_by(self, guesses: Guesses) -> Part:
+        """Return a part that has ``guesses`` as it would be if it learned from those instead."""
+        raise NotImplementedError
+
     def challenger(self, choices: Mapping[str, Choice]) -> Part | None:
         """Return another version of a slow part, if there is one to try. The held-out documents choose between them."""
         return None
@@ -109,6 +137,11 @@ class DensePart(Part):
     def fitted(self, weights: np.ndarray, bias: np.ndarray) -> FittedPart:
         """Return the fitted part, whose logits are ``vectors @ weights + bias``."""
 
+    def to_learn_from(self, fold: Fold) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the vectors, the labels and the weights that a head is fitted on."""
+        context, rows = self.context, fold.fit
+        return self.features(fold).raw.values[rows], context.examples.labels[rows], context.weights[rows]
+
     def features(self, fold: Fold) -> Features:
         if fold not in self._features:
             rows = DocumentRows(self.name, self.context.examples.labelled.ids, self.vectors(fold))
@@ -116,16 +149,14 @@ class DensePart(Part):
         return self._features[fold]
 
     def finish(self, choices: Mapping[str, Choice], joint_weights: np.ndarray | None = None) -> FittedPart:
-        examples, choice = self.context.examples, choices[self.name]
-        vectors = self.features(examples.everything).raw.values
-        (head,) = heads(vectors, examples.labels, self.context.weights, [_DENSE_GRID[choice.step]])
+        choice = choices[self.name]
+        (head,) = heads(*self.to_learn_from(self.context.examples.everything), [_DENSE_GRID[choice.step]])
         weights = choice.scale * head.weights
         return self.fitted(weights if joint_weights is None else weights + joint_weights, choice.scale * head.bias)
 
     def _held_out_logits(self, fold: Fold) -> Iterator[np.ndarray]:
         vectors = self.features(fold).raw.values
-        labels, weights = self.context.examples.labels[fold.fit], self.context.weights[fold.fit]
-        for head in heads(vectors[fold.fit], labels, weights, _DENSE_GRID):
+        for head in heads(*self.to_learn_from(fold), _DENSE_GRID):
             yield head.logits(vectors[fold.held])
 
 

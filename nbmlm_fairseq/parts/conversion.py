@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from nbmlm_fairseq.classifier.encoder import OnnxEncoder
+from nbmlm_fairseq.encoders.folder import TEMPLATE
 from nbmlm_fairseq.encoders.running import Runner
 from nbmlm_fairseq.evaluation.kinds import LabelKind
 
@@ -21,6 +22,15 @@ _LEAST_COMPARED = 60
 _TOKENS = 6000  # between those two numbers, as many are taken as have so many tokens
 _TOLERATED_LOSS = 0.005  # in the share of mistakes, and in the Brier score
 _STANDARD_ERRORS = 2
+
+# A masked model such as RoBERTa has a few outsize channels. They are the same for any text, so these show them.
+_PROBES = (
+    "A good film, but it ran for 3 hours.",
+    "Why was my card declined in Paris?",
+    "Shares of the company fell on Monday, after a weak report on its sales in Asia and the loss of two large orders",
+    "i can't believe it!! so sad",
+    "The enzyme (COX-2) was inhibited by 40% at low doses; no such effect was seen in the control group.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +52,8 @@ def in_both_widths(encoder: Any, name: str, integer_products: bool) -> Widths:
         files = converted(encoder)
     except CannotConvert as reason:
         return _left_to_torch(encoder, name, str(reason))
-    return Widths(OnnxEncoder(narrowed(files, integer_products)), lambda: OnnxEncoder(files))
+    samples = encoder.framing.windows(_PROBES).items if TEMPLATE in encoder.notes else []
+    return Widths(OnnxEncoder(narrowed(files, integer_products, samples)), lambda: OnnxEncoder(files))
 
 
 def _left_to_torch(encoder: Runner, name: str, reason: str) -> Widths:

@@ -225,6 +225,12 @@ def held_rows(folds: Sequence[Fold]) -> np.ndarray:
     return np.sort(np.concatenate([fold.held for fold in folds]))
 
 
+def narrowed_folds(folds: Sequence[Fold], rows: np.ndarray) -> list[Fold]:
+    """Return the folds with only those rows. One that would hold nothing out is dropped."""
+    narrowed = [Fold(np.intersect1d(fold.fit, rows), np.intersect1d(fold.held, rows)) for fold in folds]
+    return [fold for fold in narrowed if len(fold.held)]
+
+
 def load_examples(
     inputs: Iterable[SplitInput],
     cleaning: Cleaning,

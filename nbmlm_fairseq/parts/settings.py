@@ -14,6 +14,7 @@ from nbmlm_fairseq.corpus.lessons import FOR_WEIGHTS, teacher_uses
 from nbmlm_fairseq.errors import NbmlmError, check_whole_number, worded
 from nbmlm_fairseq.evaluation.metrics import METRICS
 from nbmlm_fairseq.parts import PARTS, PartEntry
+from nbmlm_fairseq.tokens.templates import Template
 from nbmlm_fairseq.vectors.settings import VectorSettings
 
 AUTO = "auto"
@@ -44,6 +45,7 @@ class FitSettings:
     classes: ClassNames | None = None  # None learns the classes from the labels alone
     abstain: bool = False  # give no label to a text that belongs to no class
     cache: str | None = None  # a folder for the encoder's features
+    template: str | None = None  # None chooses among the built-in ones
 
     def __post_init__(self) -> None:
         for method in (self.method, self.teacher or self.method):
@@ -71,6 +73,10 @@ class FitSettings:
             raise NbmlmError(
                 f"An encoder is for the method {takers}, not {self.method}. Add that, or leave the encoder out."
             )
+        if self.template is not None:
+            Template(self.template)  # refuses one without a text or a blank
+            if "cloze" not in self.parts_with_teachers:
+                raise NbmlmError(f"A template is for the method cloze, not {self.method}. Add that, or leave it out.")
         if self.classes:
             check_can_be_named(multi_label=False, has_teacher=bool(self.teacher))
         elif self.sentence_encoder and "sentence" not in self.parts_with_teachers:
@@ -111,6 +117,7 @@ class FitSettings:
             method=str(self.teacher),
             encoder=self.encoder if any(PARTS[name].takes_encoder for name in parts) else None,
             sentence_encoder=self.sentence_encoder if "sentence" in parts else None,
+            template=self.template if "cloze" in parts else None,
             minutes=share * self.minutes if self.minutes else None,
             teacher=None,
             teacher_for=None,
@@ -166,7 +173,7 @@ class FitSettings:
 
 
 def parts_of(method: str) -> list[str]:
-    """Return the names of a method's parts, in the order in which the user gave them. For auto, all that it may use."""
+    """Return the names of a method's parts, in the order in which the user gave them. For auto, its usual ones."""
     method = str(method).strip().lower()
     if method == AUTO:
         method = WITH_ENCODER

@@ -20,11 +20,16 @@ from nbmlm_fairseq.files import new_file
 from nbmlm_fairseq.parts import PARTS
 from nbmlm_fairseq.parts.examples import Examples, Fold
 from nbmlm_fairseq.parts.settings import FitSettings
-from nbmlm_fairseq.pipeline.commands import as_overrides, training_command
+from nbmlm_fairseq.pipeline.commands import NEVER, as_overrides, training_command
 from nbmlm_fairseq.pipeline.running import Allotment, require_fairseq, run_stage
+from nbmlm_fairseq.pipeline.schedule import Schedule
 from nbmlm_fairseq.tokens.passages import Cut
 
 HydraSettings = Mapping[str, Any]  # values by their Hydra keys, such as {"optimization.max_epoch": 4}
+
+_SECONDS_BETWEEN_SAVES = 600
+_SECONDS_BETWEEN_LOG_LINES = 30
+_LEAST_LOG_LINES = 5
 
 
 def check_installed(settings: FitSettings) -> None:
@@ -111,6 +116,28 @@ class Stages:
         passages = cut([examples.labelled.texts[row] for row in rows])
         labels = examples.kind.named(examples.labels[rows[passages.owners]], examples.classes)
         return ({"text": text, "label": label} for text, label in zip(passages.items, labels, strict=True))
+
+
+def schedule_settings(schedule: Schedule, seconds: float) -> HydraSettings:
+    log_lines = max(_LEAST_LOG_LINES, seconds / _SECONDS_BETWEEN_LOG_LINES)
+    return {
+        **schedule.batch_and_rate(),
+        "optimization.max_epoch": 0,
+        "optimization.max_update": schedule.updates,
+        "common.log_interval": max(1, round(schedule.updates / log_lines)),
+    }
+
+
+def adaptation_settings(schedule: Schedule, seconds: float, temperature: float, window: int) -> HydraSettings:
+    return {
+        **schedule_settings(schedule, seconds),
+        "task.nb_temperature": temperature,
+        "task.tokens_per_sample": window,
+        "dataset.validate_interval": NEVER,
+        "checkpoint.save_interval": NEVER,
+        "checkpoint.save_interval_updates": max(1, round(schedule.updates * _SECONDS_BETWEEN_SAVES / seconds)),
+        "checkpoint.keep_interval_updates": 1,
+    }
 
 
 def _write_once(path: Path, records: Iterable[dict[str, Any]]) -> None:

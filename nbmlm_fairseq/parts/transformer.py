@@ -21,9 +21,9 @@ from nbmlm_fairseq.encoders.running import Runner
 from nbmlm_fairseq.errors import worded
 from nbmlm_fairseq.parts.base import Choice, Features, FitContext, Part, PartPlan
 from nbmlm_fairseq.parts.conversion import MOST_COMPARED, documents_to_compare_on, in_both_widths, shows_a_loss
-from nbmlm_fairseq.parts.examples import Examples, Fold
-from nbmlm_fairseq.parts.stages import HydraSettings, Stages
-from nbmlm_fairseq.pipeline.commands import NEVER, best_checkpoint_setting
+from nbmlm_fairseq.parts.examples import Fold
+from nbmlm_fairseq.parts.stages import HydraSettings, Stages, adaptation_settings, schedule_settings
+from nbmlm_fairseq.pipeline.commands import best_checkpoint_setting
 from nbmlm_fairseq.pipeline.isolation import run_isolated
 from nbmlm_fairseq.pipeline.schedule import LEAST_UPDATES, Schedule, Workload, default_temperature
 from nbmlm_fairseq.progress import duration
@@ -35,9 +35,6 @@ DEFAULT_ENCODER = "FacebookAI/roberta-base"  # the paper's, and the one that its
 _ALTERNATIVES = "Consider --minutes, a GPU, --encoder google/bert_uncased_L-2_H-128_A-2, or --method auto"
 _PYTHON_ALTERNATIVES = "Consider minutes=, a GPU, encoder='google/bert_uncased_L-2_H-128_A-2', or method='auto'"
 _LONG_RUN = 2 * 3600  # seconds
-_SECONDS_BETWEEN_SAVES = 600
-_SECONDS_BETWEEN_LOG_LINES = 30
-_LEAST_LOG_LINES = 5
 
 
 def plan(context: FitContext) -> PartPlan:
@@ -150,27 +147,14 @@ def _choose_settings(
         log.warning("That is hours on this machine. %s", worded(_ALTERNATIVES, _PYTHON_ALTERNATIVES))
 
     finetuning_settings = {
-        **_schedule_settings(finetuning, finetune_seconds),
+        **schedule_settings(finetuning, finetune_seconds),
         **best_checkpoint_setting(stages.settings.tuned_for),
         "task.class_weights": "balanced" if stages.settings.balanced else "none",
     }
     if adaptation is None:
         return None, finetuning_settings
-    return _adaptation_settings(stages.examples, adaptation, adapt_seconds, workload.speed.window), finetuning_settings
-
-
-def _adaptation_settings(examples: Examples, adaptation: Schedule, seconds: float, window: int) -> HydraSettings:
-    temperature = default_temperature("nb", "tapt", adaptation.epochs, "test" in examples.adapt_on)
-    updates_between_saves = max(1, round(adaptation.updates * _SECONDS_BETWEEN_SAVES / seconds))
-    return {
-        **_schedule_settings(adaptation, seconds),
-        "task.nb_temperature": temperature,
-        "task.tokens_per_sample": window,
-        "dataset.validate_interval": NEVER,
-        "checkpoint.save_interval": NEVER,
-        "checkpoint.save_interval_updates": updates_between_saves,
-        "checkpoint.keep_interval_updates": 1,
-    }
+    temperature = default_temperature("nb", "tapt", adaptation.epochs, "test" in stages.examples.adapt_on)
+    return adaptation_settings(adaptation, adapt_seconds, temperature, workload.speed.window), finetuning_settings
 
 
 def _measure_workload(encoder: str, data: DataDirectory) -> Workload:
@@ -183,16 +167,6 @@ def _measure_workload(encoder: str, data: DataDirectory) -> Workload:
     sizes = np.concatenate([texts.sizes, train.sizes])
     speed = run_isolated(f"Timing {encoder}", partial(measure_speed, encoder, sizes))
     return Workload(speed, len(texts), len(train), len(dev))
-
-
-def _schedule_settings(schedule: Schedule, seconds: float) -> dict[str, Any]:
-    log_lines = max(_LEAST_LOG_LINES, seconds / _SECONDS_BETWEEN_LOG_LINES)
-    return {
-        **schedule.batch_and_rate(),
-        "optimization.max_epoch": 0,
-        "optimization.max_update": schedule.updates,
-        "common.log_interval": max(1, round(schedule.updates / log_lines)),
-    }
 
 
 def _log_estimate(activity: str, schedule: Schedule, seconds: float) -> None:

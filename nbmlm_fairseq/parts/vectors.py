@@ -99,6 +99,7 @@ class VectorPart(DensePart):
         examples = context.examples
         super().__init__(context)
         self._settings = settings
+        self._guessed_vectors: dict[Fold, tuple[np.ndarray, np.ndarray]] = {}  # with their labels
         self._cross_validating = len(context.folds) > 1
         # The labelled texts come first, so a row number of a fold is a row number here too.
         self._words = Ragged.concatenate([examples.words, examples.indexer.encode(examples.texts_without_labels)])
@@ -120,11 +121,31 @@ class VectorPart(DensePart):
     def vectors(self, fold: Fold) -> np.ndarray:
         """Infer the vectors of all labelled texts, with a table that has seen no label of ``fold.held``."""
         if not len(fold.held):
-            return self._final_model.embed_items(self._items)
-        if not self._cross_validating:
-            return self._small.embed_items(self._items)
-        model = self._train(fold, is_main=False).made_small()
-        return model.embed_items(model.vocabulary.transform(self.context.examples.words))
+            model, items = self._final_model, self._items
+        elif not self._cross_validating:
+            model, items = self._small, self._items
+        else:
+            model = self._train(fold, is_main=False).made_small()
+            items = model.vocabulary.transform(self.context.examples.words)
+        if self.context.guesses:  # a fold's table is not kept
+            words, labels = self._guessed(fold)
+            items_of_guessed = model.vocabulary.encode_words(words, self.context.examples.indexer.words)
+            self._guessed_vectors[fold] = model.embed_items(items_of_guessed), labels
+        return model.embed_items(items)
+
+    def to_learn_from(self, fold: Fold) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        vectors, labels, weights = super().to_learn_from(fold)
+        if not self.context.guesses:
+            return vectors, labels, weights
+        more_vectors, more_labels = self._guessed_vectors[fold]
+        more_weights = np.ones(len(more_labels))
+        return np.vstack([vectors, more_vectors]), np.append(labels, more_labels), np.append(weights, more_weights)
+
+    def _guessed(self, fold: Fold) -> LabelledWords:
+        """Return the unlabelled texts that larger models are surest of, if they learn from ``fold.fit``."""
+        assert self.context.guesses
+        rows, labels = self.context.guesses.surest(fold.fit)
+        return LabelledWords(self._words.take(len(self.context.examples.labels) + rows), labels)
 
     @cached_property
     def _originals(self) -> np.ndarray:
@@ -141,7 +162,7 @@ class VectorPart(DensePart):
         examples = self.context.examples
         size = len(self.main.vocabulary)
         items, labels = self._items, examples.labels
-        if examples.lessons:
+        if examples.lessons or self.context.guesses:
             words, labels = self._for_subsampling(examples.everything)
             items = self.main.vocabulary.encode_words(words, examples.indexer.words)
         scores = partial(naive_bayes_scores, items, labels, size)
@@ -185,6 +206,9 @@ class VectorPart(DensePart):
         if lessons and FOR_WEIGHTS in lessons.uses:
             taught = examples.indexer.encode([examples.unlabeled[row] for row in lessons.rows])
             words, labels = Ragged.concatenate([words, taught]), np.append(labels, lessons.labels)
+        if self.context.guesses:
+            guessed_words, guessed_labels = self._guessed(fold)
+            words, labels = Ragged.concatenate([words, guessed_words]), np.append(labels, guessed_labels)
         return LabelledWords(words, labels)
 
     def _take_time(self, shares: int) -> float | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from nbmlm_fairseq.masking.schemes import listed_temperature
@@ -23,6 +23,8 @@ _ENOUGH_FINETUNE_UPDATES = 200  # a small set gets more epochs, to reach this ma
 _MOST_FINETUNE_EPOCHS = 20
 _SHORT_FINETUNING = 2000  # updates; the paper's rate is for 2,500, and a shorter run gets twice that rate
 _PAPER_WIDTH = 768
+_BRIEF_BATCH = 32
+_BRIEF_RATE = 5e-5
 
 MANY_EPOCHS = 5
 
@@ -63,6 +65,15 @@ def adaptation_schedule(config: str, texts: int, epochs: float, width: int, batc
     rate = paper.optimization.lr[0] * _rate_boost(width) * math.sqrt(batch / texts_an_update(paper))
     updates = max(2, round(samples / batch))
     return Schedule(updates * batch / texts, updates, batch_size, update_freq, _two_digits(rate))
+
+
+def brief_adaptation(texts: int, affordable: float, width: int) -> Schedule:
+    """Schedule as many passes over ``texts`` documents as ``affordable`` samples make, up to the paper's short run.
+
+    At the paper's rate for so small a batch, a few dozen updates would change little, so the rate has a floor.
+    """
+    schedule = adaptation_schedule("tapt", texts, min(affordable / texts, ADAPT_EPOCHS), width, _BRIEF_BATCH)
+    return replace(schedule, rate=max(schedule.rate, _two_digits(_BRIEF_RATE * _rate_boost(width))))
 
 
 def finetuning_epochs(documents: int) -> int:

@@ -13,9 +13,8 @@ from sklearn.preprocessing import normalize
 from nbmlm_fairseq.evaluation.kinds import OneLabel
 from nbmlm_fairseq.fit.finish import Fitted
 from nbmlm_fairseq.linear.dense import DenseRegression
-from nbmlm_fairseq.parts.sentence import MOST_UNLABELED, SentencePart
-from nbmlm_fairseq.parts.sentence.head import Standardizer
-from nbmlm_fairseq.parts.sentence.reading import Reading, in_stratified_order
+from nbmlm_fairseq.parts.frozen.part import MOST_UNLABELED, FrozenPart
+from nbmlm_fairseq.parts.frozen.reading import Reading, in_stratified_order
 from nbmlm_fairseq.reports.wording import Wording
 from nbmlm_fairseq.tokens.copies import originals
 
@@ -44,12 +43,13 @@ def texts_to_label(fitted: Fitted, wording: Wording) -> ToLabel:
         return ToLabel(rows, np.empty((0, len(examples.classes))))
     texts = [examples.unlabeled[row] for row in rows]
     classifier = fitted.classifier
-    if sentence := _sentence_part(fitted):
-        reading = sentence.reading  # it stands in for its encoder, and reads no text a second time
-        features = reading.mean_features(texts)
-        unit_rows = normalize(Standardizer.of(features)(features))
-        part: Any = classifier.parts["sentence"]
-        classifier = replace(classifier, parts={**classifier.parts, "sentence": replace(part, encoder=reading)})
+    if frozen := _frozen_parts(fitted):
+        features = frozen[0].reading.mean_features(texts)
+        unit_rows = normalize(frozen[0].reading.standardizer(features)(features))
+        parts: dict[str, Any] = dict(classifier.parts)
+        for part in frozen:  # a reading stands in for its encoder, and reads no text a second time
+            parts[part.name] = replace(parts[part.name], encoder=part.reading)
+        classifier = replace(classifier, parts=parts)
     else:
         unit_rows = wording.unit_rows(texts)
     probabilities, _ = classifier.probabilities(texts)
@@ -65,11 +65,11 @@ def _candidates(fitted: Fitted) -> np.ndarray:
     is_of_test = _are_test_texts(fitted)  # whoever labelled those would train on them next week
     rows = [row for row in shuffled if texts[row].strip() and not is_of_test[row]]
     count = MOST_UNLABELED
-    sentence = _sentence_part(fitted)
-    if sentence or "nb-mlm" in fitted.classifier.parts:
+    frozen = _frozen_parts(fitted)
+    if frozen or "nb-mlm" in fitted.classifier.parts:
         count = int(np.clip(_TEXTS_A_LABEL * len(fitted.held.rows), _LEAST_TEXTS, MOST_UNLABELED))
-    if sentence:
-        already_read = [row for row in rows if sentence.reading.has_read(texts[row])]
+    if frozen:
+        already_read = [row for row in rows if all(part.reading.has_read(texts[row]) for part in frozen)]
         if len(already_read) > count:
             return np.array(already_read)
     return np.array(rows[:count], int)
@@ -85,8 +85,8 @@ def _are_test_texts(fitted: Fitted) -> np.ndarray:
     return originals(words, examples.indexer.words)[len(test_texts) :] < len(test_texts)
 
 
-def _sentence_part(fitted: Fitted) -> SentencePart | None:
-    return next((part for part in fitted.parts.values() if isinstance(part, SentencePart)), None)
+def _frozen_parts(fitted: Fitted) -> list[FrozenPart]:
+    return [part for part in fitted.parts.values() if isinstance(part, FrozenPart)]
 
 
 def most_useful_first(doubts: np.ndarray, unit_rows: Any) -> np.ndarray:
@@ -121,10 +121,10 @@ def learning_curve(fitted: Fitted, wording: Wording) -> LearningCurve:
     examples = context.examples
     model = "Naive Bayes over words and pairs of words"
     learner: Learner = wording.naive_bayes
-    sentence = _sentence_part(fitted)
-    if sentence and all(map(sentence.frozen_reading.has_read, examples.labelled.texts)):
-        model = "a head on the frozen sentence encoder"
-        learner = _head_learner(sentence.frozen_reading, fitted)
+    frozen = next(iter(_frozen_parts(fitted)), None)
+    if frozen and all(map(frozen.frozen_reading.has_read, examples.labelled.texts)):
+        model = f"a head on the frozen {frozen.reading.kind.title}"
+        learner = _head_learner(frozen.frozen_reading, fitted)
 
     generator = np.random.default_rng(context.settings.seed)
     least = len(examples.classes)
@@ -146,7 +146,7 @@ def _head_learner(reading: Reading, fitted: Fitted) -> Learner:
     examples = fitted.context.examples
     kind = OneLabel(len(examples.classes))
     features = reading.mean_features(examples.labelled.texts)
-    rows = Standardizer.of(features)(features)
+    rows = reading.standardizer(features)(features)
 
     def learner(fit: np.ndarray, held: np.ndarray) -> np.ndarray:
         head = DenseRegression(rows[fit], kind).fit(kind.marks(examples.labels[fit]), np.ones(len(fit)), _C)

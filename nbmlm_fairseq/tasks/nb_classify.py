@@ -16,6 +16,8 @@ from nbmlm_fairseq.corpus.lessons import FOR_TRAINING
 from nbmlm_fairseq.criterions.losses import TALLY, ClassifyCriterion, MultiLabelCriterion
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.datadir.manifest import SUBWORDS
+from nbmlm_fairseq.encoders.blanks import BlankClassifier
+from nbmlm_fairseq.encoders.folder import MASK, TEMPLATE
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.models.hf_encoder import HfEncoder
 from nbmlm_fairseq.tasks.run.starting import Inputs, digest_of_data
@@ -23,6 +25,8 @@ from nbmlm_fairseq.tasks.transformer.base import DevThresholds, EncoderTask
 from nbmlm_fairseq.tasks.transformer.datasets import LabelledDataset
 from nbmlm_fairseq.tasks.transformer.setup import EncoderOptions
 from nbmlm_fairseq.tokens.ragged import Ragged
+from nbmlm_fairseq.tokens.templates import Template
+from nbmlm_fairseq.tokens.windows import END_TOKENS
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +70,9 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         if cfg.max_positions < _SHORTEST_WINDOW:
             raise NbmlmError(f"--max-positions must be at least {_SHORTEST_WINDOW}, not {cfg.max_positions}.")
         self.window = cfg.max_positions
-        self.prompt_ids: list[int] = []  # of a sentence encoder
+        # What each text stands between: a sentence encoder's prompt, or the two sides of a template.
+        self.before: list[int] = []
+        self.after: list[int] = []
         if self.data.manifest.multi_label:
             if str(cfg.class_weights) == "balanced":
                 raise NbmlmError(f"{cfg.data} has several labels on a text, so leave out --class-weights.")
@@ -113,7 +119,9 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
     def fit_to_model(self, model: Any) -> None:
         self.window = min(self.window, model.max_positions(), self.data.window)
         if isinstance(model, HfEncoder):  # it was built with its head
-            self.prompt_ids = model.prompt_ids
+            self.before = model.prompt_ids
+            if isinstance(model.model, BlankClassifier):
+                self._read_at_the_blanks(model.model)
             return
         model.register_classification_head(self.cfg.classification_head_name, num_classes=len(self.head_classes))
         # The head that predicts tokens gets no gradient now, and pytorch_ddp fails on such parameters unless they are
@@ -121,6 +129,12 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
         embeddings = model.encoder.sentence_encoder.embed_tokens.weight
         for parameter in model.encoder.lm_head.parameters():
             parameter.requires_grad = parameter is embeddings
+
+    def _read_at_the_blanks(self, classifier: BlankClassifier) -> None:
+        template = Template(getattr(classifier.config, TEMPLATE))
+        mask = getattr(classifier.config, MASK)
+        self.before, self.after = template.ids(lambda words: self.data.token_ids([words])[0], mask, self.window)
+        self._passes.classifier_reads = classifier.blanks.among
 
     def build_criterion(self, cfg: Any) -> ClassifyCriterion | MultiLabelCriterion:
         if self.data.manifest and self.data.manifest.multi_label:
@@ -151,11 +165,12 @@ class NbClassifyTask(EncoderTask, SentencePredictionTask):
 
     def make_dataset(self, split: str, epoch: int, combine: bool, quiet: bool = False) -> LabelledDataset:
         items, labels = self._labelled(split)
-        if self.prompt_ids:
-            items = Ragged.from_rows([np.concatenate([self.prompt_ids, item]) for item in items])
+        room = self.window - END_TOKENS - len(self.before) - len(self.after)
         if not quiet:
-            cut = int((items.sizes >= self.window).sum())  # an item does not yet have its <s>
+            cut = int((items.sizes - 1 > room).sum())  # an item ends with </s>
             log.info("%s: %s documents, %s cut to %d tokens", split, f"{len(items):,}", f"{cut:,}", self.window)
+        if self.before or self.after:
+            items = Ragged.from_rows([[*self.before, *item[:-1][:room], *self.after, item[-1]] for item in items])
         return LabelledDataset(items, labels, self.vocabulary.specials, window=self.window, seed=self.cfg.seed)
 
     def max_positions(self) -> int:

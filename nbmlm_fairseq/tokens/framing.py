@@ -28,6 +28,7 @@ class Framing:
     keeps_end: bool = False  # where one window is read of a text, it is the last
     spells_specials: bool = False  # "[SEP]" in a text is plain text
     unknown: int | None = None  # the id of what the tokenizer has no token for
+    blank: int | None = None  # the id of a template's blanks, which the text itself may not have
 
     @property
     def room(self) -> int:
@@ -48,9 +49,12 @@ class Framing:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = self.spells_specials
-        if self.lead:
+        first_steps: list[Any] = [normalizers.Prepend(self.lead)] if self.lead else []
+        if self.blank is not None:  # a space at the end of a text would be a token of its own, before the template's
+            first_steps.append(normalizers.Strip())
+        if first_steps:
             own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
-            tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend(self.lead), *own])
+            tokenizer.normalizer = normalizers.Sequence([*first_steps, *own])
         return tokenizer
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -106,4 +110,6 @@ class Framing:
         return list(stretches([self.edges(token) for token in ids], self.room, self.by_sentence))
 
     def _sample(self, ids: list[int]) -> np.ndarray:
+        if self.blank in ids:  # some tokenizers have "<mask>" among their plain tokens too
+            ids = [token for token in ids if token != self.blank]
         return np.array([*self.before, *ids, *self.after], np.int32)

@@ -13,8 +13,10 @@ from nbmlm_fairseq import TextClassifier
 from nbmlm_fairseq.classifier import encoder as encoder_module
 from nbmlm_fairseq.classifier.encoder import OnnxEncoder
 from nbmlm_fairseq.encoders import devices, narrowing, tracing
+from nbmlm_fairseq.encoders.blanks import BlankEncoder
 from nbmlm_fairseq.encoders.sentences import SentenceEncoder
-from nbmlm_fairseq.parts.sentence import caches, reading
+from nbmlm_fairseq.parts.conversion import in_both_widths
+from nbmlm_fairseq.parts.frozen import caches, reading
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +135,19 @@ def test_a_saved_encoder_can_start_another_fit(tiny_model, tmp_path):
         assert nbmlm("fit", "--train", SAMPLE, *options).status == 0
     first, second = (TextClassifier.load(tmp_path / out)._classifier.embed(["good"]) for out in ("first", "second"))
     np.testing.assert_allclose(second, first, atol=0.05)
+
+
+def test_a_few_outsize_channels_do_not_round_the_others_away(tiny_model, texts):
+    """As in RoBERTa, one channel of a layer's input is far larger than the rest. Its weights are as much smaller."""
+    encoder = BlankEncoder(str(tiny_model("roberta")))
+    norm, head = encoder.model.roberta.encoder.layer[-1].output.LayerNorm, encoder.model.lm_head.dense
+    norm.weight.data[0] *= 100
+    norm.bias.data[0] *= 100
+    head.weight.data[:, 0] /= 100
+    exact, widths = read_by(encoder, texts[:50]), in_both_widths(encoder, "it", integer_products=True)
+    plain = OnnxEncoder(narrowing.narrowed(widths.wide().files, integer_products=True))
+
+    def error(own):
+        return np.linalg.norm(read_by(own, texts[:50]) - exact)
+
+    assert error(widths.narrow) < error(plain) / 2 and error(widths.narrow.under_torch) < error(plain) / 2

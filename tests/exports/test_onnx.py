@@ -105,6 +105,18 @@ def test_a_whole_is_refused_with_its_scores_and_a_part_answers_as_if_fitted_alon
     assert np.abs(in_torch - served(texts[200:])).mean() < 0.02
 
 
+def test_a_masked_model_is_exported_with_its_template(tiny_model, texts, tmp_path):
+    options = ["--method", "cloze", "--encoder", tiny_model("roberta"), "--template", "{blank}: {text} So {blank}."]
+    train = write_csv(tmp_path / "train.csv", marked(texts))
+    assert nbmlm("fit", "--train", train, *options, "--out", tmp_path / "model").status == 0
+    some = [*texts[200:220], " ".join(texts[:30]), "a <mask> film ", *ODD_TEXTS]
+    expected = TextClassifier.load(tmp_path / "model").predict_proba(some)
+    assert expected.std(axis=0).min() > 0.02
+    np.testing.assert_allclose(exported(tmp_path / "model", tmp_path / "onnx")(some), expected, atol=1e-4)
+    assert nbmlm("convert", tmp_path / "model", tmp_path / "folder").status == 0
+    assert np.abs(TextClassifier.load(tmp_path / "folder").predict_proba(some) - expected).mean() < 0.03
+
+
 def test_a_model_that_may_abstain_exports_its_score(tiny_model, texts, tmp_path):
     strangers = write_csv(tmp_path / "strangers.csv", [(f"{number} {number * 7} x", "") for number in range(40)])
     options = ["--method", "bon+sentence", "--out-of-scope", strangers]

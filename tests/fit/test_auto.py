@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import SAMPLE, nbmlm, read_by, refusal, run, shared, write_csv
+from helpers import SAMPLE, nbmlm, read_by, refusal, run, shared, word_order, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
@@ -23,12 +23,13 @@ from nbmlm_fairseq.fit import tune
 from nbmlm_fairseq.fit.finish import lowest_threshold
 from nbmlm_fairseq.fit.held_out import HeldOut, Prior
 from nbmlm_fairseq.linear.dense import DenseRegression
+from nbmlm_fairseq.parts import sentence
 from nbmlm_fairseq.parts.examples import Examples, held_rows
-from nbmlm_fairseq.parts.sentence import choosing, finetuning
-from nbmlm_fairseq.parts.sentence.caches import converted_once
-from nbmlm_fairseq.parts.sentence.choosing import is_english
-from nbmlm_fairseq.parts.sentence.head import Standardizer, self_trained
-from nbmlm_fairseq.parts.sentence.reading import Reading, select
+from nbmlm_fairseq.parts.frozen import finetuning
+from nbmlm_fairseq.parts.frozen.caches import converted_once
+from nbmlm_fairseq.parts.frozen.head import GuessLearner, Standardizer
+from nbmlm_fairseq.parts.frozen.language import is_english
+from nbmlm_fairseq.parts.frozen.reading import Reading, select
 
 AFTER_QUICK_PARTS = Prior.firm([tune._SCALE_OF_QUICK_PARTS, 1])
 
@@ -40,7 +41,8 @@ def encoded(monkeypatch):
 
     def run(self, samples, *args, original=OnnxEncoder.run, **options):
         if b"MatMulIntegerToFloat" in self.files["encoder.onnx"]:
-            counts.update(sample.tobytes() for sample in samples if len(sample) > 4)  # a shorter one warms it up
+            (warm_up,) = self.framing.windows(["a"]).items
+            counts.update(sample.tobytes() for sample in samples if not np.array_equal(sample, warm_up))
         return original(self, samples, *args, **options)
 
     monkeypatch.setattr(OnnxEncoder, "run", run)
@@ -82,7 +84,7 @@ def test_unlabelled_texts_help_a_few_labels():
     features, labels = clusters(1000, seed=0)
     rows = Standardizer.of(features)(features)
     few = (rows[:9], np.eye(3)[labels[:9]], np.ones(9), 10)
-    alone, helped = head_on(*few), self_trained(*few, unlabeled=rows[9:500])
+    alone, helped = head_on(*few), GuessLearner(*few, unlabeled=rows[9:500]).self_trained()
     before, after = ((head.logits(rows[500:]).argmax(axis=1) == labels[500:]).mean() for head in (alone, helped))
     assert after > before + 0.02
 
@@ -126,7 +128,7 @@ def test_the_threshold_spares_texts_only_where_that_costs_no_accuracy(quick_sign
         signal * (generator.normal(size=(20_000, 2)) + signal * np.eye(2)[labels]) for signal in (quick_signal, 2.0)
     )
     mixed = quick + slow  # these are the true log probabilities
-    referred = Referral("", lowest_threshold(quick[:2000], mixed[:2000]), 1.0).takes(quick)
+    referred = Referral([], lowest_threshold(quick[:2000], mixed[:2000]), 1.0).takes(quick)
     assert least < referred.mean() <= most
     with_threshold = np.where(referred[:, None], mixed, quick)
     assert (with_threshold.argmax(axis=1) == labels).mean() > (mixed.argmax(axis=1) == labels).mean() - 0.004
@@ -190,12 +192,12 @@ def test_a_slow_encoder_reads_a_sample_and_then_only_unsure_texts(tiny_model, te
 def test_without_its_encoder_auto_stops_at_once_and_says_what_to_do(tmp_path):
     command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
     output = run("nbmlm", *command, ok=False, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"))
-    assert f"hf download {choosing.ENGLISH_ENCODER}" in output and "--method dv+bon" in output
+    assert f"hf download {sentence.ENGLISH_ENCODER}" in output and "--method dv+bon" in output
     assert "Traceback" not in output and "Tuning" not in output and not list(tmp_path.glob("model*"))
 
 
 def test_a_sentence_encoder_that_cannot_serve_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "ENGLISH_ENCODER", str(tmp_path / "missing"))
+    monkeypatch.setattr(sentence, "ENGLISH_ENCODER", str(tmp_path / "missing"))
     command = ["fit", "--train", SAMPLE, "--out", tmp_path / "model"]
     assert "no such folder" in refusal(*command, "--sentence-encoder", tmp_path / "missing")
     assert "no such folder" in refusal(*command, "--method", "sentence")
@@ -215,18 +217,9 @@ def test_jargon_is_still_english():
     assert is_english([json.loads(line)["text"] for line in lines])
 
 
-def word_order(count):
-    """Return texts whose class is whether their two ends agree, which no linear model over their words can tell."""
-    generator = np.random.default_rng(0)
-    ends = generator.choice(["good", "bad"], (count, 2))
-    middles = generator.choice(["the", "a", "and", "it", "is", "was"], (count, 4))
-    texts = [f"{first} {' '.join(middle)} {last}" for (first, last), middle in zip(ends, middles, strict=True)]
-    return texts, (ends[:, 0] == ends[:, 1]).astype(int)
-
-
 @pytest.mark.parametrize(("rate", "kept"), [(5e-3, "fine-tuned"), (3.0, "frozen")])
 def test_with_a_budget_auto_finetunes_and_keeps_what_dev_prefers(rate, kept, tiny_model, caplog, monkeypatch):
-    monkeypatch.setattr(finetuning, "_RATE", rate)  # a tiny model needs a high rate, and the second one ruins it
+    monkeypatch.setattr(sentence, "_RATE", rate)  # a tiny model needs a high rate, and the second one ruins it
     caplog.set_level(logging.INFO, "nbmlm_fairseq")
     texts, labels = word_order(900)
     fitted = TextClassifier(sentence_encoder=tiny_model("bert"), minutes=30, epochs=1, threads=1)

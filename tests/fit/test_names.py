@@ -18,7 +18,7 @@ from nbmlm_fairseq.corpus.class_names import phrasings, read_class_names
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.fit import self_training
 from nbmlm_fairseq.fit.self_training import Pile, View, corrected_by_labels, guessed_from_names
-from nbmlm_fairseq.parts.sentence.reading import Reading
+from nbmlm_fairseq.parts.frozen.reading import Reading
 
 WORDS = {"film": "film actor plot", "Good_story": "good story great", "bad": "bad not no"}
 FILLERS = ["the", "a", "and", "of", "to", "it", "is", "in", "this", "that"]

@@ -71,6 +71,16 @@ def test_the_nodes_benchmark_starts_from_any_directory(tmp_path):
     assert "--rehearse" in subprocess.check_output([sys.executable, script, "--help"], cwd=tmp_path, text=True)
 
 
+def test_the_masking_benchmark_asks_for_the_weights_that_the_bundle_lacks(tmp_path):
+    def refusal(*arguments):
+        done = subprocess.run([sys.executable, ROOT / "bundle/node.py", *arguments], capture_output=True, text=True)
+        assert done.returncode == 2
+        return done.stderr
+
+    assert "Give --roberta FOLDER" in refusal("benchmark-masking")
+    assert "no such folder" in refusal("--roberta", tmp_path / "missing")
+
+
 def test_an_archive_over_the_limit_is_refused_and_the_last_one_stays(tmp_path):
     top = tmp_path / "top"
     top.mkdir()

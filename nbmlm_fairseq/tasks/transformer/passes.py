@@ -11,6 +11,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,9 @@ from fairseq.optim.amp_optimizer import AMPOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 from nbmlm_fairseq.compat.trainer import is_out_of_memory
+from nbmlm_fairseq.encoders.batches import Wanted
 from nbmlm_fairseq.encoders.body import Places, first_positions
+from nbmlm_fairseq.encoders.devices import sent
 from nbmlm_fairseq.encoders.speed import tokens_that_fit
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.tasks.transformer.datasets import Batch, batch_of, tensors_of
@@ -43,6 +46,7 @@ class Passes:
     """Runs a task's passes. If one runs out of memory, it starts over with smaller ones, and keeps to those."""
 
     def __init__(self, pad: int, tokens_at_once: int) -> None:
+        self.classifier_reads: Wanted = first_positions
         self._pad = pad
         self._tokens_at_once = tokens_at_once  # 0 until it has been fitted to the device
 
@@ -82,7 +86,8 @@ class Passes:
             for group in groups:
                 batch = joined(group, self._pad)
                 try:
-                    results.append(run_pass(sent_with_places(batch, self._pad, weight.device), group is groups[-1]))
+                    on_device = sent_with_places(batch, self._pad, weight.device, self.classifier_reads)
+                    results.append(run_pass(on_device, group is groups[-1]))
                 except RuntimeError as error:
                     if not is_out_of_memory(error):
                         raise
@@ -194,17 +199,12 @@ def joined(batches: Sequence[Batch], pad: int) -> Batch:
     return batch_of(*(torch.cat([lengthened(tensor) for tensor in tensors]) for tensors in same_kinds))
 
 
-def sent_with_places(batch: Batch, pad: int, device: torch.device) -> Batch:
+def sent_with_places(batch: Batch, pad: int, device: torch.device, classifier_reads: Wanted) -> Batch:
     """Copy a batch from the host to the device, with every index that our forward pass needs under ``places``."""
-
-    def send(tensor: torch.Tensor) -> torch.Tensor:
-        if device.type == "cuda":  # only from pinned memory does a copy let the host go on at once
-            tensor = tensor.pin_memory()
-        return tensor.to(device, non_blocking=True)
-
+    send = partial(sent, device=device)
     _, tokens, lengths, targets = tensors_of(batch)
     is_masked = _has_positions(targets)
-    places = Places.of(tokens.ne(pad), targets.ne(pad) if is_masked else first_positions(tokens))
+    places = Places.of(tokens.ne(pad), targets.ne(pad) if is_masked else classifier_reads(tokens))
     return {
         **batch,
         "net_input": {"src_tokens": send(tokens), "src_lengths": send(lengths)},

@@ -67,6 +67,10 @@ def choose_architecture(model_config: Any, start: Start | None) -> None:
     starts_from_hf_encoder = notes is not None and notes.features == SUBWORDS and notes.encoder_config
     if starts_from_hf_encoder or model_config.hf_model:
         set_registered_name(model_config, HF_ENCODER)
+    elif model_config.get("template") is not None:
+        raise NbmlmError(
+            "model.template needs a model of Transformers. Set model.hf_model, to a folder from `nbmlm convert`."
+        )
 
 
 def check_start_without_checkpoint(model_config: Any, require_pretrained: bool) -> None:

@@ -18,6 +18,7 @@ from nbmlm_fairseq.encoders.running import Runner
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import cache_folder, new_file
 from nbmlm_fairseq.parts.conversion import Widths, in_both_widths
+from nbmlm_fairseq.parts.frozen.kinds import SENTENCE_ENCODER, EncoderKind
 from nbmlm_fairseq.tokens import hub
 
 log = logging.getLogger(__name__)
@@ -30,35 +31,33 @@ def digest(content: bytes) -> bytes:
     return hashlib.blake2b(content, digest_size=16).digest()
 
 
-def encoder_key(name: str) -> str | None:
+def encoder_key(name: str, kind: EncoderKind = SENTENCE_ENCODER) -> str | None:
     """Return a name for the encoder as it is now, or None if it has not been downloaded."""
     folder = hub.folder_of(name)
     if folder is None:
         return None
     # An E5 model gets its prompt from its path.
-    return digest(repr((_CONVERSION, str(folder.absolute()), encoder_identity(str(folder)))).encode()).hex()
+    return digest(repr((_CONVERSION, kind.title, str(folder.absolute()), encoder_identity(str(folder)))).encode()).hex()
 
 
-def converted_once(name: str) -> Widths:
-    """Return a sentence encoder's two conversions. Only the first call on a machine needs torch."""
-    if (key := encoder_key(name)) and (kept := _kept_encoder(key, 8)):
-        return Widths(kept, partial(_kept_wide, name, key))
-    return _convert_and_keep(name)
+def converted_once(name: str, kind: EncoderKind = SENTENCE_ENCODER) -> Widths:
+    """Return an encoder's two conversions. Only the first call on a machine needs torch."""
+    if (key := encoder_key(name, kind)) and (kept := _kept_encoder(key, 8)):
+        return Widths(kept, partial(_kept_wide, name, kind, key))
+    return _convert_and_keep(name, kind)
 
 
-def _kept_wide(name: str, key: str) -> Runner:
+def _kept_wide(name: str, kind: EncoderKind, key: str) -> Runner:
     if kept := _kept_encoder(key, 32):
         return kept
-    widths = _convert_and_keep(name)
+    widths = _convert_and_keep(name, kind)
     return widths.wide() if widths.wide else widths.narrow
 
 
-def _convert_and_keep(name: str) -> Widths:
+def _convert_and_keep(name: str, kind: EncoderKind) -> Widths:
     log.info("Preparing %s for ONNX Runtime, which is done once on a machine and may take half a minute", name)
-    from nbmlm_fairseq.encoders.sentences import SentenceEncoder  # imports torch
-
-    widths = in_both_widths(SentenceEncoder(name), name, integer_products=True)
-    if widths.wide and (key := encoder_key(name)):
+    widths = in_both_widths(kind.under_torch(name), name, integer_products=True)
+    if widths.wide and (key := encoder_key(name, kind)):
         with suppress(OSError, RuntimeError, NbmlmError):  # with no room for a cache, the next fit converts it again
             _keep(widths.wide(), _path(key, 32))
             _keep(widths.narrow, _path(key, 8))

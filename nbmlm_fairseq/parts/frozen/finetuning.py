@@ -1,4 +1,4 @@
-"""Fine-tunes a sentence encoder through ``nb_classify``, starting from the head that was fitted on its features."""
+"""Fine-tunes an encoder through ``nb_classify``, starting from the head that was fitted on its features."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ import logging
 import math
 import time
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from nbmlm_fairseq.encoders.folder import StoredHead
 from nbmlm_fairseq.encoders.running import has_gpu
+from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.files import new_folder
 from nbmlm_fairseq.parts.base import FitContext
-from nbmlm_fairseq.parts.conversion import in_both_widths
 from nbmlm_fairseq.parts.examples import Fold
-from nbmlm_fairseq.parts.sentence.reading import Reading
-from nbmlm_fairseq.parts.sentence.width import narrowest_without_loss
+from nbmlm_fairseq.parts.frozen.reading import Reading
+from nbmlm_fairseq.parts.frozen.width import narrowest_without_loss
 from nbmlm_fairseq.parts.stages import HydraSettings
 from nbmlm_fairseq.pipeline.running import has_fairseq
 from nbmlm_fairseq.progress import duration
@@ -25,13 +27,20 @@ _LEAST_LABELS = 500  # with fewer, a dev split cannot tell whether fine-tuning h
 _LEAST_EPOCHS = 1.5
 _MOST_EPOCHS = 5
 _BATCH = 32
-_RATE = 1e-4  # for a model of the width below; a wider one gets less in proportion
 _WIDTH = 384
 _COST_OF_TRAINING = 4.0  # a text, in times the cost of encoding it under torch
 _FIXED_SECONDS = 70  # for starting two commands, saving, converting, and tuning the new head
 _SHARE_TRAINED_ON = 0.8
 _LOG_LINES = 20
-_SCHEDULE = "sentence-schedule"
+
+
+class Trainee(NamedTuple):
+    """What differs from one part to another."""
+
+    part: str  # its stages' names begin with this
+    rate: float  # for a model that is ``_WIDTH`` wide; a wider one gets less in proportion
+    settings: HydraSettings  # these tell nb_classify how to read the encoder
+    way_out: str  # how a user keeps the encoder frozen
 
 
 def obstacle_to_finetuning(context: FitContext, reading: Reading) -> str | None:
@@ -52,7 +61,7 @@ def obstacle_to_finetuning(context: FitContext, reading: Reading) -> str | None:
 
 def has_begun(context: FitContext) -> bool:
     """Return whether this fit was interrupted after it had planned its fine-tuning."""
-    return (context.stages.folder / f"{_SCHEDULE}.json").exists()
+    return any(context.stages.folder.glob("*-schedule.json"))
 
 
 def longest_finetuning(reading_seconds: float) -> float:
@@ -60,32 +69,40 @@ def longest_finetuning(reading_seconds: float) -> float:
     return _FIXED_SECONDS + (_MOST_EPOCHS * _COST_OF_TRAINING * _SHARE_TRAINED_ON + 1) * reading_seconds
 
 
-def finetuned(context: FitContext, reading: Reading, head: StoredHead, fold: Fold) -> Reading | None:
+def finetuned(context: FitContext, reading: Reading, trainee: Trainee, head: StoredHead, fold: Fold) -> Reading | None:
     """Return a reading by the encoder after training on ``fold.fit``, or None if the budget is too short for that."""
-    from nbmlm_fairseq.checkpoints.convert import to_transformers  # these import torch
-    from nbmlm_fairseq.encoders.sentences import SentenceEncoder
+    try:
+        exported = _train(context, reading.under_torch(), trainee, head, fold)
+        if exported is None:
+            return None
+        narrow = Reading.of_a_stage(str(exported), reading.kind, context.settings, reading.name)
+        return narrowest_without_loss(context, narrow, fold.held)  # it has learned the others by heart
+    except NbmlmError as error:
+        raise NbmlmError(f"Fine-tuning failed. {error} To keep the encoder frozen, {trainee.way_out}.") from None
 
-    stages = context.stages
-    under_torch = Reading(SentenceEncoder(reading.name), reading.name, context.settings)
-    settings = stages.kept(_SCHEDULE, partial(_schedule, context, under_torch, fold))
+
+def _train(context: FitContext, under_torch: Reading, trainee: Trainee, head: StoredHead, fold: Fold) -> Path | None:
+    from nbmlm_fairseq.checkpoints.convert import to_transformers  # imports torch
+
+    stages, part = context.stages, trainee.part
+    settings = stages.kept(f"{part}-schedule", partial(_schedule, context, under_torch, trainee, fold))
     if settings is None:
         return None
-    start = stages.folder / "sentence-start"
+    start = stages.folder / f"{part}-start"
     if not start.exists():
         with new_folder(start, False, "config.json") as folder:
             under_torch.encoder.save(folder)
             head.save(folder)
-    data = stages.preprocess("sentence-data", fold, str(start), reading.framing.cut, to_adapt=False)
-    checkpoints = stages.train("sentence-finetune", "finetune", data, start, settings)
-    exported = stages.folder / "sentence-finetuned"
+    data = stages.preprocess(f"{part}-data", fold, str(start), under_torch.framing.cut, to_adapt=False)
+    checkpoints = stages.train(f"{part}-finetune", "finetune", data, start, settings)
+    exported = stages.folder / f"{part}-finetuned"
     if not exported.exists():
         to_transformers(checkpoints / "checkpoint_last.pt", exported)
-    widths = in_both_widths(SentenceEncoder(str(exported)), "The fine-tuned encoder", integer_products=True)
-    narrow = Reading(widths.narrow, reading.name, context.settings, wide=widths.wide)
-    return narrowest_without_loss(context, narrow, fold.held)  # it has learned the others by heart
+    return exported
 
 
-def _schedule(context: FitContext, under_torch: Reading, fold: Fold) -> HydraSettings | None:
+def _schedule(context: FitContext, under_torch: Reading, trainee: Trainee, fold: Fold) -> HydraSettings | None:
+    title = under_torch.kind.title
     texts = context.examples.labelled.texts
     seconds_a_text = under_torch.seconds_a_text(texts)
     passages = under_torch.framing.passages([texts[row] for row in fold.fit]).items
@@ -97,19 +114,20 @@ def _schedule(context: FitContext, under_torch: Reading, fold: Fold) -> HydraSet
         epochs = min(epochs, (context.deadline - time.monotonic() - _FIXED_SECONDS - reading_again) / epoch_seconds)
     if epochs < _LEAST_EPOCHS:
         needed = duration((_LEAST_EPOCHS - epochs) * epoch_seconds)
-        log.info("The sentence encoder stays frozen. Fine-tuning it would need a budget that is %s longer", needed)
+        log.info("The %s stays frozen. Fine-tuning it would need a budget that is %s longer", title, needed)
         return None
     updates = round(epochs * math.ceil(len(passages) / _BATCH))
     log.info(
-        "Fine-tuning the sentence encoder takes about %s: %d updates, %.2g epochs",
+        "Fine-tuning the %s takes about %s: %d updates, %.2g epochs",
+        title,
         duration(_FIXED_SECONDS + epochs * epoch_seconds),
         updates,
         epochs,
     )
     width = under_torch.encoder.model.config.hidden_size  # type: ignore[attr-defined]
-    rate = _RATE * min(1.0, _WIDTH / width)
+    rate = trainee.rate * min(1.0, _WIDTH / width)
     return {
-        "model.pooling": "own",
+        **trainee.settings,
         "model.attention_dropout": 0.0,  # torch's fused attention has no dropout on a CPU
         "task.class_weights": "balanced" if context.settings.balanced else "none",
         "dataset.batch_size": _BATCH,

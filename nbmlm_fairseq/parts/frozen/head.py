@@ -10,7 +10,7 @@ from nbmlm_fairseq.evaluation.kinds import OneLabel
 from nbmlm_fairseq.linear.dense import DenseRegression, LinearHead
 
 _TEXTS_FOR_HALF_TRUST = 30  # from so many texts, a feature's own variance counts as much as that of a typical one
-_EARLIER_LAYER_WEIGHT = 0.7
+LAYER_EMPHASES = (0.7, 1.0)  # of the earlier and the last layer of a sentence encoder
 _NOISE = 1e-6  # a variance below this comes from rounding, and must not be blown up
 
 # Self-training. These were chosen on the dev sides of the suite in benchmarks/, with 16 and 64 labels a class.
@@ -19,6 +19,7 @@ _SHARPNESS = 3.0  # the guesses are made from logits that are multiplied by this
 _NEIGHBOURS = 10
 _NEIGHBOURS_SHARE = 0.3  # of a text's guess
 _GUESSES_WEIGHT = 2.0  # all guesses together weigh at most this many times as much as the true labels
+_TEACHERS_WEIGHT = 6.0  # the same, for the guesses of a better model than the head itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +30,11 @@ class Standardizer:
     factors: np.ndarray
 
     @classmethod
-    def of(cls, features: np.ndarray) -> Standardizer:
-        """Take the statistics from some texts' features. They need no labels."""
-        earlier, last = np.split(features.var(axis=0), 2)
-        factors = np.concatenate(
-            [_EARLIER_LAYER_WEIGHT * _evening(earlier, len(features)), _evening(last, len(features))]
-        )
-        length = np.hypot(_EARLIER_LAYER_WEIGHT, 1)
+    def of(cls, features: np.ndarray, emphases: tuple[float, ...] = LAYER_EMPHASES) -> Standardizer:
+        """Take the statistics from some texts' features, which are equal stretches with those ``emphases``."""
+        stretches = zip(emphases, np.split(features.var(axis=0), len(emphases)), strict=True)
+        factors = np.concatenate([emphasis * _evening(variances, len(features)) for emphasis, variances in stretches])
+        length = np.linalg.norm(emphases)
         return cls(features.mean(axis=0), (factors / length).astype(np.float32))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -54,27 +53,42 @@ def _evening(variances: np.ndarray, texts: int) -> np.ndarray:
     return factors / max(np.sqrt(variances @ factors**2), 1.0)
 
 
-def self_trained(
-    rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float, unlabeled: np.ndarray
-) -> LinearHead:
-    """Fit a head, and then in a few rounds let it learn from its own guesses at the ``unlabeled`` rows too.
+class GuessLearner:
+    """Fits a head on some labelled rows, and on guesses at ``unlabeled`` ones.
 
     Each guess is blended with those for the most similar texts. The guesses are not held to the labels' class shares,
     because people often label as many texts of a rare class as of a common one.
     """
-    kind = OneLabel(targets.shape[1])
-    head = DenseRegression(rows, kind).fit(targets, weights, c)
-    everything = np.vstack([rows, unlabeled])
-    regression = DenseRegression(everything, kind)
-    neighbours = nearest_others(everything, first=len(rows))
-    guess_weight = min(1.0, _GUESSES_WEIGHT * weights.sum() / len(unlabeled))
-    all_weights = np.append(weights, np.full(len(unlabeled), guess_weight))
-    for _ in range(_ROUNDS):
-        guesses = kind.probabilities(_SHARPNESS * head.logits(unlabeled))
-        of_neighbours = np.vstack([targets, guesses])[neighbours].mean(axis=1)
+
+    def __init__(
+        self, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float, unlabeled: np.ndarray
+    ) -> None:
+        self._rows, self._targets, self._weights = rows, targets, weights
+        self._c = c
+        self._unlabeled = unlabeled
+        self._kind = OneLabel(targets.shape[1])
+        everything = np.vstack([rows, unlabeled])
+        self._regression = DenseRegression(everything, self._kind)
+        self._neighbours = nearest_others(everything, first=len(rows))
+
+    def self_trained(self) -> LinearHead:
+        """Start from the labels alone, and then in a few rounds learn from the head's own guesses too."""
+        head = DenseRegression(self._rows, self._kind).fit(self._targets, self._weights, self._c)
+        for _ in range(_ROUNDS):
+            head = self._fit(head.logits(self._unlabeled), _GUESSES_WEIGHT)
+        return head
+
+    def taught(self, logits: np.ndarray) -> LinearHead:
+        """Learn from a teacher's logits for the unlabelled rows."""
+        return self._fit(logits, _TEACHERS_WEIGHT)
+
+    def _fit(self, logits: np.ndarray, most_weight: float) -> LinearHead:
+        guesses = self._kind.probabilities(_SHARPNESS * logits)
+        of_neighbours = np.vstack([self._targets, guesses])[self._neighbours].mean(axis=1)
         guesses = (1 - _NEIGHBOURS_SHARE) * guesses + _NEIGHBOURS_SHARE * of_neighbours
-        head = regression.fit(np.vstack([targets, guesses]), all_weights, c)
-    return head
+        guess_weight = min(1.0, most_weight * self._weights.sum() / len(guesses))
+        weights = np.append(self._weights, np.full(len(guesses), guess_weight))
+        return self._regression.fit(np.vstack([self._targets, guesses]), weights, self._c)
 
 
 def nearest_others(rows: np.ndarray, first: int) -> np.ndarray:

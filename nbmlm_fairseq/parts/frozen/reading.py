@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
 from nbmlm_fairseq.classifier.encoder import OnnxEncoder
+from nbmlm_fairseq.encoders.folder import TEMPLATE
 from nbmlm_fairseq.encoders.running import FEATURES, Runner, has_gpu
-from nbmlm_fairseq.parts.examples import Fold
-from nbmlm_fairseq.parts.sentence.caches import FeatureCache, converted_once, digest, encoder_key
+from nbmlm_fairseq.parts.conversion import Widths, in_both_widths
+from nbmlm_fairseq.parts.examples import Fold, narrowed_folds
+from nbmlm_fairseq.parts.frozen.caches import FeatureCache, converted_once, digest, encoder_key
+from nbmlm_fairseq.parts.frozen.head import Standardizer
+from nbmlm_fairseq.parts.frozen.kinds import SENTENCE_ENCODER, EncoderKind
 from nbmlm_fairseq.parts.settings import FitSettings
 from nbmlm_fairseq.pipeline.isolation import run_isolated
+from nbmlm_fairseq.tokens import hub
+from nbmlm_fairseq.tokens.templates import Template
 
 _TEXTS_FOR_MEAN_LENGTH = 500
 _TOKENS_FOR_TIMING = 4000
@@ -28,36 +35,73 @@ class Reading:
 
     def __init__(
         self,
-        encoder: Runner,
-        name: str,
+        widths: Widths,
+        kind: EncoderKind,
         settings: FitSettings,
+        name: str,
+        location: str,
         cache: Path | None = None,
-        wide: Callable[[], Runner] | None = None,
     ) -> None:
-        self.encoder = encoder
-        self.name = name
-        self.framing = encoder.framing
+        self.encoder = widths.narrow
+        self.kind = kind
+        self.name = name  # of the pretrained model, for people
+        self.location = location  # the hub name or the folder from which torch opens this very one
+        self.framing = self.encoder.framing
         self._settings = settings
         self._cache_folder = cache
         self._cache = FeatureCache(cache)
         self._of_earlier_fits = set(self._cache.features)
-        self._wide = wide
+        self._wide = widths.wide
         self._is_on_gpu = has_gpu()
         self._tokens = 0
         self._seconds = 0.0
 
     @classmethod
-    def open(cls, name: str, settings: FitSettings) -> Reading:
+    def open(cls, name: str, settings: FitSettings, kind: EncoderKind = SENTENCE_ENCODER) -> Reading:
         """Open a pretrained encoder, with its weights in eight bits."""
-        widths = converted_once(name)
-        cache = Path(settings.cache, f"{encoder_key(name)}-{'gpu' if has_gpu() else 'cpu'}") if settings.cache else None
-        return cls(widths.narrow, name, settings, cache, widths.wide)
+        widths = converted_once(name, kind)
+        device = "gpu" if has_gpu() else "cpu"
+        cache = Path(settings.cache, f"{encoder_key(name, kind)}-{device}") if settings.cache else None
+        return cls(widths, kind, settings, name, name, cache)
+
+    @classmethod
+    def of_a_stage(cls, folder: str, kind: EncoderKind, settings: FitSettings, name: str) -> Reading:
+        """Open an encoder that serves this fit alone, so that nothing of it is kept in a cache."""
+        widths = in_both_widths(kind.under_torch(folder), f"The trained {kind.title}", integer_products=True)
+        return cls(widths, kind, settings, name, folder)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"encoder": self.name, "revision": hub.revision_of(self.location)}
 
     def widened(self) -> Reading | None:
-        """Return a reading with the same encoder's weights in 32 bits, or None if this one is no narrower."""
+        """Return a reading with the same encoder's weights in 32 bits, or None if there is none to consider."""
         if self._wide is None:
             return None
-        return Reading(self._wide(), self.name, self._settings, self._cache_folder and self._cache_folder / "wide")
+        return self._with(Widths(self._wide(), None), self._cache_folder and self._cache_folder / "wide")
+
+    def keep_width(self) -> None:
+        self._wide = None
+
+    def under_torch(self) -> Reading:
+        """Return a reading by the unconverted encoder, with the same template if it has one."""
+        reading = self._with(Widths(self.kind.under_torch(self.location), None), None)
+        template = self.encoder.notes.get(TEMPLATE)
+        return reading.with_template(Template(template)) if template else reading
+
+    def with_template(self, template: Template) -> Reading:
+        """Return a reading by the same masked model, at that template's blanks."""
+        narrow, wide = cast(Any, self.encoder), cast(Any, self._wide)
+        if narrow.notes[TEMPLATE] == template.words:
+            return self
+        widths = Widths(narrow.with_template(template), wide and (lambda: wide().with_template(template)))
+        return self._with(widths, self._cache_folder)
+
+    def _with(self, widths: Widths, cache: Path | None) -> Reading:
+        return Reading(widths, self.kind, self._settings, self.name, self.location, cache)
+
+    def standardizer(self, features: np.ndarray) -> Standardizer:
+        return Standardizer.of(features, self.kind.emphases)
 
     def run(self, samples: Sequence[np.ndarray], output: str = FEATURES) -> np.ndarray:
         """Return the features of each sample."""
@@ -108,14 +152,16 @@ class Reading:
         if self._is_on_gpu and isinstance(runner, OnnxEncoder):
             runner = runner.under_torch
         work = partial(_timed_features, runner, samples, self._settings.threads)
-        features, seconds = run_isolated("Running the sentence encoder", work)
+        features, seconds = run_isolated(f"Running the {self.kind.title}", work)
         self._tokens += sum(map(len, samples))
         self._seconds += seconds
         return features
 
 
 def _timed_features(encoder: Runner, samples: list[np.ndarray], threads: int) -> tuple[np.ndarray, float]:
-    encoder.run([samples[0][:4]], threads=threads)  # the first pass loads the weights and the kernels
+    encoder.run(
+        encoder.framing.windows(["a"]).items, threads=threads
+    )  # the first pass loads the weights and the kernels
     started = time.monotonic()
     return encoder.run(samples, threads=threads), time.monotonic() - started
 
@@ -140,8 +186,7 @@ def select(labels: np.ndarray, folds: Sequence[Fold], affordable: float, seed: i
     else:
         held = generator.permutation(folds[0].held)[: count // 2]
         read = np.union1d(held, in_stratified_order(folds[0].fit, labels, generator)[: count - len(held)])
-    narrowed = [Fold(np.intersect1d(fold.fit, read), np.intersect1d(fold.held, read)) for fold in folds]
-    return Selection(read, [fold for fold in narrowed if len(fold.held)])
+    return Selection(read, narrowed_folds(folds, read))
 
 
 def in_stratified_order(rows: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:

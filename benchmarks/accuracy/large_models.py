@@ -1,0 +1,115 @@
+"""``auto`` with 16 labels a class and a budget, where it takes large models. No fit sees a test text.
+
+nb        the suite's English sets with --minutes 15, as auto is: its masked model is adapted with NB masking
+uniform   three of those sets with uniform masking. That needs no label, so a set's draws share one adaptation
+none      the same three with no adaptation
+imdb      32 of IMDB's labels and train/unsup, with --minutes 30, scored on 5,000 test reviews
+table     run nothing
+
+Results are kept in .cache/large/, so a run goes on where it stopped. The fits of the first three have one thread each,
+and two processes can share that work.
+"""
+
+import json
+import time
+from contextlib import nullcontext
+from itertools import product
+from unittest.mock import patch
+
+import numpy as np
+from common import CACHE, chosen_names, evaluate, hardware, markdown, measure, megabytes_in, note
+from few_labels import draw
+from filelock import FileLock, Timeout
+from kept_features import features_kept
+from sklearn.metrics import accuracy_score, f1_score
+from suite_sets import SETS, few_labels
+
+from nbmlm_fairseq import TextClassifier
+from nbmlm_fairseq.parts import cloze
+from nbmlm_fairseq.parts.cloze import adapting
+from nbmlm_fairseq.tokens.templates import Template
+
+RESULTS = CACHE / "large"
+A_CLASS = 16
+DRAWS = (0, 1, 2)
+COMPARED = ["uci", "trec", "emotion"]
+SETS_BY_MASKING = {
+    "nb": [*COMPARED, "rt-polarity", "ag-news", "chemprot", "banking77"],
+    "uniform": COMPARED,
+    "none": COMPARED,
+}
+
+
+def masking_changed_to(masking):
+    if masking == "nb":
+        return nullcontext()
+    if masking == "none":
+        return patch.object(cloze, "adapted", lambda *_: None)
+    shared = []
+
+    def adapted_once(context, reading, seconds_to_spare):
+        if not shared:
+            with patch.object(adapting, "MASKING", masking):
+                shared.append(adapting.adapted(context, reading, seconds_to_spare))
+        return shared[0].with_template(Template(reading.encoder.notes["nbmlm_template"]))
+
+    return patch.object(cloze, "adapted", adapted_once)
+
+
+def result_of(data, seed):
+    rows = few_labels(data.train[:, 1], A_CLASS, seed)
+    started = time.perf_counter()
+    classifier = TextClassifier(metric=data.metric, minutes=15, threads=1)
+    classifier.fit(*data.train[rows].T, unlabeled=np.delete(data.train[:, 0], rows))
+    seconds = time.perf_counter() - started
+    predicted, gold = classifier.predict(data.test[:, 0]), data.test[:, 1]
+    score = accuracy_score(gold, predicted) if data.metric == "accuracy" else f1_score(gold, predicted, average="macro")
+    about = classifier._classifier.about
+    return {"score": 100 * score, "seconds": seconds, "cloze": about.get("cloze"), "scales": about["scales"]}
+
+
+def run_set(masking, name):
+    """Run the draws that have not been run, unless another process is at work on them."""
+    try:
+        with FileLock(RESULTS / f"{masking}.{name}.lock", timeout=0), features_kept(), masking_changed_to(masking):
+            for seed in DRAWS:
+                path = RESULTS / f"{masking}.{name}.{seed}.json"
+                if not path.exists():
+                    path.write_text(json.dumps(result_of(SETS[name](), seed)))
+                    note(path.stem, path.read_text())
+    except Timeout:
+        pass
+
+
+def run_imdb():
+    files = draw("imdb", A_CLASS, dev_a_class=0, seed=0).write("large-imdb")
+    sources = ["--train", files["--train"], "--unlabeled", files["--unlabeled"]]
+    fitting = measure("nbmlm", "fit", *sources, "--minutes", 30, "--out", "large-imdb", "--overwrite")
+    (RESULTS / "imdb.log").write_text(fitting.output)
+    predicting = measure("nbmlm", "predict", "large-imdb", files["--test"], "--out", "large-imdb.csv")
+    accuracy = evaluate("large-imdb.csv", files["--test"])["accuracy"]
+    size = megabytes_in(CACHE / "large-imdb")
+    print(f"IMDB: accuracy {100 * accuracy:.2f}; fitting {fitting}; predicting {predicting}; {size:.0f} MB")
+
+
+def cell(masking, name):
+    paths = sorted(RESULTS.glob(f"{masking}.{name}.*.json"))
+    scores = [json.loads(path.read_text())["score"] for path in paths]
+    return f"{np.mean(scores):.1f} ({', '.join(f'{score:.1f}' for score in scores)})" if scores else ""
+
+
+def main():
+    names = chosen_names([*SETS_BY_MASKING, "imdb", "table"], __doc__) or [*SETS_BY_MASKING, "imdb"]
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    for masking, name in product(names, SETS_BY_MASKING["nb"]):
+        if name in SETS_BY_MASKING.get(masking, ()):
+            run_set(masking, name)
+    print(hardware())
+    rows = [[name, *(cell(masking, name) for masking in SETS_BY_MASKING)] for name in SETS_BY_MASKING["nb"]]
+    print(markdown(["data set", *SETS_BY_MASKING], rows))
+    if "imdb" in names:
+        run_imdb()
+
+
+if __name__ == "__main__":
+    main()
