@@ -1,4 +1,4 @@
-"""Whether NB masking pays with RoBERTa-base, on IMDB: no adaptation, uniform and NB masking, from 32 labels and from all.
+"""RoBERTa-base on IMDB with no adaptation, uniform masking and NB masking, from 32 labels and from all.
 
 Each model is read at the blank. From 32 labels it stays frozen under a self-trained head, whose guesses also give the
 Naive Bayes weights. From all labels it is fine-tuned. Every run of one kind has the same updates, as many as this card

@@ -68,7 +68,7 @@ class Blanks:
             hooks.enter_context(self.model.base_model.register_forward_hook(keep_blanks))
             if (projection := self.encoder.projection) is not None:
                 hooks.enter_context(projection.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])))
-            self.model(input_ids=ids_BT)
+            self.model(input_ids=ids_BT, attention_mask=torch.ones_like(ids_BT))
         return _side_by_side(states[-1][0], ids_BT)
 
 

@@ -65,7 +65,9 @@ def mix(tuned: Tuned) -> Mixed:
     whole = best_part = max(alone.values(), key=value)
     if len(alone) > 1 or first_block:
         whole = best_mix(list(range(len(stacked))))
-    if len(alone) > 1:  # if the whole scores below its best part, it moves toward that part until it does not
+    # If the whole scores below its best part, it moves toward that part until it does not. Slow parts keep to their
+    # prior instead, as they serve where labels are so few that one of them often leads by chance.
+    if len(alone) > 1 and not round_.is_slow:
         candidates = (whole.toward(best_part, share) for share in np.linspace(0, 1, 11))
         whole = next(candidate for candidate in candidates if value(candidate) >= value(best_part))
 

@@ -33,7 +33,9 @@ def test_padded_batches_give_the_same_answers(opener, output, kind, tiny_model, 
     calls = Counter()
 
     def counted(owner, name):
-        def call(*args, own=getattr(owner, name)):
+        own = getattr(owner, name)
+
+        def call(*args):
             calls[name] += 1
             return own(*args)
 

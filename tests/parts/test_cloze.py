@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from helpers import (
     refusal,
     run,
     sample_rows,
-    word_order,
+    topics,
     write_csv,
 )
 from hypothesis import given, settings
@@ -146,24 +147,28 @@ def test_nb_classify_reads_an_adapted_checkpoint_at_the_blank(tiny_model, robert
 
 @pytest.mark.long
 def test_with_a_budget_it_is_adapted_and_then_finetuned_from_its_frozen_head(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(cloze, "_RATE", 5e-3)  # a tiny model needs a high rate
+    monkeypatch.setattr(cloze, "_RATE", 1e-7)  # so low that only the frozen head can make the loss small
     monkeypatch.setattr("nbmlm_fairseq.pipeline.schedule.ADAPT_EPOCHS", 1)
-    rows = list(zip(*word_order(900), strict=True))
-    files = [
-        write_csv(tmp_path / f"{name}.csv", own) for name, own in enumerate((rows[:600], rows[600:800], rows[800:]))
+    monkeypatch.setattr("nbmlm_fairseq.parts.frozen.finetuning._MOST_EPOCHS", 2)
+    texts, labels = topics(700, seed=0)
+    rows = [
+        (text[:40] + [" good", " bad", " long"][label] * 6, label) for text, label in zip(texts, labels, strict=True)
     ]
-    sources = ["--train", files[0], "--valid", files[1], "--test", files[2]]
+    dev = write_csv(tmp_path / "dev.csv", rows[::7])
+    del rows[::7]
+    sources = ["--train", write_csv(tmp_path / "train.csv", rows), "--valid", dev]
     options = ["--method", "cloze", "--encoder", tiny_model("bert"), "--minutes", 30, "--threads", 1, "--keep-stages"]
     result = nbmlm("fit", *sources, *options, "--out", tmp_path / "model")
     assert result.status == 0, result.err
-    about = json.loads((tmp_path / "model/model.json").read_text())["about"]
-    assert about["cloze"]["adapted"] and about["cloze"]["finetuned"] and about["test"]["accuracy"] > 0.95
+    assert json.loads((tmp_path / "model/model.json").read_text())["about"]["cloze"]["adapted"]
     assert "Masking: nb, at T = 0.1" in (tmp_path / "model.stages/cloze-adapt.log").read_text()
-    assert "a new one is trained" not in (tmp_path / "model.stages/cloze-finetune.log").read_text()
+    losses = re.findall(r"loss=([\d.]+)", (tmp_path / "model.stages/cloze-finetune.log").read_text())
+    assert float(losses[0]) < 1.0  # in bits, of which chance has 1.58
+    assert float(re.search(r"With the fine-tuned encoder.* accuracy ([\d.]+)", result.err)[1]) > 95
     history = json.loads((tmp_path / "model/cloze/config.json").read_text())["nbmlm_history"]
     assert history["adaptation"]["scheme"] == "nb"
 
     options = ["--method", "cloze", "--encoder", tmp_path / "model.stages/cloze-adapted"]
-    assert "adapted already" in nbmlm("fit", "--train", files[1], *options, "--out", tmp_path / "again").err
-    assert nbmlm("fit", "--train", files[1], "--method", "bon", "--out", tmp_path / "model", "--overwrite").status == 0
+    assert "adapted already" in nbmlm("fit", "--train", dev, *options, "--out", tmp_path / "again").err
+    assert nbmlm("fit", "--train", dev, "--method", "bon", "--out", tmp_path / "model", "--overwrite").status == 0
     assert not (tmp_path / "model.stages").exists()  # every file of the stages is known as ours
