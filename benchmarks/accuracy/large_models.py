@@ -6,8 +6,7 @@ none      the same three with no adaptation
 imdb      32 of IMDB's labels and train/unsup, with --minutes 30, scored on 5,000 test reviews
 table     run nothing
 
-Results are kept in .cache/large/, so a run goes on where it stopped. The fits of the first three have one thread each,
-and two processes can share that work.
+Results are kept in .cache/large/, so a run goes on where it stopped. The fits time the machine, so leave it to them.
 """
 
 import json
@@ -19,7 +18,6 @@ from unittest.mock import patch
 import numpy as np
 from common import CACHE, chosen_names, evaluate, hardware, markdown, measure, megabytes_in, note
 from few_labels import draw
-from filelock import FileLock, Timeout
 from kept_features import features_kept
 from sklearn.metrics import accuracy_score, f1_score
 from suite_sets import SETS, few_labels
@@ -59,7 +57,7 @@ def masking_changed_to(masking):
 def result_of(data, seed):
     rows = few_labels(data.train[:, 1], A_CLASS, seed)
     started = time.perf_counter()
-    classifier = TextClassifier(metric=data.metric, minutes=15, threads=1)
+    classifier = TextClassifier(metric=data.metric, minutes=15)
     classifier.fit(*data.train[rows].T, unlabeled=np.delete(data.train[:, 0], rows))
     seconds = time.perf_counter() - started
     predicted, gold = classifier.predict(data.test[:, 0]), data.test[:, 1]
@@ -69,16 +67,12 @@ def result_of(data, seed):
 
 
 def run_set(masking, name):
-    """Run the draws that have not been run, unless another process is at work on them."""
-    try:
-        with FileLock(RESULTS / f"{masking}.{name}.lock", timeout=0), features_kept(), masking_changed_to(masking):
-            for seed in DRAWS:
-                path = RESULTS / f"{masking}.{name}.{seed}.json"
-                if not path.exists():
-                    path.write_text(json.dumps(result_of(SETS[name](), seed)))
-                    note(path.stem, path.read_text())
-    except Timeout:
-        pass
+    with features_kept(), masking_changed_to(masking):
+        for seed in DRAWS:
+            path = RESULTS / f"{masking}.{name}.{seed}.json"
+            if not path.exists():
+                path.write_text(json.dumps(result_of(SETS[name](), seed)))
+                note(path.stem, path.read_text())
 
 
 def run_imdb():
