@@ -48,12 +48,15 @@ def _tokenizer(framing: Framing, cleaning: Cleaning, reads_one_window: bool) -> 
     described = json.loads(framing.tokenizer.to_str())
 
     def is_plain_text(token: dict[str, Any]) -> bool:
-        """A file cannot say that special tokens are plain text. So they are struck out, where no id then moves."""
-        content = token["content"]
-        keeps_its_id = framing.tokenizer.model.token_to_id(content) == token["id"]
-        return token["special"] and keeps_its_id and (framing.spells_specials or cleaning(content) != content)
+        return token["special"] and (framing.spells_specials or cleaning(token["content"]) != token["content"])
 
-    described["added_tokens"] = [token for token in described["added_tokens"] if not is_plain_text(token)]
+    # A file cannot say that special tokens are plain text. So they are struck out, unless another's id would move.
+    added = described["added_tokens"]
+    last_needed = max((token["id"] for token in added if not is_plain_text(token)), default=-1)
+    ids_that_hold_a_place = range(framing.tokenizer.get_vocab_size(with_added_tokens=False), last_needed)
+    described["added_tokens"] = [
+        token for token in added if not is_plain_text(token) or token["id"] in ids_that_hold_a_place
+    ]
     tokenizer = with_cleaning(Tokenizer.from_str(json.dumps(described)), cleaning)
     frames = [
         {"id": name, "ids": ids, "tokens": [framing.tokenizer.id_to_token(token) for token in ids]}
@@ -103,6 +106,7 @@ def _constants(folded: Folded) -> dict[str, np.ndarray]:
         "AFTER": framing.after,
         "BEFORE_LENGTH": [len(framing.before)],
         "AFTER_LENGTH": [len(framing.after)],
+        "BLANK": -1 if framing.blank is None else framing.blank,
         "ROOM": framing.room,
         "LONGEST_PASSAGE": min(framing.room, LONGEST_SENTENCE) if framing.by_sentence else framing.room,
         "SHORTEST_SENTENCE": SHORTEST_SENTENCE,

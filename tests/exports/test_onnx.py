@@ -112,7 +112,10 @@ def test_a_masked_model_is_exported_with_its_template(tiny_model, texts, tmp_pat
     some = [*texts[200:220], " ".join(texts[:30]), "a <mask> film ", *ODD_TEXTS]
     expected = TextClassifier.load(tmp_path / "model").predict_proba(some)
     assert expected.std(axis=0).min() > 0.02
-    np.testing.assert_allclose(exported(tmp_path / "model", tmp_path / "onnx")(some), expected, atol=1e-4)
+    served = exported(tmp_path / "model", tmp_path / "onnx")
+    np.testing.assert_allclose(served(some), expected, atol=1e-4)
+    served.tokenizer.add_special_tokens(["<mask>"])  # as in a tokenizer that cannot do without it
+    np.testing.assert_array_equal(served(["a film<mask>"]), served(["a film"]))
     assert nbmlm("convert", tmp_path / "model", tmp_path / "folder").status == 0
     assert np.abs(TextClassifier.load(tmp_path / "folder").predict_proba(some) - expected).mean() < 0.03
 
