@@ -55,9 +55,9 @@ class FitSettings:
                     "of those joined by +."
                 )
         if self.teacher_uses == (FOR_WEIGHTS,) and not any(entry.uses_weights for entry in self.entries):
-            users = " and ".join(sorted(name for name, entry in PARTS.items() if entry.uses_weights))
+            users = ", ".join(sorted(name for name, entry in PARTS.items() if entry.uses_weights))
             raise NbmlmError(
-                f"A teacher for the weights alone changes only the methods {users}, not {self.method}. Leave out "
+                f"A teacher for the weights alone changes only the methods {users}, and not {self.method}. Leave out "
                 f"{worded('--teacher-for', 'teacher_for')}, so that its labels are trained on."
             )
         for name, choices in (("metric", (AUTO, *METRICS)), ("class_weights", CLASS_WEIGHTS)):

@@ -15,7 +15,7 @@ from nbmlm_fairseq.classifier.scope import Evidence
 from nbmlm_fairseq.fit import scope
 from nbmlm_fairseq.fit.familiarity import geometry_of, lexicon_of
 from nbmlm_fairseq.fit.scope import auroc, lowest_to_keep
-from nbmlm_fairseq.parts import sentence
+from nbmlm_fairseq.parts.frozen import part
 
 ROWS = sample_rows()
 FAR = ["Ich möchte eine Pizza bestellen", "zzz qqq", "0000 1111 ####"]
@@ -85,7 +85,7 @@ def test_examples_of_strangers_teach_what_the_classes_cannot():
 
 @pytest.mark.parametrize("method", ["dv", "sentence", "bon+sentence"])
 def test_a_saved_model_abstains_as_the_fitted_one_does(method, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(sentence, "_LONG_TEXTS", 0)  # without --abstain, the encoder would be spared some texts
+    monkeypatch.setattr(part, "LONG_TEXTS", 0)  # without --abstain, the encoder would be spared some texts
     texts, labels = map(list, zip(*ROWS[:120], strict=True))
     encoder = tiny_model("roberta") if "sentence" in method else None
     model = TextClassifier(method, sentence_encoder=encoder, epochs=2, threads=1)

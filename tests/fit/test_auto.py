@@ -51,7 +51,8 @@ def encoded(monkeypatch):
 
 def samples_of(texts, fitted):
     framing = fitted._classifier.parts["sentence"].encoder.framing
-    return {sample.tobytes() for sample in framing.passages(texts).items if len(sample) > 4}
+    (warm_up,) = framing.windows(["a"]).items
+    return {sample.tobytes() for sample in framing.passages(texts).items} - {warm_up.tobytes()}
 
 
 def clusters(count, seed):

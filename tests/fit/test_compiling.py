@@ -12,14 +12,14 @@ from nbmlm_fairseq.vectors import kernel, training
 PLAN = """
 import logging, pathlib, numpy
 from nbmlm_fairseq.classifier.rows import Texts
-from nbmlm_fairseq.fit.plan import make_plan
+from nbmlm_fairseq.fit.plan import context_of, make_plan
 from nbmlm_fairseq.parts.examples import Examples
 from nbmlm_fairseq.parts.settings import FitSettings
 
 logging.basicConfig(level=logging.INFO)
 texts = [f"word{row}" for row in range(20)]
 examples = Examples(Texts(texts, texts), numpy.arange(20) % 2, ["a", "b"])
-plan = make_plan(examples, FitSettings(method="dv+bon"), pathlib.Path("stages"), 0)
+plan = make_plan(context_of(examples, FitSettings(method="dv+bon"), pathlib.Path("stages")), 0)
 print("counted", round(sum(part.seconds for part in plan.parts.values())))
 """
 

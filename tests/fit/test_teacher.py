@@ -16,7 +16,7 @@ from nbmlm_fairseq.classifier.rows import DocumentRows
 from nbmlm_fairseq.classifier.saved import Classifier, Referral
 from nbmlm_fairseq.datadir.directory import DataDirectory
 from nbmlm_fairseq.fit import teach
-from nbmlm_fairseq.fit.plan import make_plan
+from nbmlm_fairseq.fit.plan import context_of
 from nbmlm_fairseq.parts import vectors
 
 
@@ -44,8 +44,8 @@ def about(folder):
 def fits(monkeypatch):
     """The examples of each fit in turn: the teacher's, and then the student's."""
     seen = []
-    spy = Mock(side_effect=lambda examples, *more: seen.append(examples) or make_plan(examples, *more))
-    monkeypatch.setattr("nbmlm_fairseq.fit.run.make_plan", spy)
+    spy = Mock(side_effect=lambda examples, *more: seen.append(examples) or context_of(examples, *more))
+    monkeypatch.setattr("nbmlm_fairseq.fit.run.context_of", spy)
     return seen
 
 
@@ -145,7 +145,7 @@ def test_a_slow_part_reads_the_least_sure_texts_until_time_is_up():
         return DocumentRows("sentence", documents.ids, np.tile([9.0, 0], (len(documents.ids), 1)))
 
     whole = Classifier(
-        ["a", "b"], {"bon": quick, "sentence": slow}, np.zeros(2), referral=Referral("sentence", None, 1)
+        ["a", "b"], {"bon": quick, "sentence": slow}, np.zeros(2), referral=Referral(["sentence"], None, 1)
     )
     labels = teach.answers(whole, [str(number) for number in range(1000, 0, -1)], seconds=0, seed=1).argmax(axis=1)
     assert read == list(range(1, 251)) and labels.tolist() == [1] * 750 + [0] * 250
@@ -225,7 +225,7 @@ def test_bad_input(files, sample, tmp_path):
     assert "no method 'big'" in refusal(*fit, "--teacher", "big")
     assert "needs a teacher" in refusal(*fit, "--teacher-for", "weights")
     assert "cannot be 'masks'" in refusal(*fit, "--teacher", "dv", "--teacher-for", "masks")
-    assert "changes only the methods dv and nb-mlm" in refusal(*fit, "--teacher", "dv", "--teacher-for", "weights")
+    assert "changes only the methods cloze, dv, nb-mlm" in refusal(*fit, "--teacher", "dv", "--teacher-for", "weights")
     assert "one label a text" in refusal(*fit, "--teacher", "dv", "--multi-label")
     with pytest.raises(NbmlmError, match="Pass unlabeled="):
         TextClassifier("bon", teacher="dv").fit(*topics(30, 0))

@@ -12,7 +12,7 @@ from helpers import ROOT, simulated_gpu
 
 from nbmlm_fairseq.classifier.opening import open_transformer
 from nbmlm_fairseq.datadir.directory import DataDirectory
-from nbmlm_fairseq.encoders import devices, prediction
+from nbmlm_fairseq.encoders import batches, devices
 from nbmlm_fairseq.encoders.prediction import EncoderClassifier
 from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.experiments.compare.jobs import Job, Point, Runner
@@ -89,7 +89,7 @@ def autocast_as_on_a_gpu(monkeypatch, capability):
     autocast = torch.autocast
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (capability, 0))
-    monkeypatch.setattr(prediction, "best_device", lambda: "cpu")
+    monkeypatch.setattr(batches, "best_device", lambda: "cpu")
     monkeypatch.setattr(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs))
 
 
