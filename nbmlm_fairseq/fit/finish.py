@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _TOLERATED_LOSS = 0.001  # of accuracy, from the texts that are not referred to a slow part
 
 # For rare classes.
+_ENOUGH_TO_SHOW_THAT = 100  # held-out documents; with fewer, the slow part may change no answer by chance
+_SURE = 0.9  # the lowest threshold then
 _RARE_BELOW = 0.5  # of the largest class's size
 _ENOUGH_RECALL = 0.6
 _MOST_SPOILED = 0.02  # the share of the held-out documents whose right answer may become wrong
@@ -150,7 +152,10 @@ def lowest_threshold(quick_logits: np.ndarray, mixed_logits: np.ndarray) -> floa
     confidences = softmax(quick_logits, axis=1).max(axis=1)
     surest_first = np.argsort(-confidences, kind="stable")
     spared = np.searchsorted(np.cumsum(costs[surest_first]), _TOLERATED_LOSS * len(costs), side="right")
-    return float(confidences[surest_first[spared - 1]]) if spared else None
+    if not spared:
+        return None
+    threshold = float(confidences[surest_first[spared - 1]])
+    return threshold if len(costs) >= _ENOUGH_TO_SHOW_THAT else max(threshold, _SURE)
 
 
 def settle_answers(fitted: Fitted) -> Fitted:

@@ -135,6 +135,17 @@ def test_the_threshold_spares_texts_only_where_that_costs_no_accuracy(quick_sign
     assert (with_threshold.argmax(axis=1) == labels).mean() > (mixed.argmax(axis=1) == labels).mean() - 0.004
 
 
+def test_a_few_documents_that_happen_to_need_no_encoder_do_not_switch_it_off():
+    generator = np.random.default_rng(0)
+    labels = generator.integers(2, size=20_000)
+    quick, slow = (2 * (generator.normal(size=(20_000, 2)) + 2 * np.eye(2)[labels]) for _ in range(2))
+    mixed = quick + slow
+    for few in np.arange(640).reshape(20, 32):
+        referred = Referral([], lowest_threshold(quick[few], mixed[few]), 1.0).takes(quick)
+        with_threshold = np.where(referred[:, None], mixed, quick)
+        assert (with_threshold.argmax(axis=1) == labels).mean() > (mixed.argmax(axis=1) == labels).mean() - 0.015
+
+
 def test_identical_texts_do_not_make_new_ones_certain():
     same = np.ones((50, 8), np.float32) + np.random.default_rng(0).normal(0, 1e-7, (50, 8)).astype(np.float32)
     standardizer = Standardizer.of(same)
