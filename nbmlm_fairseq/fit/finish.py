@@ -24,10 +24,10 @@ from nbmlm_fairseq.parts.settings import AUTO
 log = logging.getLogger(__name__)
 
 _TOLERATED_LOSS = 0.001  # of accuracy, from the texts that are not referred to a slow part
-
-# For rare classes.
 _ENOUGH_TO_SHOW_THAT = 100  # held-out documents; with fewer, the slow part may change no answer by chance
 _SURE = 0.9  # the lowest threshold then
+
+# For rare classes.
 _RARE_BELOW = 0.5  # of the largest class's size
 _ENOUGH_RECALL = 0.6
 _MOST_SPOILED = 0.02  # the share of the held-out documents whose right answer may become wrong
