@@ -13,7 +13,7 @@ from nbmlm_fairseq.classifier.scope import Evidence, Geometry, Lexicon, Scope
 from nbmlm_fairseq.corpus.draws import families_of
 from nbmlm_fairseq.fit.familiarity import geometry_of, lexicon_of
 from nbmlm_fairseq.fit.finish import Fitted
-from nbmlm_fairseq.parts.examples import FOLDS, Examples, Fold, held_rows
+from nbmlm_fairseq.parts.examples import FOLDS, Examples, Fold, all_rows, held_rows
 from nbmlm_fairseq.parts.frozen.part import FrozenPart
 from nbmlm_fairseq.parts.frozen.reading import in_stratified_order
 from nbmlm_fairseq.progress import progress
@@ -78,7 +78,7 @@ def with_scope(fitted: Fitted) -> Fitted:
     weights = _weights(method.weights, own, strange)
     lowest_kept = lowest_to_keep(own @ weights)
     # A dev split stays out of the summary. An encoder that was fine-tuned sees those texts as it sees no others.
-    rows = method.folds[0].fit if len(method.folds) == 1 else _rows_of(method.folds)
+    rows = method.folds[0].fit if len(method.folds) == 1 else all_rows(method.folds)
     scope = Scope(method.part, summary(rows, strangers), weights, -lowest_kept)
     about = {"held_out": len(own), "kept": float(np.mean(own @ weights >= lowest_kept))}
     if len(strange):
@@ -126,11 +126,6 @@ def _distinct_strangers(examples: Examples) -> np.ndarray:
     return np.unique(originals(examples.indexer.encode(examples.strangers), examples.indexer.words))
 
 
-def _rows_of(folds: Sequence[Fold]) -> np.ndarray:
-    """Return the rows of all folds. One fold may lack a row, if that has a copy in another group."""
-    return np.unique(np.concatenate([rows for fold in folds for rows in (fold.fit, fold.held)]))
-
-
 def _share_of_classes(examples: Examples) -> float:
     """Return, from 0 to 1, how far being unlike each class tells that a text is strange."""
     axes = len(examples.classes) - 1
@@ -144,7 +139,7 @@ def _by_features(fitted: Fitted) -> _Method:
     labels = examples.kind.strata(examples.labels)
     folds = _narrowed(part.folds, labels, fitted.context.settings.seed)
     all_texts = [*examples.labelled.texts, *examples.strangers]
-    read = np.concatenate([_rows_of(folds), np.arange(len(labels), len(all_texts))])
+    read = np.concatenate([all_rows(folds), np.arange(len(labels), len(all_texts))])
     texts = [all_texts[row] for row in read]
     if isinstance(part, FrozenPart):
         features = part.reading.mean_features(texts)

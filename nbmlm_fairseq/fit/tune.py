@@ -23,7 +23,7 @@ from nbmlm_fairseq.fit.joint import MOST_CLASSES, JointFit
 from nbmlm_fairseq.linear.dense import until_worse
 from nbmlm_fairseq.parts import PARTS
 from nbmlm_fairseq.parts.base import Block, FitContext, Part
-from nbmlm_fairseq.parts.examples import Fold, held_rows, narrowed_folds
+from nbmlm_fairseq.parts.examples import Fold, all_rows, held_rows, narrowed_folds
 from nbmlm_fairseq.progress import progress
 
 log = logging.getLogger(__name__)
@@ -127,8 +127,7 @@ def _shared_folds(by_part: Sequence[Sequence[Fold]]) -> Sequence[Fold]:
     fewest = min(by_part, key=len)
     if all(folds is fewest for folds in by_part):
         return fewest
-    read_by_part = [np.concatenate([np.append(fold.fit, fold.held) for fold in folds]) for folds in by_part]
-    return narrowed_folds(fewest, reduce(np.intersect1d, read_by_part))
+    return narrowed_folds(fewest, reduce(np.intersect1d, map(all_rows, by_part)))
 
 
 def _search_each_c(first_cs: dict[str, float], trial: Callable[[dict[str, float]], Trial]) -> Trial:

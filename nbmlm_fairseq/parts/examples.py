@@ -225,6 +225,11 @@ def held_rows(folds: Sequence[Fold]) -> np.ndarray:
     return np.sort(np.concatenate([fold.held for fold in folds]))
 
 
+def all_rows(folds: Sequence[Fold]) -> np.ndarray:
+    """Return the rows of all folds. One fold may lack a row, if that has a copy in another group."""
+    return np.unique(np.concatenate([rows for fold in folds for rows in (fold.fit, fold.held)]))
+
+
 def narrowed_folds(folds: Sequence[Fold], rows: np.ndarray) -> list[Fold]:
     """Return the folds with only those rows. One that would hold nothing out is dropped."""
     narrowed = [Fold(np.intersect1d(fold.fit, rows), np.intersect1d(fold.held, rows)) for fold in folds]
