@@ -125,6 +125,22 @@ def test_an_archive_reads_as_its_folder(kind, folders, tmp_path):
     assert documents(f"{whole}/train") == documents(f"{whole}/set/train") == documents(folders / "train")
     with pytest.raises(NbmlmError, match=f"such as {whole}/train"):
         documents(whole)
+    assert documents(shutil.move(tmp_path / whole, tmp_path / "download") / "train") == documents(folders / "train")
+
+
+def test_compressed_text_that_passes_for_a_tars_header_is_text(tmp_path):
+    gzips_header = "\x1f\x8b\x08\x04time\x02\x03\xf4\x01"  # it announces 500 extra bytes, which the tar's header fills
+    header = tarfile.TarInfo(gzips_header).tobuf(tarfile.USTAR_FORMAT, "latin-1")
+    path = tmp_path / "a.txt.gz"
+    path.write_bytes(header + gzip.compress(b"fine\ndull\n")[10:])
+    assert tarfile.is_tarfile(path)
+    assert [document.text for document in read(path, ReadOptions())] == ["fine", "dull"]
+
+
+def test_a_table_that_holds_a_zips_last_mark_is_a_table(tmp_path):
+    rows = [("PK\x05\x06 came with a scraped attachment", "bad"), ("fine", "good")]
+    write_csv(tmp_path / "a.csv", rows)
+    assert pairs(tmp_path / "a.csv") == rows
 
 
 def test_a_tar_that_ends_between_two_files_is_not_taken_as_whole(folders, tmp_path):

@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from nbmlm_fairseq.corpus.documents import check_expansion, quoted
+from nbmlm_fairseq.corpus.formats.encoding import open_bytes
 from nbmlm_fairseq.corpus.formats.folders import visible
 from nbmlm_fairseq.corpus.formats.libraries import faults_of
 from nbmlm_fairseq.corpus.formats.lines import names_of_labels
@@ -23,6 +24,7 @@ from nbmlm_fairseq.errors import NbmlmError
 from nbmlm_fairseq.progress import progress
 
 _ARCHIVE_NAME = re.compile(r".*\.(zip|tar(\.\w+)?|tgz|tbz2?|txz)", re.IGNORECASE)
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an empty one's
 _OFFICE_FILES = {"[Content_Types].xml", "mimetype"}  # Microsoft's and OpenDocument's formats are zip files with these
 _LEAST_FILE_SIZE = 512  # every file counts as this many bytes, so that a million empty ones are an expansion too
 _MOST_TAR_PADDING = 1 << 24
@@ -39,11 +41,18 @@ class _Member(NamedTuple):
 
 def is_archive(path: Path) -> bool:
     """Tell a zip or tar archive, even one that has lost its suffix. A workbook is a zip file, but does not count."""
-    if _ARCHIVE_NAME.fullmatch(path.name) or zipfile.is_zipfile(path):
+    if _ARCHIVE_NAME.fullmatch(path.name) or _starts_as_a_zip(path):
         return not is_workbook(path)
-    with suppress(NbmlmError), faults_of(path.name), tarfile.open(path) as tar:
+    # Left to decompress the file itself, tarfile also tries the compressed bytes, which can pass for a header.
+    with suppress(NbmlmError), open_bytes(path, path.name) as content, tarfile.open(fileobj=content, mode="r:") as tar:
         return tar.next() is not None
     return False
+
+
+def _starts_as_a_zip(path: Path) -> bool:
+    """``zipfile.is_zipfile`` seeks four bytes anywhere near the end, which any other file may hold by chance."""
+    with open(path, "rb") as file:
+        return file.read(4) in _ZIP_STARTS
 
 
 class Unpacker(ExitStack):
@@ -90,7 +99,7 @@ def _places_inside(archive: Path, source: Path) -> list[Path]:
 
 def _extract_wanted(archive: Path, wanted: list[Path], folder: Path, name: str) -> None:
     """Copy the members out. The libraries' own ``extract`` would follow some links, and silently mend some paths."""
-    is_zip = archive.suffix.lower() == ".zip" or (zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive))
+    is_zip = archive.suffix.lower() == ".zip" or _starts_as_a_zip(archive)
     stored_size = archive.stat().st_size
     unpacked_size = 0
     with progress(f"Unpacking {archive.name}", "files") as bar:

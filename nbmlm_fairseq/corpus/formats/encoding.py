@@ -66,7 +66,7 @@ class TextFile:
 
     def chunks(self) -> Iterator[str]:
         """Yield the text in pieces, with its line ends as they are. Even an empty file has a first piece."""
-        with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as text:
+        with open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as text:
             yield text.read(_CHUNK_SIZE).removeprefix(_BYTE_ORDER_MARK)
             yield from iter(partial(text.read, _CHUNK_SIZE), "")
 
@@ -75,7 +75,7 @@ class TextFile:
         start = next(self.chunks())
         is_from_an_old_mac = start.count("\r") > 2 * start.count("\n")
         line_end = "\r" if is_from_an_old_mac else "\n"
-        with _open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline=line_end) as text:
+        with open_bytes(self.path, self.name) as raw, io.TextIOWrapper(raw, self.encoding, newline=line_end) as text:
             read_line = partial(text.readline, MOST_CHARACTERS + 1)  # with a limit, an endless line cannot fill memory
             for number, line in enumerate(iter(read_line, ""), 1):
                 if len(line) > MOST_CHARACTERS:
@@ -93,14 +93,14 @@ def decoded(content: bytes, name: str, asked: str | None, line: int = 1) -> tupl
 
 def _byte_chunks(path: Path, name: str) -> Iterator[bytes]:
     """Yield a file's decompressed bytes in pieces of whole lines, up to the limit on expansion."""
-    with _open_bytes(path, name) as raw:
+    with open_bytes(path, name) as raw:
         for chunk in iter(partial(raw.read, _CHUNK_SIZE), b""):
             check_expansion(raw.tell(), path.stat().st_size, name)
             yield chunk + raw.readline(_CHUNK_SIZE)
 
 
 @contextmanager
-def _open_bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
+def open_bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
     """Open a file, and undo the compression that its content shows, whatever its name."""
     with faults_of(name, "and readable"):
         with open(path, "rb") as file:
