@@ -3,7 +3,7 @@
 nb        the suite's English sets with --minutes 15, as auto is: its masked model is adapted with NB masking
 uniform   three of those sets with uniform masking. That needs no label, so a set's draws share one adaptation
 none      the same three with no adaptation
-imdb      32 of IMDB's labels and train/unsup, with --minutes 30, scored on 5,000 test reviews
+imdb      three draws of 32 of IMDB's labels, and train/unsup, with --minutes 30, scored on 5,000 test reviews
 table     run nothing
 
 Results are kept in .cache/large/, so a run goes on where it stopped. The fits time the machine, so leave it to them.
@@ -12,6 +12,7 @@ Results are kept in .cache/large/, so a run goes on where it stopped. The fits t
 import json
 import time
 from contextlib import nullcontext
+from functools import partial
 from itertools import product
 from unittest.mock import patch
 
@@ -54,7 +55,8 @@ def masking_changed_to(masking):
     return patch.object(cloze, "adapted", adapted_once)
 
 
-def result_of(data, seed):
+def result_of(name, seed):
+    data = SETS[name]()
     rows = few_labels(data.train[:, 1], A_CLASS, seed)
     started = time.perf_counter()
     classifier = TextClassifier(metric=data.metric, minutes=15)
@@ -66,24 +68,26 @@ def result_of(data, seed):
     return {"score": 100 * score, "seconds": seconds, "cloze": about.get("cloze"), "scales": about["scales"]}
 
 
-def run_set(masking, name):
-    with features_kept(), masking_changed_to(masking):
-        for seed in DRAWS:
-            path = RESULTS / f"{masking}.{name}.{seed}.json"
-            if not path.exists():
-                path.write_text(json.dumps(result_of(SETS[name](), seed)))
-                note(path.stem, path.read_text())
-
-
-def run_imdb():
-    files = draw("imdb", A_CLASS, dev_a_class=0, seed=0).write("large-imdb")
+def imdb_result(seed):
+    files = draw("imdb", A_CLASS, dev_a_class=0, seed=seed).write("large-imdb")
     sources = ["--train", files["--train"], "--unlabeled", files["--unlabeled"]]
     fitting = measure("nbmlm", "fit", *sources, "--minutes", 30, "--out", "large-imdb", "--overwrite")
-    (RESULTS / "imdb.log").write_text(fitting.output)
-    predicting = measure("nbmlm", "predict", "large-imdb", files["--test"], "--out", "large-imdb.csv")
-    accuracy = evaluate("large-imdb.csv", files["--test"])["accuracy"]
-    size = megabytes_in(CACHE / "large-imdb")
-    print(f"IMDB: accuracy {100 * accuracy:.2f}; fitting {fitting}; predicting {predicting}; {size:.0f} MB")
+    (RESULTS / f"imdb.{seed}.log").write_text(fitting.output)
+    predicting = measure("nbmlm", "predict", "large-imdb", files["--test"], "--out", "large-imdb.csv", "--overwrite")
+    return {
+        "score": 100 * evaluate("large-imdb.csv", files["--test"])["accuracy"],
+        "fitting": str(fitting),
+        "predicting": str(predicting),
+        "megabytes": megabytes_in(CACHE / "large-imdb"),
+    }
+
+
+def run_draws(masking, name, result_of_seed):
+    for seed in DRAWS:
+        path = RESULTS / f"{masking}.{name}.{seed}.json"
+        if not path.exists():
+            path.write_text(json.dumps(result_of_seed(seed)))
+            note(path.stem, path.read_text())
 
 
 def cell(masking, name):
@@ -97,12 +101,13 @@ def main():
     RESULTS.mkdir(parents=True, exist_ok=True)
     for masking, name in product(names, SETS_BY_MASKING["nb"]):
         if name in SETS_BY_MASKING.get(masking, ()):
-            run_set(masking, name)
-    print(hardware())
-    rows = [[name, *(cell(masking, name) for masking in SETS_BY_MASKING)] for name in SETS_BY_MASKING["nb"]]
-    print(markdown(["data set", *SETS_BY_MASKING], rows))
+            with features_kept(), masking_changed_to(masking):
+                run_draws(masking, name, partial(result_of, name))
     if "imdb" in names:
-        run_imdb()
+        run_draws("nb", "imdb", imdb_result)
+    print(hardware())
+    rows = [[name, *(cell(masking, name) for masking in SETS_BY_MASKING)] for name in [*SETS_BY_MASKING["nb"], "imdb"]]
+    print(markdown(["data set", *SETS_BY_MASKING], rows))
 
 
 if __name__ == "__main__":
