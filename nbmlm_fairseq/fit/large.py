@@ -87,4 +87,5 @@ def _useful_readings(context: FitContext) -> dict[str, Reading]:
 
 def _guesses(context: FitContext) -> Guesses | None:
     plan = make_plan(context, time.monotonic())
-    return guesses_of(after_sharing_guesses(mix(tune(context, plan.make_features(context.settings.parts)))))
+    mixed = after_sharing_guesses(mix(tune(context, plan.make_features(context.settings.parts))))
+    return guesses_of(mixed.tuned.round.parts, mixed.shares)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,9 +12,11 @@ import numpy as np
 from nbmlm_fairseq.evaluation.metrics import Figures
 from nbmlm_fairseq.fit.held_out import Mix
 from nbmlm_fairseq.fit.tune import Tuned, tune
-from nbmlm_fairseq.parts.base import Choice, Guesses
+from nbmlm_fairseq.parts.base import Choice, Guesses, Part
 
 log = logging.getLogger(__name__)
+
+_SHARINGS = 3  # times that parts learn from their joint guesses
 
 
 class Alone(NamedTuple):
@@ -90,13 +93,12 @@ def mix(tuned: Tuned) -> Mixed:
     )
 
 
-def guesses_of(mixed: Mixed) -> Guesses | None:
-    """Return what the round's parts together make of the unlabelled texts, if each of them guesses."""
-    by_part = {name: guesses for name, part in mixed.tuned.round.parts.items() if (guesses := part.guesses())}
-    if len(by_part) < len(mixed.tuned.round.parts):
+def guesses_of(parts: Mapping[str, Part], shares: Mapping[str, float]) -> Guesses | None:
+    """Return what the parts together make of the unlabelled texts, if each of them guesses."""
+    by_part = {name: guesses for name, part in parts.items() if (guesses := part.guesses())}
+    if len(by_part) < len(parts):
         return None
     rows = min((guesses.rows for guesses in by_part.values()), key=len)  # they are all in one order
-    shares = mixed.shares
 
     def logits(labelled_rows: np.ndarray) -> np.ndarray:
         weighted = [shares[name] * own.logits(labelled_rows)[: len(rows)] for name, own in by_part.items()]
@@ -108,12 +110,12 @@ def guesses_of(mixed: Mixed) -> Guesses | None:
 def after_sharing_guesses(mixed: Mixed) -> Mixed:
     """Where several parts have each learned from their own guesses, let them all learn from those of their mix."""
     round_ = mixed.tuned.round
-    guesses = guesses_of(mixed) if len(round_.parts) > 1 else None
-    if guesses is None:
-        return mixed
-    return mix(
-        tune(round_.context, {name: part.taught_by(guesses) for name, part in round_.parts.items()}, round_.earlier)
-    )
+    parts = round_.parts
+    for _ in range(_SHARINGS):
+        if len(parts) < 2 or not (guesses := guesses_of(parts, mixed.shares)):
+            return mixed
+        parts = {name: part.taught_by(guesses) for name, part in parts.items()}
+    return mix(tune(round_.context, parts, round_.earlier))
 
 
 def after_any_challenge(mixed: Mixed) -> Mixed:

@@ -12,6 +12,7 @@ from helpers import SAMPLE, nbmlm, read_by, refusal, run, shared, word_order, wr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
 from nbmlm_fairseq import TextClassifier
@@ -27,7 +28,7 @@ from nbmlm_fairseq.parts import sentence
 from nbmlm_fairseq.parts.examples import Examples, held_rows
 from nbmlm_fairseq.parts.frozen import finetuning
 from nbmlm_fairseq.parts.frozen.caches import converted_once
-from nbmlm_fairseq.parts.frozen.head import GuessLearner, Standardizer
+from nbmlm_fairseq.parts.frozen.head import GuessLearner, Standardizer, discriminant
 from nbmlm_fairseq.parts.frozen.language import is_english
 from nbmlm_fairseq.parts.frozen.reading import Reading, select
 
@@ -88,6 +89,29 @@ def test_unlabelled_texts_help_a_few_labels():
     alone, helped = head_on(*few), GuessLearner(*few, unlabeled=rows[9:500]).self_trained()
     before, after = ((head.logits(rows[500:]).argmax(axis=1) == labels[500:]).mean() for head in (alone, helped))
     assert after > before + 0.02
+
+
+def test_the_discriminant_is_scikit_learns(monkeypatch):
+    """A weight of three is as good as three copies."""
+    monkeypatch.setattr("nbmlm_fairseq.parts.frozen.head._RIDGE", 0)
+    features, labels = clusters(300, seed=0)
+    copies = 1 + 2 * (np.arange(300) < 100)
+    weights, bias = discriminant(features, copies[:, None] * np.eye(3)[labels])
+    peer = LinearDiscriminantAnalysis("lsqr").fit(features.repeat(copies, axis=0), labels.repeat(copies))
+    with_equal_shares = peer.decision_function(features) - np.log(peer.priors_)
+    np.testing.assert_allclose(softmax(features @ weights + bias, 1), softmax(with_equal_shares, 1), atol=1e-4)
+
+
+def test_a_taught_head_does_not_just_copy_a_skewed_boundary():
+    """The classes differ along the first axis, and the teacher heeds the second too, which is only noise."""
+    generator = np.random.default_rng(0)
+    labels = np.arange(2000) % 2
+    rows = generator.normal(size=(2000, 2)) * [0.15, 0.8] + np.outer(labels - 0.5, [0.8, 0])
+    logits = np.outer(rows @ [5, 2], [-1, 1])
+    learner = GuessLearner(rows[:16], np.eye(2)[labels[:16]], np.ones(16), 10, unlabeled=rows[16:])
+    answers = logits, learner.taught(logits[16:]).logits(rows)
+    teacher, student = (np.mean(own.argmax(axis=1) == labels) for own in answers)
+    assert student > teacher + 0.05
 
 
 def test_with_few_labels_a_part_that_is_lucky_does_not_take_over():

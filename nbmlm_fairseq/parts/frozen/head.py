@@ -20,6 +20,8 @@ _NEIGHBOURS = 10
 _NEIGHBOURS_SHARE = 0.3  # of a text's guess
 _GUESSES_WEIGHT = 2.0  # all guesses together weigh at most this many times as much as the true labels
 _TEACHERS_WEIGHT = 6.0  # the same, for the guesses of a better model than the head itself
+_LABELS_WEIGHT = 20.0  # of a true label in a discriminant, where a guess has 1
+_RIDGE = 1e-3  # is added to the variance along every axis, where all have 1 together
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,32 +65,59 @@ class GuessLearner:
     def __init__(
         self, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray, c: float, unlabeled: np.ndarray
     ) -> None:
-        self._rows, self._targets, self._weights = rows, targets, weights
+        self._targets, self._weights = targets, weights
         self._c = c
-        self._unlabeled = unlabeled
         self._kind = OneLabel(targets.shape[1])
-        everything = np.vstack([rows, unlabeled])
-        self._regression = DenseRegression(everything, self._kind)
-        self._neighbours = nearest_others(everything, first=len(rows))
+        self._everything = np.vstack([rows, unlabeled])
+        self._rows, self._unlabeled = np.split(self._everything, [len(rows)])
+        self._regression = DenseRegression(self._everything, self._kind)
+        self._neighbours = nearest_others(self._everything, first=len(rows))
 
     def self_trained(self) -> LinearHead:
         """Start from the labels alone, and then in a few rounds learn from the head's own guesses too."""
         head = DenseRegression(self._rows, self._kind).fit(self._targets, self._weights, self._c)
         for _ in range(_ROUNDS):
-            head = self._fit(head.logits(self._unlabeled), _GUESSES_WEIGHT)
+            head = self._regress(self._guesses(head.logits(self._unlabeled)), _GUESSES_WEIGHT)
         return head
 
     def taught(self, logits: np.ndarray) -> LinearHead:
-        """Learn from a teacher's logits for the unlabelled rows."""
-        return self._fit(logits, _TEACHERS_WEIGHT)
+        """Learn from a teacher's logits for the unlabelled rows, as the mean of a regression and a discriminant.
 
-    def _fit(self, logits: np.ndarray, most_weight: float) -> LinearHead:
+        A regression copies the teacher's boundary. A discriminant draws its own, from how the classes lie and spread.
+        """
+        guesses = self._guesses(logits)
+        regression = self._regress(guesses, _TEACHERS_WEIGHT)
+        memberships = np.vstack([_LABELS_WEIGHT * self._weights[:, None] * self._targets, guesses])
+        weights, bias = discriminant(self._everything, memberships)
+        scale = _spread(regression.logits(self._everything)) / _spread(self._everything @ weights + bias)
+        return LinearHead((regression.weights + scale * weights) / 2, (regression.bias + scale * bias) / 2, self._c)
+
+    def _guesses(self, logits: np.ndarray) -> np.ndarray:
         guesses = self._kind.probabilities(_SHARPNESS * logits)
         of_neighbours = np.vstack([self._targets, guesses])[self._neighbours].mean(axis=1)
-        guesses = (1 - _NEIGHBOURS_SHARE) * guesses + _NEIGHBOURS_SHARE * of_neighbours
+        return (1 - _NEIGHBOURS_SHARE) * guesses + _NEIGHBOURS_SHARE * of_neighbours
+
+    def _regress(self, guesses: np.ndarray, most_weight: float) -> LinearHead:
         guess_weight = min(1.0, most_weight * self._weights.sum() / len(guesses))
         weights = np.append(self._weights, np.full(len(guesses), guess_weight))
         return self._regression.fit(np.vstack([self._targets, guesses]), weights, self._c)
+
+
+def discriminant(rows: np.ndarray, memberships: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights and the bias of a linear discriminant. ``memberships`` has each row's weight in each class.
+
+    All classes count as equally likely. If their shares counted, a class would dwindle as guesses are learned again.
+    """
+    sizes = memberships.sum(axis=0) + _NOISE
+    centres = memberships.T @ rows / sizes[:, None]
+    covariance = ((rows.T * memberships.sum(axis=1)) @ rows - (centres.T * sizes) @ centres) / sizes.sum()
+    weights = np.linalg.solve(covariance + _RIDGE * np.eye(len(covariance)), centres.T)
+    bias = -(centres.T * weights).sum(axis=0) / 2
+    return weights - weights.mean(axis=1, keepdims=True), bias - bias.mean()
+
+
+def _spread(logits: np.ndarray) -> float:
+    return float(np.sqrt(logits.var(axis=1).mean())) + _NOISE
 
 
 def nearest_others(rows: np.ndarray, first: int) -> np.ndarray:
