@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from nbmlm_fairseq import TextClassifier
+from nbmlm_fairseq.classifier.encoder import OnnxEncoder
 
 STORED = ROOT / "tests/stored"
 ODD_TEXTS = ["", " ", "<b>good</b> &amp; <s>bad</s> [SEP]", "café 中文。", "x" * 3000, "good! " * 200]
@@ -105,7 +106,8 @@ def test_a_whole_is_refused_with_its_scores_and_a_part_answers_as_if_fitted_alon
     assert np.abs(in_torch - served(texts[200:])).mean() < 0.02
 
 
-def test_a_masked_model_is_exported_with_its_template(tiny_model, texts, tmp_path):
+def test_a_masked_model_is_exported_with_its_template(tiny_model, texts, tmp_path, monkeypatch):
+    monkeypatch.setattr("nbmlm_fairseq.encoders.devices.cpu_has_bf16", lambda: False)  # each CPU rounds it its own way
     options = ["--method", "cloze", "--encoder", tiny_model("roberta"), "--template", "{blank}: {text} So {blank}."]
     train = write_csv(tmp_path / "train.csv", marked(texts))
     assert nbmlm("fit", "--train", train, *options, "--out", tmp_path / "model").status == 0
@@ -117,7 +119,10 @@ def test_a_masked_model_is_exported_with_its_template(tiny_model, texts, tmp_pat
     served.tokenizer.add_special_tokens(["<mask>"])  # as in a tokenizer that cannot do without it
     np.testing.assert_array_equal(served(["a film<mask>"]), served(["a film"]))
     assert nbmlm("convert", tmp_path / "model", tmp_path / "folder").status == 0
-    assert np.abs(TextClassifier.load(tmp_path / "folder").predict_proba(some) - expected).mean() < 0.03
+    of_folder = TextClassifier.load(tmp_path / "folder").predict_proba(some)
+    assert np.abs(of_folder - expected).mean() < 0.03  # torch does not round a layer's input to eight bits
+    monkeypatch.setattr(OnnxEncoder, "run", lambda encoder, *arguments: encoder.under_torch.run(*arguments))
+    np.testing.assert_allclose(of_folder, TextClassifier.load(tmp_path / "model").predict_proba(some), atol=1e-4)
 
 
 def test_a_model_that_may_abstain_exports_its_score(tiny_model, texts, tmp_path):
