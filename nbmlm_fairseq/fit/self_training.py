@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from nbmlm_fairseq.parts.frozen.head import Standardizer, nearest_others
+from nbmlm_fairseq.parts.frozen.head import Standardizer, discriminant, nearest_others
 
 _WORDS_WEIGHT = 0.5  # of a text's single words, beside the whole text
 _WORDS_POWER = 4  # so that the word that is nearest to a name counts for most
@@ -115,16 +115,12 @@ def class_shares(name_scores: np.ndarray) -> np.ndarray:
     still has a say, the more so if there are few texts, so that no class vanishes by chance.
     """
     texts, classes = name_scores.shape
-    moments = name_scores.T @ name_scores / texts
     memberships = softmax(_SHARPNESS * name_scores.astype(float), axis=1)
     counted = memberships.mean(axis=0)
     for _ in range(_MIXTURE_STEPS):
         shares = memberships.mean(axis=0) + _TINY
-        centres = memberships.T @ name_scores / (texts * shares[:, None])
-        covariance = moments - (centres.T * shares) @ centres
-        covariance += (_MIXTURE_RIDGE * np.trace(covariance) / classes + _TINY**0.5) * np.eye(classes)
-        weights = np.linalg.solve(covariance, centres.T)
-        memberships = softmax(name_scores @ weights - (centres.T * weights).sum(axis=0) / 2 + np.log(shares), axis=1)
+        weights, bias = discriminant(name_scores, memberships, ridge=_TINY**0.5, relative_ridge=_MIXTURE_RIDGE)
+        memberships = softmax(name_scores @ weights + bias + np.log(shares), axis=1)
     trust = min(texts / (texts + _TEXTS_A_CLASS_FOR_HALF_TRUST * classes), _MOST_TRUST)
     return trust * memberships.mean(axis=0) + (1 - trust) * counted
 

@@ -91,12 +91,11 @@ def test_unlabelled_texts_help_a_few_labels():
     assert after > before + 0.02
 
 
-def test_the_discriminant_is_scikit_learns(monkeypatch):
+def test_the_discriminant_is_scikit_learns():
     """A weight of three is as good as three copies."""
-    monkeypatch.setattr("nbmlm_fairseq.parts.frozen.head._RIDGE", 0)
     features, labels = clusters(300, seed=0)
     copies = 1 + 2 * (np.arange(300) < 100)
-    weights, bias = discriminant(features, copies[:, None] * np.eye(3)[labels])
+    weights, bias = discriminant(features, copies[:, None] * np.eye(3)[labels], ridge=0)
     peer = LinearDiscriminantAnalysis("lsqr").fit(features.repeat(copies, axis=0), labels.repeat(copies))
     with_equal_shares = peer.decision_function(features) - np.log(peer.priors_)
     np.testing.assert_allclose(softmax(features @ weights + bias, 1), softmax(with_equal_shares, 1), atol=1e-4)

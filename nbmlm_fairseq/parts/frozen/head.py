@@ -88,7 +88,8 @@ class GuessLearner:
         guesses = self._guesses(logits)
         regression = self._regress(guesses, _TEACHERS_WEIGHT)
         memberships = np.vstack([_LABELS_WEIGHT * self._weights[:, None] * self._targets, guesses])
-        weights, bias = discriminant(self._everything, memberships)
+        # The classes' shares are left out. If they counted, a class would dwindle as guesses are learned again.
+        weights, bias = discriminant(self._everything, memberships, _RIDGE)
         scale = _spread(regression.logits(self._everything)) / _spread(self._everything @ weights + bias)
         return LinearHead((regression.weights + scale * weights) / 2, (regression.bias + scale * bias) / 2, self._c)
 
@@ -103,15 +104,19 @@ class GuessLearner:
         return self._regression.fit(np.vstack([self._targets, guesses]), weights, self._c)
 
 
-def discriminant(rows: np.ndarray, memberships: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights and the bias of a linear discriminant. ``memberships`` has each row's weight in each class.
+def discriminant(
+    rows: np.ndarray, memberships: np.ndarray, ridge: float, relative_ridge: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights and the bias of a linear discriminant, for equally likely classes.
 
-    All classes count as equally likely. If their shares counted, a class would dwindle as guesses are learned again.
+    ``memberships`` has each row's weight in each class. The variance within the classes grows along every axis by
+    ``ridge``, and by ``relative_ridge`` times its mean.
     """
     sizes = memberships.sum(axis=0) + _NOISE
     centres = memberships.T @ rows / sizes[:, None]
     covariance = ((rows.T * memberships.sum(axis=1)) @ rows - (centres.T * sizes) @ centres) / sizes.sum()
-    weights = np.linalg.solve(covariance + _RIDGE * np.eye(len(covariance)), centres.T)
+    ridge += relative_ridge * covariance.diagonal().mean()
+    weights = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), centres.T)
     bias = -(centres.T * weights).sum(axis=0) / 2
     return weights - weights.mean(axis=1, keepdims=True), bias - bias.mean()
 
